@@ -1,0 +1,106 @@
+"""Curvatures that treat every parameter on its own: "l2", "layerwise" and "ewc"."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from .._typing import Array
+from ._base import Curvature, Parts, StoredCurvature, Vectors, pad_columns
+
+
+@dataclass(frozen=True, eq=False)
+class Identity(StoredCurvature):
+    """H = scale·I. New rows reset the scale to one, so it is not summed over tasks."""
+
+    size: int
+    scale: float = 1.0
+
+    def dot(self, vectors: Vectors) -> Vectors:
+        return vectors * self.scale
+
+    def diagonal(self) -> Array:
+        return np.full(self.size, self.scale)
+
+    def parts(self) -> Parts:
+        return Parts(diagonal=self.scale)
+
+    def absorb(self, new: object) -> Self:
+        return replace(self, scale=1.0)
+
+    def scaled(self, factor: float) -> Self:
+        return replace(self, scale=self.scale * factor)
+
+    def padded(self, count: int) -> Self:
+        return replace(self, size=self.size + count)
+
+
+@dataclass(frozen=True, eq=False)
+class Diagonal(StoredCurvature):
+    """H = diag(values)."""
+
+    values: Array
+
+    def dot(self, vectors: Vectors) -> Vectors:
+        return vectors * self.values
+
+    def diagonal(self) -> Array:
+        return self.values
+
+    def parts(self) -> Parts:
+        return Parts(diagonal=self.values)
+
+    def absorb(self, new: Curvature) -> Self:
+        return replace(self, values=self.values + new.diagonal())
+
+    def scaled(self, factor: float) -> Self:
+        return replace(self, values=self.values * factor)
+
+    def padded(self, count: int) -> Self:
+        return replace(self, values=pad_columns(self.values, count))
+
+
+@dataclass(frozen=True, eq=False)
+class Layerwise(StoredCurvature):
+    """The mean of diag(H) over each layer's weights, and over its biases.
+
+    A layer is ``(n_outputs, n_inputs, has_bias)``, and its parameters stand output by
+    output, each bias after its weights. ``means`` has a (weights, biases) row per layer.
+    """
+
+    layers: tuple[tuple[int, int, bool], ...]
+    means: Array
+
+    def dot(self, vectors: Vectors) -> Vectors:
+        return vectors * self.diagonal()
+
+    def diagonal(self) -> Array:
+        return np.concatenate(
+            [
+                np.tile(np.repeat(means, [n_inputs, has_bias]), n_outputs)
+                for (n_outputs, n_inputs, has_bias), means in zip(
+                    self.layers, self.means, strict=True
+                )
+            ]
+        )
+
+    def parts(self) -> Parts:
+        return Parts(diagonal=self.diagonal())
+
+    def absorb(self, new: Curvature) -> Self:
+        means = self.means.copy()
+        remaining = new.diagonal()
+        for row, (n_outputs, n_inputs, has_bias) in zip(means, self.layers, strict=True):
+            layer, remaining = np.split(remaining, [n_outputs * (n_inputs + has_bias)])
+            layer = layer.reshape(n_outputs, -1)
+            row += layer[:, :n_inputs].mean(), layer[:, -1].mean() if has_bias else 0.0
+        return replace(self, means=means)
+
+    def scaled(self, factor: float) -> Self:
+        return replace(self, means=self.means * factor)
+
+    def padded(self, count: int) -> Self:
+        """New outputs join the last layer, and share its means."""
+        n_outputs, n_inputs, has_bias = self.layers[-1]
+        last = (n_outputs + count // (n_inputs + has_bias), n_inputs, has_bias)
+        return replace(self, layers=(*self.layers[:-1], last))

@@ -1,0 +1,93 @@
+"""The whole of H, in whichever of two forms is smaller."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import DTypeLike
+from scipy import linalg
+
+from .._typing import Array
+from ._base import Parts, StoredCurvature, Vectors, column_squares, pad_columns
+
+
+@dataclass(frozen=True, eq=False)
+class Exact(StoredCurvature):
+    """H = matrixᵀ·matrix while ``is_factor``, and H = matrix afterwards."""
+
+    matrix: Array
+    is_factor: bool = True
+
+    @classmethod
+    def empty(cls, size: int, dtype: DTypeLike = np.float64) -> Self:
+        return cls(np.empty((0, size), dtype))
+
+    def dot(self, vectors: Vectors) -> Vectors:
+        return (vectors @ self.matrix.T if self.is_factor else vectors) @ self.matrix
+
+    def diagonal(self) -> Array:
+        return column_squares(self.matrix) if self.is_factor else self.matrix.diagonal().copy()
+
+    def gram(self) -> Array:
+        """Return H as a p × p array, which the caller must not write to."""
+        return self.matrix.T @ self.matrix if self.is_factor else self.matrix
+
+    def parts(self) -> Parts:
+        return Parts(factors=(self.matrix,)) if self.is_factor else Parts(grams=(self.matrix,))
+
+    def absorb(self, new: "Exact") -> Self:
+        n_rows = len(self.matrix) + len(new.matrix)
+        if self.is_factor and new.is_factor and n_rows < self.matrix.shape[1]:
+            return replace(self, matrix=principal_rows(np.vstack([self.matrix, new.matrix])))
+        return replace(self, matrix=self.gram() + new.gram(), is_factor=False)
+
+    def scaled(self, factor: float) -> Self:
+        return replace(self, matrix=self.matrix * (factor**0.5 if self.is_factor else factor))
+
+    def padded(self, count: int) -> Self:
+        if self.is_factor:
+            return replace(self, matrix=pad_columns(self.matrix, count))
+        return replace(self, matrix=np.pad(self.matrix, (0, count)))
+
+
+def principal_rows(rows: Array) -> Array:
+    """Return Σ·Vᵀ of the SVD of wide ``rows``, largest first, without the null directions.
+
+    This is a rotation of the rows, so rowsᵀ·rows is kept to rounding error however
+    ill-conditioned the small eigenproblem is.
+    """
+    if not len(rows):
+        return rows
+    _, rotation = linalg.eigh(rows @ rows.T, driver="evd")
+    rotated = np.ascontiguousarray(rotation.T[::-1]) @ rows
+    norms = np.linalg.norm(rotated, axis=1)
+    return rotated[norms > 8 * np.finfo(rows.dtype).eps * norms.max()]
+
+
+class RowAccumulator:
+    """Sums rowsᵀ·rows over blocks of rows, which may be numpy arrays or torch tensors.
+
+    Rows are held until they outnumber the columns, and from then on only the p × p sum.
+    """
+
+    def __init__(self) -> None:
+        self.n_rows = 0
+        self._held: list[Any] = []
+        self._gram: Any = None
+
+    def add(self, rows: Any) -> None:
+        self._held.append(rows)
+        self.n_rows += len(rows)
+        if self.n_rows < rows.shape[1]:
+            return
+        while self._held:
+            block = self._held.pop()
+            if self._gram is None:
+                self._gram = block.T @ block
+            else:
+                self._gram += block.T @ block
+
+    def result(self, to_numpy: Any = np.asarray) -> Exact:
+        if self._gram is None:
+            return Exact(np.vstack([to_numpy(block) for block in self._held]))
+        return Exact(to_numpy(self._gram), is_factor=False)
