@@ -1,0 +1,90 @@
+"""Columns and concatenation for arrays, sparse matrices, and pandas and polars frames."""
+
+from collections.abc import Sequence
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.utils import check_consistent_length
+
+from ._rows import take_rows
+from ._sklearn_compat import safe_indexing
+from ._typing import Array, Pair, Table
+
+_FRAMES = {"DataFrame", "Series"}
+
+
+def as_table(X: Any) -> Table:
+    """Return X in a form whose rows and columns can be indexed, without copying an array."""
+    if sparse.issparse(X):
+        return X.tocsr()
+    if _frame_library(X) or isinstance(X, np.ndarray):
+        return X
+    array = np.asarray(X)
+    # Text stays as objects: numpy would pad it all to the longest, and spell numbers out.
+    return np.array(X, dtype=object) if array.dtype.kind == "U" else array
+
+
+def read_pair(X: Any, y: Any) -> Pair:
+    X, y = as_table(X), as_table(y)
+    check_consistent_length(X, y)
+    return X, y
+
+
+def take_pair(X: Table, y: Any, rows: Array) -> Pair:
+    return take_rows(X, rows), take_rows(y, rows)
+
+
+def is_numeric(X: Table) -> bool:
+    """Whether X has rows and columns, and holds only numbers."""
+    if len(getattr(X, "shape", ())) != 2:
+        return False
+    if _frame_library(X) == "polars":
+        return all(dtype.is_numeric() for dtype in X.dtypes)
+    return all(dtype.kind in "biuf" for dtype in (X.dtypes if _frame_library(X) else [X.dtype]))
+
+
+def column_position(X: Table, column: str | int) -> int:
+    """Find a column by name or by position."""
+    if len(X.shape) != 2:
+        raise ValueError(f"X must have rows and columns, but its shape is {X.shape}.")
+    if isinstance(column, str):
+        names = list(getattr(X, "columns", []))
+        if column not in names:
+            found = f"its columns are {names}" if names else "it has no column names"
+            raise ValueError(f"X has no column {column!r}: {found}. Give a name or a position.")
+        return names.index(column)
+    if not -X.shape[1] <= column < X.shape[1]:
+        raise ValueError(f"X has {X.shape[1]} columns, so there is no column {column}.")
+    return int(column % X.shape[1])
+
+
+def get_column(X: Table, column: str | int) -> Any:
+    """Return one column, as a series if X is a frame."""
+    position = column_position(X, column)
+    if sparse.issparse(X):
+        return X[:, [position]].toarray().ravel()
+    return safe_indexing(X, position, axis=1)
+
+
+def drop_column(X: Table, column: str | int) -> Table:
+    position = column_position(X, column)
+    return safe_indexing(X, [i for i in range(X.shape[1]) if i != position], axis=1)
+
+
+def concatenate(parts: Sequence[Table]) -> Table:
+    """Stack tables of one kind, row after row."""
+    match _frame_library(parts[0]):
+        case "pandas":
+            return import_module("pandas").concat(parts, ignore_index=True)
+        case "polars":
+            return import_module("polars").concat(parts)
+    return (
+        sparse.vstack(parts, format="csr") if sparse.issparse(parts[0]) else np.concatenate(parts)
+    )
+
+
+def _frame_library(X: Any) -> str | None:
+    library = type(X).__module__.partition(".")[0]
+    return library if library in {"pandas", "polars"} and type(X).__name__ in _FRAMES else None

@@ -1,0 +1,178 @@
+"""The training step that the closed-form regressor and classifier share."""
+
+from abc import abstractmethod
+
+import numpy as np
+from sklearn.utils import check_array
+from sklearn.utils.validation import validate_data
+
+from .._base import BaseContinualLearner, Call
+from .._guards import check_memory, describe
+from .._rows import distinct_rows, take_rows
+from .._sklearn_compat import HasMethods, StrOptions, num_samples
+from .._tables import is_numeric
+from .._typing import Array, Table
+from ._design import Design, apply_features, fit_features
+from ._gcv import choose_alpha
+from ._memory import LinearMemory
+from ._model import LinearModel
+from ._problem import Problem
+from ._solvers import solve
+from ._summary import MAX_DENSE_ORDER, Summary, summarise
+
+_PENALTIES = {"auto", "none", "l2", "layerwise", "ewc", "sketch", "lowrank", "exact"}
+_DEFAULT_SIZE = 400
+_DEFAULT_BLOCK_VALUES = 2**25
+_NOT_THIS_CLASS = -1.0
+
+
+class BaseContinualRidge(BaseContinualLearner):
+    """Least squares in ``features(X)``, solved at each call."""
+
+    _parameter_constraints = {
+        **BaseContinualLearner._parameter_constraints,
+        "penalty": [StrOptions(_PENALTIES), None],
+        "alpha": [*BaseContinualLearner._parameter_constraints["alpha"], StrOptions({"auto"})],
+        "fit_intercept": ["boolean"],
+        "features": [HasMethods(["fit", "transform", "get_params"]), None],
+    }
+
+    _model: LinearModel
+    _memory: LinearMemory | None
+
+    @abstractmethod
+    def _target_matrix(self, call: Call) -> Array:
+        """Return what the outputs should be on the call's rows."""
+
+    @abstractmethod
+    def _original_targets(self, call: Call) -> Array:
+        """Return y as a supervised ``features`` expects it."""
+
+    def _learn(self, call: Call) -> None:
+        if self._model is None:
+            self._begin(call)
+        self._check_memory(call)
+        if self.alpha == "auto" and (self.penalty_ != "exact" or self.damping not in {0, "auto"}):
+            raise ValueError(
+                "alpha='auto' needs the old rows' exact statistics, but the penalty is "
+                f"{self.penalty_!r} with damping={self.damping!r}. Use penalty='exact' without "
+                "damping, or give alpha a number."
+            )
+        if self.penalty_ == "sketch" and is_numeric(call.X):
+            values = check_array(call.X, "csr", ensure_all_finite=False)
+            call = call.select(distinct_rows(values, call.rows, call.targets, call.weight))
+        label = f"task {call.task}" if self.verbose else None
+        design = Design(call.X, call.rows, self.features_, self._model.coef.shape[1], label)
+        start = self._model.grown(call.n_outputs, _NOT_THIS_CLASS)
+        memory = None if self._memory is None else self._memory.scaled(call.decay)
+
+        with np.errstate(over="ignore", invalid="ignore"):
+            new = summarise(
+                design,
+                self._target_matrix(call),
+                call.weight,
+                start,
+                must_be_exact=self.penalty_ == "exact",
+            )
+            if not np.isfinite(new.scatter.diagonal().sum() + new.residual_squares):
+                raise ValueError("The squares of X or y overflow float64. Scale them down.")
+        self._step(call, start, new, memory)
+        if memory is not None:
+            self._memory = self._absorb(memory, new, design, call)
+            self.memory_bytes_ = self._memory.nbytes
+
+    def _step(
+        self, call: Call, start: LinearModel, new: Summary, memory: LinearMemory | None
+    ) -> None:
+        protected = memory.scaled(call.strength) if memory and call.strength else None
+        problem = Problem.pose(start, new, protected, self.damping, self.fit_intercept)
+        # At θ*, the old rows pulled exactly as hard as the ridge of their own call.
+        old_pull = call.ridge_anchor * self.alpha_ * start.coef
+        descent = problem.descent + old_pull
+        squares = problem.squares + call.strength * call.decay * self._squares
+        alpha = choose_alpha(problem, squares, descent) if self.alpha == "auto" else self.alpha
+        step = solve(problem, alpha, old_pull - alpha * start.coef)
+        self._model = problem.model_after(step)
+        self.alpha_: float = float(alpha)
+        # The RSS of all rows so far. The normal equations spare a product with the Hessian.
+        self._squares: float = squares - np.sum(step * (descent + alpha * self._model.coef))
+
+    def _absorb(
+        self, memory: LinearMemory, new: Summary, design: Design, call: Call
+    ) -> LinearMemory:
+        if self.penalty_ != "sketch":
+            return memory.absorb(new)
+        return memory.absorb_sketched(
+            new,
+            design,
+            call.weight,
+            position=call.position,
+            size=self._size(design.width),
+            kind=self.sketch,
+            rng=call.rng("sketch"),
+        )
+
+    def _begin(self, call: Call) -> None:
+        """Fit the features on the first call's rows, and start from zero weights."""
+        self.features_ = None
+        if self.features is not None:
+            is_all = len(call.rows) == num_samples(call.X)
+            X = call.X if is_all else take_rows(call.X, call.rows)
+            y = self._original_targets(call)
+            self.features_ = fit_features(self.features, X, y, call.rng("features"))
+        width = apply_features(self.features_, take_rows(call.X, slice(1))).shape[1]
+
+        self.penalty_: str = self._penalty
+        if self.penalty_ == "auto":
+            fits = width <= MAX_DENSE_ORDER and 8 * width * (width + 1) <= self.max_memory_bytes
+            self.penalty_ = "exact" if fits and self.sketch_size is None else "lowrank"
+        self._model = LinearModel(np.zeros((call.n_outputs, width)), np.zeros(call.n_outputs))
+        if self.penalty_ != "none":
+            self._memory = LinearMemory.empty(self.penalty_, width, self._size(width))
+        self.alpha_ = self._squares = 0.0
+
+    def _size(self, width: int) -> int:
+        return self.sketch_size or int(np.clip(_DEFAULT_BLOCK_VALUES // width, 1, _DEFAULT_SIZE))
+
+    def _check_memory(self, call: Call) -> None:
+        width = self._model.coef.shape[1]
+        n_blocks = len(self.tasks_) if self.penalty_ == "sketch" else 1
+        n_rows = {
+            "exact": min(self.memory_bytes_ // (8 * width) + len(call.rows), width),
+            "lowrank": min(self._size(width), width) + 1,
+            "sketch": self._size(width) * n_blocks,
+        }.get(self.penalty_)
+        if n_rows is not None:
+            rank = int(min(self.max_memory_bytes / (8 * width) - 2, _DEFAULT_SIZE))
+            check_memory(
+                8 * width * (n_rows + 1),
+                self.max_memory_bytes,
+                what=f"penalty={self.penalty_!r} on {width:,} features",
+                remedy=f"penalty='lowrank', sketch_size={rank}" if rank > 0 else "penalty='l2'",
+            )
+
+    def _outputs(self, model: LinearModel, X: Table) -> Array:
+        design = Design(X, np.arange(num_samples(X)), self.features_, model.coef.shape[1])
+        return np.vstack([model(features) for _, features in design.blocks(keep_sparse=True)])
+
+    def _read_rows(self, X: Table, *, reset: bool) -> Table:
+        """Leave frames and text as they are for ``features``, whose output is checked instead."""
+        if (self.features if reset else self.features_) is None:
+            return super()._read_rows(X, reset=reset)
+        is_text = isinstance(X, list | tuple) and len(X) > 0 and isinstance(X[0], str)
+        if not is_text and not hasattr(X, "columns"):
+            X = check_array(
+                X, "csr", dtype=None, ensure_all_finite=False, ensure_2d=False, allow_nd=True
+            )
+            if X.dtype.kind in "biuf" and X.ndim == 1:
+                check_array(X)  # raises scikit-learn's advice on reshaping
+            if X.ndim == 1:
+                X = X.tolist()
+        return validate_data(self, X, skip_check_array=True, reset=reset)
+
+    def _structure(self) -> dict[str, str]:
+        return {
+            **super()._structure(),
+            "fit_intercept": describe(self.fit_intercept),
+            "features": describe(self.features),
+        }

@@ -1,0 +1,124 @@
+"""What a linear model keeps of old rows.
+
+With an intercept, Σ w·(Δcoef·x + Δb)² = Δcoefᵀ·C·Δcoef + W·(Δcoef·μ + Δb)², where W is the
+rows' total weight, μ their mean and C their scatter about it. W and μ are cheap and kept
+exactly, so a penalty only has to approximate C. It is the same for every output.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from scipy import sparse
+
+from .._typing import Array
+from ..curvature import (
+    Diagonal,
+    Exact,
+    Identity,
+    Layerwise,
+    LowRank,
+    Sketch,
+    StoredCurvature,
+    Sum,
+    count_buckets,
+    sketch_matrix,
+)
+from ._design import Design
+from ._summary import Summary
+
+
+@dataclass(frozen=True, eq=False)
+class LinearMemory:
+    """W, μ and C. The diagonal penalties have no μ: they are diagonal in x itself."""
+
+    curvature: StoredCurvature
+    mean: Array | None
+    weight: float = 0.0
+
+    @classmethod
+    def empty(cls, penalty: str, width: int, size: int) -> Self:
+        match penalty:
+            case "l2":
+                return cls(Identity(width), None)
+            case "layerwise":
+                return cls(Layerwise(((1, width, False),), np.zeros((1, 2))), None)
+            case "ewc":
+                return cls(Diagonal(np.zeros(width)), None)
+            case "sketch":
+                return cls(Sketch(), np.zeros(width))
+            case "lowrank":
+                return cls(LowRank.empty(width, size), np.zeros(width))
+        return cls(Exact.empty(width), np.zeros(width))
+
+    @property
+    def intercept_curvature(self) -> float:
+        return self.curvature.scale if isinstance(self.curvature, Identity) else self.weight
+
+    @property
+    def nbytes(self) -> int:
+        return self.curvature.nbytes + (0 if self.mean is None else self.mean.nbytes)
+
+    def scaled(self, factor: float) -> Self:
+        if factor == 1:
+            return self
+        return replace(self, curvature=self.curvature.scaled(factor), weight=self.weight * factor)
+
+    def damping(self, setting: float | str) -> float:
+        """Return the multiple of the identity that is added to C.
+
+        "auto" spreads what a sketch missed evenly over all directions, so it follows the
+        data's scale and vanishes once the sketch spans the data.
+        """
+        if not isinstance(setting, str):
+            return setting * self.weight
+        if isinstance(self.curvature, Sketch):
+            return self.curvature.missed_trace() / self.curvature.blocks[0].shape[1]
+        return 0.0
+
+    def absorb(self, new: Summary) -> Self:
+        """Fold a call's rows in, under any penalty but the sketch."""
+        link = Exact(self._link_row(new))
+        if isinstance(new.scatter, Exact) and self.mean is not None:
+            return self._pooled(new, self.curvature.absorb(link.absorb(new.scatter)))
+        return self._pooled(new, self.curvature.absorb(Sum((new.scatter, link))))
+
+    def absorb_sketched(
+        self,
+        new: Summary,
+        design: Design,
+        weight: Array,
+        *,
+        position: int,
+        size: int,
+        kind: str,
+        rng: np.random.Generator,
+    ) -> Self:
+        """Fold a call's rows into the sketch block of the task at ``position``."""
+        buckets = count_buckets(len(weight) + 1, size, rng) if kind == "count" else None
+
+        def mixing(rows: slice, row_weight: Array) -> Array:
+            return sketch_matrix(row_weight, size, rng, None if buckets is None else buckets[rows])
+
+        block = mixing(slice(-1, None), np.ones(1)) @ self._link_row(new)
+        for rows, features in design.blocks(keep_sparse=True):
+            S = mixing(rows, weight[rows])
+            if sparse.issparse(features):
+                block += S @ features - np.outer(S.sum(axis=1), new.mean)
+            else:
+                block += S @ (features - new.mean)
+        return self._pooled(new, self.curvature.absorb((position, block)))
+
+    def _link_row(self, new: Summary) -> Array:
+        """The one row by which the pooled scatter exceeds the old plus the new."""
+        if self.mean is None:
+            return np.sqrt(new.weight) * new.mean[None]
+        harmonic = self.weight * new.weight / (self.weight + new.weight)
+        return np.sqrt(harmonic) * (new.mean - self.mean)[None]
+
+    def _pooled(self, new: Summary, curvature: StoredCurvature) -> Self:
+        weight = self.weight + new.weight
+        mean = self.mean
+        if mean is not None:
+            mean = mean + (new.mean - mean) * (new.weight / weight)
+        return type(self)(curvature, mean, weight)

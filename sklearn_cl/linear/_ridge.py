@@ -1,0 +1,227 @@
+"""The closed-form estimators."""
+
+from typing import Any
+
+import numpy as np
+
+from .._base import DEFAULT_MAX_MEMORY_BYTES, BaseContinualClassifier, BaseContinualRegressor, Call
+from .._docstrings import shared_docs
+from .._typing import Array, Seed
+from ._learner import BaseContinualRidge
+
+_DOCS = shared_docs(
+    parameters="""
+    penalty : {"auto", "exact", "lowrank", "sketch", "ewc", "layerwise", "l2", "none"} or None, \
+default="auto"
+        How H is stored. For D features, "exact" keeps min(n, D)·D floats, "lowrank"
+        (s + 1)·D, "sketch" s·D per task, "ewc" D and the others next to none. "auto" is
+        "exact", or "lowrank" if ``sketch_size`` is set, D exceeds 16,384, or D² floats
+        exceed ``max_memory_bytes``.
+    %(lam)s
+    sketch_size : int, default=None
+        s, for "sketch" and "lowrank". None takes 400, or fewer if s·D floats would
+        exceed 256 MiB.
+    sketch : {"gaussian", "count"}, default="gaussian"
+        The kind of random matrix, for "sketch".
+    damping : float or "auto", default="auto"
+        Each old row adds ``damping``·I to H, which protects the directions that a sketch
+        misses. "auto" estimates what the sketch missed, and is 0 for other penalties.
+    alpha : float or "auto", default=1.0
+        α, the ridge, as in :class:`sklearn.linear_model.Ridge`. Under the exact penalty,
+        "auto" chooses it at each call by generalised cross-validation on all rows so far,
+        with weights counted as repeats. That costs an eigendecomposition.
+    %(decay)s
+    fit_intercept : bool, default=True
+        Whether to fit an intercept, on which there is no ridge.
+    features : transformer, default=None
+        Maps X to the features. A copy is fitted on the first call, frozen, and applied
+        in blocks of rows. It gets frames and lists of text as they are. Where its
+        ``random_state`` is None it is seeded from the estimator's.
+    %(bookkeeping)s
+    """,
+    attributes="""
+    penalty_ : str
+        The penalty in use, with "auto" resolved.
+    alpha_ : float
+        The α of the last call.
+    features_ : transformer or None
+        The fitted copy of ``features``.
+    %(fitted)s
+    """,
+)
+
+
+@_DOCS
+class ContinualRidge(BaseContinualRegressor, BaseContinualRidge):
+    """Ridge regression that learns task after task, in closed form.
+
+    Each call minimises, over its own rows only::
+
+        ½·Σ w·(f(x) − y)²  +  (α/2)·‖θ − c·θ*‖²  +  (λ/2)·(θ − θ*)ᵀ·H·(θ − θ*)
+
+    θ* are the weights before the call, H sums the old rows' w·x·xᵀ, and c = min(1, λ·decay).
+    With the exact H and λ = 1 the result is :class:`sklearn.linear_model.Ridge` on all rows
+    so far. Memory does not depend on the number of targets.
+
+    Parameters
+    ----------
+    %(parameters)s
+
+    Attributes
+    ----------
+    coef_ : ndarray of shape (n_features,) or (n_targets, n_features)
+        The weights on the features.
+    intercept_ : float or ndarray of shape (n_targets,)
+        The intercept.
+    n_outputs_ : int
+        The number of targets.
+    %(attributes)s
+
+    Examples
+    --------
+    >>> from sklearn_cl import ContinualRidge
+    >>> model = ContinualRidge(alpha=0.0)
+    >>> model = model.partial_fit([[1, 0], [2, 0]], [1, 2], task_id="january")
+    >>> model = model.partial_fit([[0, 1], [0, 2]], [3, 6], task_id="february")
+    >>> model.coef_.round(6)
+    array([1., 3.])
+    """
+
+    def __init__(
+        self,
+        *,
+        penalty: str | None = "auto",
+        lam: float = 1.0,
+        sketch_size: int | None = None,
+        sketch: str = "gaussian",
+        damping: float | str = "auto",
+        alpha: float | str = 1.0,
+        decay: float = 1.0,
+        fit_intercept: bool = True,
+        features: Any = None,
+        keep_snapshots: bool | str = "auto",
+        max_memory_bytes: float = DEFAULT_MAX_MEMORY_BYTES,
+        random_state: Seed = None,
+        verbose: int = 0,
+    ) -> None:
+        self.penalty = penalty
+        self.lam = lam
+        self.sketch_size = sketch_size
+        self.sketch = sketch
+        self.damping = damping
+        self.alpha = alpha
+        self.decay = decay
+        self.fit_intercept = fit_intercept
+        self.features = features
+        self.keep_snapshots = keep_snapshots
+        self.max_memory_bytes = max_memory_bytes
+        self.random_state = random_state
+        self.verbose = verbose
+
+    @property
+    def coef_(self) -> Array:
+        return _squeezed(self._model.coef).copy()
+
+    @property
+    def intercept_(self) -> Array | float:
+        return _squeezed(self._model.intercept).copy()
+
+    def _target_matrix(self, call: Call) -> Array:
+        return call.targets
+
+    def _original_targets(self, call: Call) -> Array:
+        return _squeezed(call.targets.T).T
+
+
+@_DOCS
+class ContinualRidgeClassifier(BaseContinualClassifier, BaseContinualRidge):
+    """A ridge classifier that learns task after task, new classes included, in closed form.
+
+    It is :class:`ContinualRidge` on targets of +1 for a row's class and −1 for the others.
+    A class that arrives late is held to −1 on the old rows, so with the exact H and λ = 1
+    the result is :class:`sklearn.linear_model.RidgeClassifier` on all rows so far. Memory
+    does not depend on the number of classes.
+
+    Parameters
+    ----------
+    %(parameters)s
+    %(class_weight)s
+
+    Attributes
+    ----------
+    %(classes)s
+    coef_ : ndarray of shape (n_classes, n_features), or (n_features,) for two classes
+        The weights on the features.
+    intercept_ : ndarray of shape (n_classes,), or (1,) for two classes
+        The intercepts.
+    %(attributes)s
+
+    Examples
+    --------
+    >>> from sklearn_cl import ContinualRidgeClassifier
+    >>> model = ContinualRidgeClassifier()
+    >>> model = model.partial_fit([[4, 0], [0, 4]], [5, 9], task_id=0)
+    >>> model = model.partial_fit([[4, 4]], [7], task_id=1)
+    >>> model.classes_
+    array([5, 7, 9])
+    >>> model.predict([[4, 0], [4, 4], [0, 4]])
+    array([5, 7, 9])
+    """
+
+    _parameter_constraints = {
+        **BaseContinualRidge._parameter_constraints,
+        "class_weight": [dict, None],
+    }
+
+    def __init__(
+        self,
+        *,
+        penalty: str | None = "auto",
+        lam: float = 1.0,
+        sketch_size: int | None = None,
+        sketch: str = "gaussian",
+        damping: float | str = "auto",
+        alpha: float | str = 1.0,
+        decay: float = 1.0,
+        fit_intercept: bool = True,
+        features: Any = None,
+        keep_snapshots: bool | str = "auto",
+        max_memory_bytes: float = DEFAULT_MAX_MEMORY_BYTES,
+        random_state: Seed = None,
+        verbose: int = 0,
+        class_weight: dict[Any, float] | None = None,
+    ) -> None:
+        self.penalty = penalty
+        self.lam = lam
+        self.sketch_size = sketch_size
+        self.sketch = sketch
+        self.damping = damping
+        self.alpha = alpha
+        self.decay = decay
+        self.fit_intercept = fit_intercept
+        self.features = features
+        self.keep_snapshots = keep_snapshots
+        self.max_memory_bytes = max_memory_bytes
+        self.random_state = random_state
+        self.verbose = verbose
+        self.class_weight = class_weight
+
+    @property
+    def coef_(self) -> Array:
+        rows = self._model.coef[self._labels.sorted_outputs]
+        return self._margin(rows[1] - rows[0]) if len(rows) == 2 else rows
+
+    @property
+    def intercept_(self) -> Array:
+        values = self._model.intercept[self._labels.sorted_outputs]
+        return self._margin(np.diff(values)) if len(values) == 2 else values
+
+    def _target_matrix(self, call: Call) -> Array:
+        return np.where(call.targets[:, None] == np.arange(call.n_outputs), 1.0, -1.0)
+
+    def _original_targets(self, call: Call) -> Array:
+        return self._labels.by_output[call.targets]
+
+
+def _squeezed(by_output: Array) -> Any:
+    return by_output[0] if len(by_output) == 1 else by_output

@@ -1,0 +1,30 @@
+"""Measures of forgetting, and scorers that bring them to scikit-learn's searches.
+
+R is the score matrix: R[i, j] is the score on task j after learning task i.
+"""
+
+from ._matrix import (
+    average_incremental_score,
+    average_score,
+    backward_transfer,
+    delayed_generalization_gap,
+    forgetting,
+    forward_transfer,
+    intransigence,
+    test_time_forgetting,
+    train_time_forgetting,
+)
+from ._scorer import make_continual_scorer
+
+__all__ = [
+    "average_incremental_score",
+    "average_score",
+    "backward_transfer",
+    "delayed_generalization_gap",
+    "forgetting",
+    "forward_transfer",
+    "intransigence",
+    "make_continual_scorer",
+    "test_time_forgetting",
+    "train_time_forgetting",
+]

@@ -1,0 +1,189 @@
+"""Scorers for searches, which fill in as much of the score matrix as their measure reads."""
+
+from collections.abc import Callable, Hashable
+from functools import cache
+from typing import Any, Self
+
+import numpy as np
+from sklearn import get_config
+from sklearn.metrics import check_scoring
+from sklearn.pipeline import Pipeline
+from sklearn.utils.metadata_routing import MetadataRequest
+
+from .._rows import take_rows
+from .._sklearn_compat import stop_search
+from .._tables import get_column, read_pair, take_pair
+from .._task_ids import HOW_TO_ROUTE_IDS, find_task, split_by_task
+from .._typing import Array, Table
+from ._matrix import (
+    LazyScores,
+    average_incremental_score,
+    average_score,
+    backward_transfer,
+    forgetting,
+    forward_transfer,
+)
+from ._task_score import ScoringError, score_task
+
+# Each measure, its sign, and the options that a scorer may pass to it.
+_MEASURES: dict[str, tuple[Callable[..., float], int, set[str]]] = {
+    "average_score": (average_score, 1, set()),
+    "average_incremental_score": (average_incremental_score, 1, set()),
+    "neg_forgetting": (forgetting, -1, {"reference"}),
+    "backward_transfer": (backward_transfer, 1, set()),
+    "forward_transfer": (forward_transfer, 1, {"baseline"}),
+}
+
+
+def make_continual_scorer(name: str, scoring: Any = None, **options: Any) -> "ContinualScorer":
+    """Make a scorer for ``GridSearchCV`` and its kin from a measure of the score matrix.
+
+    The scorer needs each test row's task. It takes that from ``task_id`` under metadata
+    routing, or from the ``task_column`` of a ``TaskSequence``. If ids are missing, a fold
+    lacks a task or the metric is undefined on one, it stops the search.
+
+    Refit on "average_score": a model that learns nothing also forgets nothing.
+
+    Parameters
+    ----------
+    name : {"average_score", "average_incremental_score", "neg_forgetting", \
+"backward_transfer", "forward_transfer"}
+        The measure. Greater is better for all. All but the first need the model's
+        snapshots, which ``fit`` keeps by default.
+    scoring : str or callable, default=None
+        The score of one task, as for ``GridSearchCV``. None takes the estimator's own.
+        Macro and one-vs-rest averages run over the task's own classes.
+    **options : dict
+        ``reference`` for "neg_forgetting", or ``baseline`` for "forward_transfer".
+
+    Returns
+    -------
+    scorer : callable
+        ``scorer(estimator, X, y, task_id=None, sample_weight=None)``. It has
+        ``set_score_request``, as scikit-learn's scorers do.
+
+    Examples
+    --------
+    >>> from sklearn_cl import ContinualRidgeClassifier
+    >>> from sklearn_cl.metrics import make_continual_scorer
+    >>> X, y, task = [[4, 0], [0, 4], [4, 4]], [0, 1, 2], [0, 0, 1]
+    >>> model = ContinualRidgeClassifier(penalty="none").fit(X, y, task_id=task)
+    >>> make_continual_scorer("neg_forgetting")(model, X, y, task_id=task)
+    -1.0
+    """
+    if name not in _MEASURES:
+        raise ValueError(
+            f"name must be one of {sorted(_MEASURES)}, for which greater is better. Got {name!r}."
+        )
+    measure, _, allowed = _MEASURES[name]
+    if options.keys() - allowed:
+        raise ValueError(f"{name!r} takes the options {sorted(allowed)}. Got {sorted(options)}.")
+    if "reference" in options:
+        measure([[0.0]], **options)  # fail here, not in the middle of a search
+    if scoring is not None:
+        if not isinstance(scoring, str) and not callable(scoring):
+            raise ValueError(f"scoring must be one name or one scorer. Got {scoring!r}.")
+        check_scoring(scoring=scoring)
+    return ContinualScorer(name, scoring, options)
+
+
+class ContinualScorer:
+    """What ``make_continual_scorer`` returns."""
+
+    def __init__(self, name: str, scoring: Any, options: dict[str, Any]) -> None:
+        self._name, self._scoring, self._options = name, scoring, options
+        self._requests: dict[str, bool | str | None] = {"task_id": True, "sample_weight": None}
+
+    def __call__(
+        self, estimator: Any, X: Table, y: Any, task_id: Any = None, sample_weight: Any = None
+    ) -> float:
+        measure, sign, _ = _MEASURES[self._name]
+        try:
+            scores = self._score_matrix(estimator, *read_pair(X, y), task_id, sample_weight)
+            return 0.0 + sign * measure(scores, **self._options)  # 0.0 + turns -0.0 into 0.0
+        except ScoringError as error:
+            return stop_search(error)
+
+    def _score_matrix(
+        self, estimator: Any, X: Table, y: Any, task_id: Any, sample_weight: Any
+    ) -> LazyScores:
+        tasks = _rows_by_task(_last_step(estimator), X, task_id)
+        if len(tasks) < 2 and "average" not in self._name:
+            raise ScoringError(f"{self._name!r} needs two tasks or more, and there is one.")
+        stages = cache(lambda: _stages(estimator))
+
+        def entry(after: int, position: int) -> float:
+            task, rows = tasks[position]
+            stage = estimator if after == len(tasks) - 1 else stages()[after]
+            weight = None if sample_weight is None else take_rows(np.asarray(sample_weight), rows)
+            return score_task(stage, self._scoring, *take_pair(X, y, rows), task, weight)
+
+        return LazyScores(len(tasks), entry)
+
+    def set_score_request(self, **requests: bool | str | None) -> Self:
+        """Say whether, or under which name, ``sample_weight`` and ``task_id`` are routed here."""
+        if not get_config()["enable_metadata_routing"]:
+            raise RuntimeError("First call sklearn.set_config(enable_metadata_routing=True).")
+        if requests.keys() - self._requests.keys():
+            raise TypeError(f"A scorer can request {list(self._requests)}. Got {list(requests)}.")
+        self._requests |= requests
+        return self
+
+    def get_metadata_routing(self) -> MetadataRequest:
+        request = MetadataRequest(owner=repr(self))
+        for name, alias in self._requests.items():
+            request.score.add_request(param=name, alias=alias)
+        return request
+
+    def _accept_sample_weight(self) -> bool:
+        """Searches ask this when routing is off."""
+        return True
+
+    def __repr__(self) -> str:
+        options = {"scoring": self._scoring, **self._options}
+        given = "".join(f", {key}={value!r}" for key, value in options.items() if value is not None)
+        return f"make_continual_scorer({self._name!r}{given})"
+
+
+def _last_step(estimator: Any) -> Any:
+    return _last_step(estimator[-1]) if isinstance(estimator, Pipeline) else estimator
+
+
+def _rows_by_task(learner: Any, X: Table, task_id: Any) -> list[tuple[Hashable, Array]]:
+    """Return the test rows of each task, in the order in which the tasks were learned."""
+    column = getattr(learner, "task_column", None)
+    if task_id is None and column is not None:
+        task_id = get_column(X, column)
+    if task_id is None:
+        raise ScoringError(f"The scorer got no task ids. {HOW_TO_ROUTE_IDS}")
+    groups = split_by_task(task_id, X.shape[0], sort_strings=True)
+    learned = getattr(learner, "tasks_", None)
+    if learned is None:  # it knows nothing of tasks, and has only a final score
+        return groups
+    if learned == [None]:
+        raise ScoringError(f"The estimator was fitted without task ids. {HOW_TO_ROUTE_IDS}")
+    by_position = {find_task(learned, task): (task, rows) for task, rows in groups}
+    fix = "Use cv=TaskKFold(), in which every fold holds rows of every task."
+    if len(learned) in by_position:
+        task = by_position[len(learned)][0]
+        raise ScoringError(f"Task {task!r} has test rows, but had no training rows. {fix}")
+    for position, task in enumerate(learned):
+        if position not in by_position:
+            raise ScoringError(f"Task {task!r} was learned, but has no test rows. {fix}")
+    return [by_position[position] for position in range(len(learned))]
+
+
+def _stages(estimator: Any) -> list[Any]:
+    """Return the estimator as it was after each task."""
+    if isinstance(estimator, Pipeline):
+        *head, (name, last) = estimator.steps
+        return [Pipeline([*head, (name, stage)]) for stage in _stages(last)]
+    if not hasattr(estimator, "_stage_estimators"):
+        raise ScoringError(
+            f"{type(estimator).__name__} keeps no record of earlier tasks. "
+            "Wrap it: TaskSequence(estimator)."
+        )
+    try:
+        return estimator._stage_estimators()
+    except ValueError as error:
+        raise ScoringError(str(error)) from error

@@ -1,0 +1,230 @@
+"""What a net keeps of old rows, and the terms of H that follow from it."""
+
+from dataclasses import dataclass, replace
+from itertools import accumulate
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import torch
+
+from .._typing import Array
+from ..curvature import (
+    Curvature,
+    Diagonal,
+    Exact,
+    Identity,
+    Kronecker,
+    Layerwise,
+    LowRank,
+    RowAccumulator,
+    Sketch,
+    StoredCurvature,
+)
+from ._device import to_numpy
+from ._jacobian import Jacobian
+from ._module import Layer
+
+# A layer's side that is wider than this keeps only its leading directions.
+_MAX_FULL_WIDTH = 2048
+_WIDE_RANK = 256
+DIAGONAL_PENALTIES = ("l2", "layerwise", "ewc")
+
+
+class Term(NamedTuple):
+    """A part of H that acts on the parameters from ``start`` to ``stop``."""
+
+    start: int
+    stop: int
+    curvature: Curvature
+
+
+@dataclass(frozen=True, eq=False)
+class NetMemory:
+    """Sums over old rows. A part that the penalty has no use for is None."""
+
+    layers: tuple[Layer, ...]
+    whole: StoredCurvature | None
+    """H over all parameters, under every penalty but "kfac"."""
+    inputs: tuple[StoredCurvature | None, ...]
+    """Each layer's Σ w·a·aᵀ: for "kfac", for damping and for late classes."""
+    outputs: tuple[StoredCurvature | None, ...]
+    """Each layer's Σ w·g·gᵀ, for "kfac"."""
+    activity: Array
+    """Each layer's Σ w·mean(z²), the scale of its pre-activations."""
+    inherited: tuple[tuple[int, int, StoredCurvature], ...] = ()
+    """(first output, number of outputs, the input moments when they arrived)."""
+    weight: float = 0.0
+
+    @classmethod
+    def empty(
+        cls,
+        penalty: str,
+        layers: tuple[Layer, ...],
+        dtype: Any,
+        *,
+        rank: int | None,
+        is_damped: bool,
+        may_grow: bool,
+    ) -> Self:
+        size = sum(layer.size for layer in layers)
+        whole: StoredCurvature | None = None
+        match penalty:
+            case "l2":
+                whole = Identity(size)
+            case "layerwise":
+                whole = Layerwise(layers, np.zeros((len(layers), 2), dtype))
+            case "ewc":
+                whole = Diagonal(np.zeros(size, dtype))
+            case "sketch":
+                whole = Sketch()
+            case "exact":
+                whole = Exact.empty(size, dtype)
+        is_kfac = penalty == "kfac"
+        rank = rank if is_kfac else None
+        inputs = [
+            _empty_side(layer.shape[1], rank, dtype) if is_kfac or is_damped else None
+            for layer in layers
+        ]
+        if may_grow and inputs[-1] is None:
+            width = layers[-1].shape[1]
+            if penalty == "ewc":
+                inputs[-1] = Diagonal(np.zeros(width, dtype))
+            elif penalty not in DIAGONAL_PENALTIES:
+                inputs[-1] = _empty_side(width, rank, dtype)
+        outputs = [
+            _empty_side(layer.n_outputs, rank, dtype) if is_kfac else None for layer in layers
+        ]
+        return cls(layers, whole, tuple(inputs), tuple(outputs), np.zeros(len(layers)))
+
+    @property
+    def nbytes(self) -> int:
+        stored = [self.whole, *self.inputs, *self.outputs, *(part for *_, part in self.inherited)]
+        return sum(part.nbytes for part in stored if part is not None)
+
+    def scaled(self, factor: float) -> Self:
+        if factor == 1:
+            return self
+        return replace(
+            self,
+            whole=self.whole and self.whole.scaled(factor),
+            inputs=tuple(side and side.scaled(factor) for side in self.inputs),
+            outputs=tuple(side and side.scaled(factor) for side in self.outputs),
+            activity=self.activity * factor,
+            inherited=tuple((i, n, part.scaled(factor)) for i, n, part in self.inherited),
+            weight=self.weight * factor,
+        )
+
+    def grown(self, layers: tuple[Layer, ...]) -> Self:
+        """Give new outputs the last layer's input moments as their curvature."""
+        first, width = self.layers[-1].shape
+        count = layers[-1].n_outputs - first
+        if not count:
+            return self
+        inputs, outputs = self.inputs[-1], self.outputs[-1]
+        if self.whole is None:
+            assert outputs is not None
+            rows = np.eye(first + count, dtype=np.float32)[first:] * self.weight**0.5
+            outputs = outputs.padded(count).absorb(Exact(rows))
+            return replace(self, layers=layers, outputs=(*self.outputs[:-1], outputs))
+        whole, inherited = self.whole.padded(count * width), self.inherited
+        if isinstance(whole, Diagonal):
+            assert inputs is not None
+            rows = np.tile(inputs.diagonal(), count)
+            whole = whole.absorb(Diagonal(np.pad(rows, (len(whole.values) - len(rows), 0))))
+        elif isinstance(whole, Sketch | Exact):
+            assert inputs is not None
+            inherited = (*inherited, (first, count, inputs))
+        return replace(self, layers=layers, whole=whole, inherited=inherited)
+
+    def terms(self, damping: Array) -> list[Term]:
+        """Return H as a sum. ``damping`` has each layer's ν."""
+        if not self.weight and not isinstance(self.whole, Identity):
+            return []
+        starts = [0, *accumulate(layer.size for layer in self.layers)]
+        terms = []
+        if self.whole is not None:
+            is_layerwise = isinstance(self.whole, Layerwise)
+            whole = Diagonal(self.whole.diagonal()) if is_layerwise else self.whole
+            terms.append(Term(0, starts[-1], whole))
+        for depth, layer in enumerate(self.layers):
+            inputs, outputs, nu = self.inputs[depth], self.outputs[depth], float(damping[depth])
+            if inputs is not None and (outputs is not None or nu):
+                mean = outputs and outputs.scaled(1 / self.weight)
+                block = Kronecker(layer.shape, mean, inputs, nu)
+                terms.append(Term(starts[depth], starts[depth + 1], block))
+        width = self.layers[-1].shape[1]
+        for first, count, inputs in self.inherited:
+            start = starts[-2] + first * width
+            block = Kronecker((count, width), None, inputs, 1.0)
+            terms.append(Term(start, start + count * width, block))
+        return terms
+
+    def absorb(
+        self, jacobian: Jacobian, *, position: int, size: int, kind: str, rng: np.random.Generator
+    ) -> Self:
+        """Fold a call's rows in. The keywords place and shape a sketch."""
+        new: Any = None
+        if isinstance(self.whole, Sketch):
+            sketch = jacobian.count_sketch if kind == "count" else jacobian.gaussian_sketch
+            new = (position, sketch(size, rng))
+        elif isinstance(self.whole, Exact):
+            new = jacobian.exact()
+        elif isinstance(self.whole, Diagonal | Layerwise):
+            new = jacobian.diagonal()
+        memory = self._absorb_layers(jacobian, rng) if any(self.inputs) else self
+        return replace(
+            memory,
+            whole=self.whole and self.whole.absorb(new),
+            weight=self.weight + float(jacobian.weight.sum()),
+        )
+
+    def _absorb_layers(self, jacobian: Jacobian, rng: np.random.Generator) -> Self:
+        inputs = [_SideSum(side) for side in self.inputs]
+        outputs = [_SideSum(side) for side in self.outputs]
+        activity = jacobian.module.theta.new_zeros(len(self.layers))
+        signs = jacobian.probe_signs(rng)
+        for forward in jacobian.passes():
+            root = jacobian.root_weight(forward.rows)
+            activity += torch.stack(
+                [(z.detach() * root).square().mean(1).sum() for z in forward.layer_outputs]
+            )
+            for total, rows in zip(inputs, forward.layer_inputs, strict=True):
+                total.add(rows)
+            if self.whole is None:
+                for gradients in jacobian.output_gradients(forward, signs):
+                    for total, rows in zip(outputs, gradients, strict=True):
+                        total.add(rows * root)
+        return replace(
+            self,
+            inputs=tuple(total.result() for total in inputs),
+            outputs=tuple(total.result() for total in outputs),
+            activity=self.activity + to_numpy(activity),
+        )
+
+
+def _empty_side(width: int, rank: int | None, dtype: Any) -> StoredCurvature:
+    if rank is None and width > _MAX_FULL_WIDTH:
+        rank = _WIDE_RANK
+    return Exact.empty(width, dtype) if rank is None else LowRank.empty(width, rank, dtype)
+
+
+class _SideSum:
+    """Adds rows to one side of a layer, on the device for as long as their sum fits."""
+
+    def __init__(self, side: StoredCurvature | None) -> None:
+        self._side = side
+        self._pending = RowAccumulator()
+
+    def add(self, rows: torch.Tensor) -> None:
+        if isinstance(self._side, Diagonal):
+            rows = rows.square().sum(dim=0, keepdim=True).sqrt()
+        if self._side is not None:
+            self._pending.add(rows)
+        if rows.shape[1] > 2 * _MAX_FULL_WIDTH and self._pending.n_rows >= _WIDE_RANK:
+            self.result()
+
+    def result(self) -> StoredCurvature | None:
+        if self._side is not None and self._pending.n_rows:
+            self._side = self._side.absorb(self._pending.result(to_numpy))
+            self._pending = RowAccumulator()
+        return self._side

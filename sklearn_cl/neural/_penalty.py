@@ -1,0 +1,86 @@
+"""The two quadratic terms of the objective, on the training device."""
+
+import torch
+from torch import Tensor
+
+from ..curvature import Curvature, Kronecker
+from ._device import to_tensor
+from ._memory import Term
+from ._module import MLP
+
+# Costs are in multiply-adds of a matrix product. They are fixed, not timed, so that results
+# do not depend on the machine.
+_STEP_OVERHEAD = 3e7
+_COST_PER_BYTE_READ = 5
+_MAX_INTERVAL = 8
+_MIN_APPLICATIONS = 100
+
+
+class Penalty:
+    """(ridge/2)·‖θ − c·θ*‖² over the weights, plus (strength/2)·(θ − θ*)ᵀ·H·(θ − θ*).
+
+    θ* is where the module stands when this is made.
+    """
+
+    def __init__(
+        self, module: MLP, terms: list[Term], strength: float, ridge: float, ridge_anchor: float
+    ) -> None:
+        self._theta = module.theta
+        self._start = module.theta.clone()
+        self._strength = strength
+        device = module.theta.device
+        self._terms = [
+            (slice(start, stop), curvature.map_arrays(lambda array: to_tensor(array, device)))
+            for start, stop, curvature in terms
+        ]
+        self._ridge_centre = self._start * ridge_anchor
+        self._ridge: Tensor | None = None
+        if ridge:
+            self._ridge = torch.zeros_like(self._start)
+            for layer, matrix in zip(module.layers, module.matrices(self._ridge), strict=True):
+                matrix[:, : layer.n_inputs] = ridge
+        self._costs = [_cost(term.curvature) for term in terms]
+        self._intervals = [1] * len(terms)
+
+    def space_out(self, batch_rows: int, n_steps: int) -> None:
+        """Apply each term so seldom that it costs no more than the steps in between."""
+        step_cost = 3 * batch_rows * len(self._theta) + _STEP_OVERHEAD
+        longest = max(1, min(_MAX_INTERVAL, n_steps // _MIN_APPLICATIONS))
+        self._intervals = [min(max(round(cost / step_cost), 1), longest) for cost in self._costs]
+
+    def add_gradient(self, gradient: Tensor, step: int) -> None:
+        """Add the gradient for the ``step``-th update. Costly terms come seldom, scaled up."""
+        if self._ridge is not None:
+            gradient.addcmul_(self._ridge, self._theta - self._ridge_centre)
+        for (place, curvature), interval in zip(self._terms, self._intervals, strict=True):
+            if step % interval == 0:
+                moved = self._theta[place] - self._start[place]
+                gradient[place].add_(curvature.dot(moved), alpha=self._strength * interval)
+
+    def value(self) -> Tensor:
+        moved = self._theta - self._start
+        value = moved @ self._multiply(moved)
+        if self._ridge is not None:
+            value += self._ridge @ (self._theta - self._ridge_centre).square()
+        return value / 2
+
+    def largest_curvature(self) -> float:
+        """Estimate the top eigenvalue of the penalty's Hessian by power iteration."""
+        generator = torch.Generator().manual_seed(0)
+        vector = torch.randn(len(self._theta), generator=generator).to(self._theta)
+        for _ in range(10):
+            vector = self._multiply(torch.nn.functional.normalize(vector, dim=0))
+        return float(vector.norm()) + (0.0 if self._ridge is None else float(self._ridge.max()))
+
+    def _multiply(self, vector: Tensor) -> Tensor:
+        product = torch.zeros_like(vector)
+        for place, curvature in self._terms:
+            product[place] += curvature.dot(vector[place])
+        return product * self._strength
+
+
+def _cost(curvature: Curvature) -> float:
+    if not isinstance(curvature, Kronecker):
+        return curvature.nbytes * _COST_PER_BYTE_READ
+    sides = zip((curvature.inputs, curvature.outputs), curvature.shape, strict=True)
+    return sum(side.nbytes / 4 * n_vectors for side, n_vectors in sides if side is not None)

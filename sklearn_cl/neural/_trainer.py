@@ -1,0 +1,145 @@
+"""The skorch net that trains on one call's rows. It lives for that call only."""
+
+import math
+from collections.abc import Callable
+from typing import Any, Self
+
+import torch
+from skorch import NeuralNet
+from skorch.callbacks import EarlyStopping, EpochTimer
+from torch import Tensor
+
+from ._batches import Batch, Batches
+from ._penalty import Penalty
+
+_DIVERGED = (
+    "Training diverged: the loss or the weights grew without bound. Lower learning_rate or "
+    "lam, or scale X and y. The estimator is as it was before this call."
+)
+# A loss this many times that of the first batch and of the largest target has diverged.
+_DIVERGENCE_FACTOR = 1e8
+
+
+class Trainer(NeuralNet):
+    """Minimises the weighted mean loss plus a penalty."""
+
+    def __init__(
+        self,
+        *args: Any,
+        penalty: Penalty,
+        layer_rates: list[float],
+        held_out: Batches | None,
+        records_batches: bool,
+        read_rows: Callable[[Any, Any], Batches | None],
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(*args, train_split=None, verbose=0, **kwargs)
+        self.penalty = penalty
+        self.layer_rates = layer_rates
+        self.held_out = held_out
+        self.records_batches = records_batches
+        self.read_rows = read_rows
+
+    def learn(self, batches: Batches) -> Self:
+        """Train as ``fit`` would, except that ``fit`` hides Ctrl-C."""
+        self.initialize()
+        self.n_steps_ = 0
+        self.loss_scale_ = 1 + batches.targets.square().max()
+        self.notify("on_train_begin", X=batches, y=None)
+        try:
+            self.fit_loop(batches)
+        except KeyboardInterrupt:
+            # This is also how skorch's EarlyStopping ends the loop.
+            stoppers = [cb for _, cb in self.callbacks_ if isinstance(cb, EarlyStopping)]
+            if not any(stopper.misses_ == stopper.patience for stopper in stoppers):
+                raise
+        self.notify("on_train_end", X=batches, y=None)
+        if not self.module_.theta.square().sum().isfinite():
+            raise ValueError(_DIVERGED)
+        return self
+
+    def mean_loss(self, batches: Batches | None) -> float:
+        """Return the loss on rows from ``read_rows``, or NaN if their classes are unknown."""
+        if batches is None:
+            return math.nan
+        total = sum(self.validation_step(batch)["loss"] for batch in batches)
+        return float(total) / batches.n_batches
+
+    def get_default_callbacks(self) -> list[tuple[str, Any]]:
+        return [("epoch_timer", EpochTimer())]
+
+    def initialize_optimizer(self, *_: Any, **__: Any) -> Self:
+        module = self.module_
+        groups = []
+        for values, gradient, rate in zip(
+            module.matrices(module.theta),
+            module.matrices(module.gradient),
+            self.layer_rates,
+            strict=True,
+        ):
+            values.grad = gradient
+            groups.append({"params": [values], "lr": rate})
+        self.optimizer_ = self.optimizer(groups, fused=module.theta.device.type in {"cpu", "cuda"})
+        return self
+
+    def get_split_datasets(self, X: Batches, y: None = None, **_: Any) -> tuple[Any, Any]:
+        return X, self.held_out
+
+    def get_iterator(self, dataset: Any, training: bool = False) -> Any:
+        return dataset if isinstance(dataset, Batches) else super().get_iterator(dataset, training)
+
+    def get_loss(
+        self, y_pred: Tensor, y_true: Tensor, X: Any = None, training: bool = False
+    ) -> Tensor:
+        return self.criterion_(y_pred, y_true).mean()
+
+    def train_step(self, batch: Batch, **_: Any) -> dict[str, Tensor]:
+        module = self.module_
+        step = self._evaluate(batch)
+        module.differentiate(step["loss"])
+        if not self.n_steps_:
+            self.loss_scale_ += step["loss"].detach().abs()
+        self.n_steps_ += 1
+        self.penalty.add_gradient(module.gradient, self.n_steps_)
+        if self.records_batches:
+            parameters = list(module.named_parameters())
+            self.notify("on_grad_computed", named_parameters=parameters, batch=batch, training=True)
+        self.optimizer_.step()
+        return step
+
+    def validation_step(self, batch: Batch, **_: Any) -> dict[str, Tensor]:
+        with torch.no_grad():
+            return self._evaluate(batch)
+
+    def run_single_epoch(
+        self,
+        iterator: Batches | None,
+        training: bool,
+        prefix: str,
+        step_fn: Callable[[Batch], dict[str, Tensor]],
+        **_: Any,
+    ) -> None:
+        """Sum the losses on the device: skorch reads each one back, which stalls a GPU."""
+        if iterator is None:
+            return
+        self.module_.train(training)
+        total = self.module_.theta.new_zeros(())
+        for batch in iterator:
+            self.notify("on_batch_begin", batch=batch, training=training)
+            step = step_fn(batch)
+            total += step["loss"].detach()
+            if self.records_batches:
+                self.history.record_batch(f"{prefix}_loss", step["loss"].item())
+                self.history.record_batch(f"{prefix}_batch_size", len(batch.weight))
+            self.notify("on_batch_end", batch=batch, training=training, **step)
+        loss = float(total) / iterator.n_batches
+        if not math.isfinite(loss) or loss > _DIVERGENCE_FACTOR * float(self.loss_scale_):
+            raise ValueError(_DIVERGED)
+        self.history.record(f"{prefix}_batch_count", iterator.n_batches)
+        self.history.record(
+            f"{prefix}_loss", loss if training else loss + float(self.penalty.value())
+        )
+
+    def _evaluate(self, batch: Batch) -> dict[str, Tensor]:
+        outputs = self.module_(batch[0])
+        return {"loss": self.criterion_(outputs, batch[1]) @ batch.weight, "y_pred": outputs}

@@ -1,0 +1,51 @@
+"""The examples and the code in the docs run as they stand."""
+
+import doctest
+import runpy
+from pathlib import Path
+
+import matplotlib
+import pytest
+from matplotlib import pyplot
+from sklearn import config_context
+
+ROOT = Path(__file__).parents[1]
+EXPECTED = {
+    "demo": ("forgetting.png", "8 and 9"),
+    "task_loop": (None, "knows [0 1 2 3 4 5 6 7 8 9]"),
+    "search": ("search.png", "'estimator__model__lam': 1,"),
+    "score_against_memory": ("score_against_memory.png", "lowrank"),
+    "data_frame": (None, "mean score before learning"),
+}
+
+
+@pytest.fixture(autouse=True)
+def sandbox(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    matplotlib.use("Agg")
+    with config_context():
+        yield
+    pyplot.close("all")
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.stem)
+def test_example(path, capsys):
+    picture, text = EXPECTED[path.stem]
+    runpy.run_path(path)
+    assert text in capsys.readouterr().out
+    assert [file.name for file in Path().glob("*.png")] == ([picture] if picture else [])
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        p
+        for p in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+        if ">>>" in p.read_text("utf-8")
+    ],
+    ids=lambda path: path.name,
+)
+def test_code_in_the_docs(path):
+    text = path.read_text("utf-8").replace("```", "")
+    test = doctest.DocTestParser().get_doctest(text, {}, path.name, str(path), 0)
+    assert doctest.DocTestRunner(optionflags=doctest.ELLIPSIS).run(test).failed == 0
