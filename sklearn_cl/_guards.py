@@ -38,7 +38,10 @@ def describe(value: Any) -> str:
     if hasattr(value, "get_params") and not isinstance(value, type):
         params = value.get_params(deep=False).items()
         return f"{type(value).__name__}({', '.join(f'{k}={describe(v)}' for k, v in params)})"
-    return getattr(value, "__name__", type(value).__name__)
+    if isinstance(value, set | frozenset):
+        return f"{{{', '.join(sorted(map(describe, value)))}}}"
+    text = getattr(value, "__name__", repr(value))
+    return type(value).__name__ if " at 0x" in text else text
 
 
 def check_structure_kept(before: Mapping[str, str], now: Mapping[str, str]) -> None:

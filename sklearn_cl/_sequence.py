@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone, is_classifier
+from sklearn.dummy import DummyClassifier
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, validate_data
@@ -296,7 +297,7 @@ class TaskSequence(MetaEstimatorMixin, BaseEstimator):
                 classes = np.unique(y)
             keep_snapshots = is_fit if self.keep_snapshots == "auto" else self.keep_snapshots
             for task, rows in tasks:
-                self._note_task(task, chain, keep_snapshots)
+                self._note_task(task, chain, bool(keep_snapshots))
                 weight = None
                 if sample_weight is not None:
                     rows = rows[sample_weight[rows] > 0]  # or a transformer might learn from them
@@ -340,7 +341,7 @@ class TaskSequence(MetaEstimatorMixin, BaseEstimator):
         check_structure_kept(self._first_structure, self._structure())
         chain, template = Chain(self.estimator_).detached(), Chain(self.estimator).learner
         now = _described(template)
-        changed = [name for name, value in now.items() if value != self._learner_params[name]]
+        changed = [name for name, value in now.items() if value != self._learner_params.get(name)]
         chain.learner.set_params(**{k: clone(getattr(template, k), safe=False) for k in changed})
         self._learner_params = now
         return chain
@@ -424,7 +425,11 @@ class TaskSequence(MetaEstimatorMixin, BaseEstimator):
     def _fitted_jointly(self, X: Table, y: Any) -> Self:
         """Return a clone whose estimator has had an ordinary ``fit`` on all these rows."""
         joint = clone(self)
-        joint._adopt(clone(self.estimator).fit(self._without_task_column(X), y))
+        joint._check_columns(X, reset=True)
+        # Most classifiers refuse a single class, for which there is only one answer.
+        is_trivial = is_classifier(self) and len(np.unique(y)) == 1 and self._must_be_told_classes()
+        estimator = DummyClassifier() if is_trivial else clone(self.estimator)
+        joint._adopt(estimator.fit(self._without_task_column(X), y))
         return joint
 
     def _record_losses(

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from importlib import import_module
+from numbers import Number
 from typing import Any
 
 import numpy as np
@@ -21,9 +22,12 @@ def as_table(X: Any) -> Table:
         return X.tocsr()
     if _frame_library(X) or isinstance(X, np.ndarray):
         return X
-    array = np.asarray(X)
+    if not isinstance(X, list | tuple) or (X and isinstance(X[0], np.ndarray)):
+        return np.asarray(X)
     # Text stays as objects: numpy would pad it all to the longest, and spell numbers out.
-    return np.array(X, dtype=object) if array.dtype.kind == "U" else array
+    objects = np.array(X, dtype=object)
+    is_numbers = all(isinstance(value, Number | np.bool_) for value in objects.flat)
+    return np.asarray(X) if is_numbers else objects
 
 
 def read_pair(X: Any, y: Any) -> Pair:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ._tables import get_column
 from ._typing import Array
 
 HOW_TO_ROUTE_IDS = (
@@ -25,6 +26,8 @@ def split_by_task(
     """
     if task_id is None:
         return [(None, np.arange(n_rows))]
+    if len(getattr(task_id, "columns", ())) == 1:
+        task_id = get_column(task_id, 0)  # as a series, it keeps the order of its categories
     # A plain list must not be coerced: numpy would turn [1, "a"] into strings.
     values = np.asarray(task_id, dtype=None if hasattr(task_id, "dtype") else object)
     if values.ndim == 0:

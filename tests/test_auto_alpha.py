@@ -12,8 +12,9 @@ def gcv(X, Y, weight, alpha, fit_intercept):
     ridge = np.full(X.shape[1], alpha)
     if fit_intercept:
         X, ridge = np.c_[X, np.ones(len(X))], np.append(ridge, 0)
+    n_rows = max(weight.sum(), weight.sum() ** 2 / np.sum(weight**2))
     hat = X @ np.linalg.solve(X.T * weight @ X + np.diag(ridge), X.T * weight)
-    return np.sum(weight @ (Y - hat @ Y) ** 2) / (weight.sum() - np.trace(hat)) ** 2
+    return np.sum(weight @ (Y - hat @ Y) ** 2) / (n_rows - np.trace(hat)) ** 2
 
 
 def best_alpha(X, Y, weight, fit_intercept):
@@ -52,3 +53,18 @@ def test_classifier_with_late_classes(rng, fit_intercept):
 def test_it_needs_the_exact_penalty():
     with pytest.raises(ValueError, match="penalty='exact'"):
         ContinualRidge(alpha="auto", sketch_size=3).fit([[0], [1]], [0, 1])
+
+
+@pytest.mark.parametrize("n_rows", [200, 18])
+def test_one_column_in_huge_units_does_not_drown_the_rest(rng, n_rows):
+    X = rng.normal(size=(n_rows, 3)) @ rng.normal(size=(3, 20)) + rng.normal(0, 0.01, (n_rows, 20))
+    y = X[:, 1] + rng.normal(0, 0.1, n_rows)
+    X[:, 0] = 1e8 * rng.normal(size=n_rows)
+    assert ContinualRidge(alpha="auto").fit(X, y, task_id=np.arange(n_rows) % 3).score(X, y) > 0.95
+
+
+def test_weights_that_sum_to_one_still_count_as_many_rows(rng):
+    X = rng.normal(size=(100, 5))
+    y = X.sum(axis=1) + rng.normal(size=100)
+    weighted = ContinualRidge(alpha="auto").fit(X, y, sample_weight=np.full(100, 0.01))
+    assert_allclose(weighted.coef_, ContinualRidge(alpha="auto").fit(X, y).coef_)

@@ -116,6 +116,7 @@ def test_a_sketch_grows_with_tasks_and_not_with_calls(model):
         (pd.Series(["b", "b", "a", "a"], dtype="category", index=[7, 5, 3, 1]), ["b", "a"]),
         (pd.Categorical(["a", "b", "a", "b"], ["b", "c", "a"], ordered=True), ["b", "a"]),
         (pl.Series(["a", "b", "a", "b"], dtype=pl.Enum(["b", "a"])), ["b", "a"]),
+        (pd.DataFrame({"t": pd.Categorical([1, 1, 2, 2], [2, 1], ordered=True)}), [2, 1]),
         (pd.Series([3, 1, 3, 1], dtype="Int64"), [1, 3]),
         (np.array(["2021", "2020"] * 2, "M8[D]"), [dt.date(2020, 1, 1), dt.date(2021, 1, 1)]),
         (np.array(["2021", "2020"] * 2, "M8[ns]"), [dt.datetime(y, 1, 1) for y in (2020, 2021)]),

@@ -134,3 +134,13 @@ def test_sketches_added_into_one_block_are_unbiased_with_error_one_over_root_s(r
     small, large = ([sketch(size) for _ in range(200)] for size in (4, 64))
     assert error(np.mean(large, axis=0)) < 0.04
     assert 3.3 < np.mean([*map(error, small)]) / np.mean([*map(error, large)]) < 4.8
+
+
+def test_a_sketch_knows_how_much_it_missed(rng):
+    rows = rng.normal(size=(500, 80)) * 0.97 ** np.arange(80)
+    K = sketch_matrix(np.ones(500), 30, rng) @ rows
+    missed = np.sum((rows - rows @ np.linalg.pinv(K) @ K) ** 2)
+    assert_allclose(Sketch((K,)).missed_trace(), missed, rtol=0.2)
+    with_empty_bucket = Sketch((np.pad(K, [(0, 1), (0, 0)]),))
+    assert_allclose(with_empty_bucket.missed_trace(), Sketch((K,)).missed_trace())
+    assert Sketch((K[:, :10],)).missed_trace() < 1e-9 * missed

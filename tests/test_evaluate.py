@@ -1,6 +1,7 @@
 """evaluate_stream, and the pictures of its results."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from matplotlib.figure import Figure
 from numpy.testing import assert_allclose, assert_array_equal
@@ -9,7 +10,7 @@ from sklearn.datasets import make_blobs
 from sklearn.linear_model import Ridge, SGDClassifier
 from sklearn.metrics import log_loss
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 from sklearn_cl import (
     ContinualMLPClassifier,
@@ -73,8 +74,9 @@ def test_a_sequence_with_a_task_column():
     assert result.estimator.tasks_ == [0, 1, 2]
 
 
-def test_probabilities_of_classes_yet_to_come_are_left_blank():
-    result = evaluate_stream(ContinualMLPClassifier(**NET), TRAIN, TEST, scoring="neg_log_loss")
+@pytest.mark.parametrize("scoring", ["neg_log_loss", "roc_auc_ovr", "neg_brier_score"])
+def test_probabilities_of_classes_yet_to_come_are_left_blank(scoring):
+    result = evaluate_stream(ContinualMLPClassifier(**NET), TRAIN, TEST, scoring=scoring)
     assert_array_equal(np.isfinite(result.scores), np.tri(3))
 
 
@@ -157,3 +159,11 @@ def test_the_curve_display_shows_tasks_or_methods():
     assert_array_equal(before.lines_[0].get_xydata(), [[1, 0], [2, 0]])
     with pytest.raises(ValueError, match="same streams"):
         ScoreCurveDisplay({"a": R, "b": R[:2, :2]}).plot(axes())
+
+
+def test_a_foreign_pipeline_on_frames_one_class_at_a_time():
+    stream = make_split_tasks(pd.DataFrame(X, columns=list("abcde")), Y, 6)
+    pipeline = make_pipeline(FunctionTransformer(lambda X: X / 10), SGDClassifier(random_state=0))
+    result = evaluate_stream(pipeline, stream, stream, reference=True)
+    assert_array_equal(result.reference_scores[0], [1, 0, 0, 0, 0, 0])
+    assert average_score(result.reference_scores) > average_score(result.scores) + 0.3

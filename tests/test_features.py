@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.compose import make_column_transformer
+from sklearn.feature_extraction import FeatureHasher
 from sklearn.feature_extraction.text import HashingVectorizer
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import Ridge
@@ -54,3 +55,14 @@ def test_features_take_text_frames_and_missing_values():
     assert_array_equal(model.fit(frame, [0, 1, 0, 1]).predict(frame), [0, 1, 0, 1])
     with pytest.raises(ValueError, match=r"features\(X\) contains NaN"):
         ContinualRidge(features=StandardScaler()).fit(frame[["size"]], [0, 1, 0, 1])
+
+
+def test_features_take_ragged_and_mixed_lists():
+    tokens = [["a"], ["b", "c"], ["a", "a", "d"]]
+    model = ContinualRidgeClassifier(features=FeatureHasher(32, input_type="string"))
+    assert_array_equal(model.fit(tokens, [0, 1, 0]).predict(tokens), [0, 1, 0])
+    rows = [["a", 1.0], ["c", 2.0]]
+    model.set_params(
+        features=make_column_transformer((OneHotEncoder(), [0]), remainder="passthrough")
+    )
+    assert_array_equal(model.fit(rows, [0, 1]).predict(rows), [0, 1])

@@ -60,16 +60,16 @@ class Case:
     def reference(self):
         return sum(w * H for w, H in zip(self.weight, self.row_hessians(), strict=True))
 
-    def memory(self, penalty, *, size=7, kind="count", seed=0, rank=None, is_damped=False):
+    def jacobian(self):
         inputs = DeviceRows(self.X, np.arange(len(self.X)), Scaling(), np.float64, CPU)
-        jacobian = Jacobian(
-            self.net.to_module(CPU), self.loss, inputs, self.weight, self.net.n_outputs
-        )
+        return Jacobian(self.net.to_module(CPU), self.loss, inputs, self.weight, self.net.n_outputs)
+
+    def memory(self, penalty, *, size=7, kind="count", seed=0, rank=None, is_damped=False):
         empty = NetMemory.empty(
             penalty, self.net.layers, np.float64, rank=rank, is_damped=is_damped, may_grow=True
         )
         rng = np.random.default_rng(seed)
-        return empty.absorb(jacobian, position=0, size=size, kind=kind, rng=rng)
+        return empty.absorb(self.jacobian(), position=0, size=size, kind=kind, rng=rng)
 
 
 def dense(memory, damping=(0, 0, 0)):
@@ -102,6 +102,7 @@ def test_exact_and_ewc(loss, activation, ntk_outputs):
     H = case.reference()
     atol = 1e-7 * H.max()
     assert_allclose(dense(case.memory("exact")), H, atol=atol)
+    assert_allclose(case.jacobian().dot(H[0]), H @ H[0], atol=atol * np.abs(H[0]).sum())
     assert_allclose(dense(case.memory("ewc")), np.diag(np.diag(H)), atol=atol)
 
 

@@ -11,7 +11,14 @@ from sklearn.datasets import make_blobs, make_friedman1
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.metrics import log_loss
 from skorch import NeuralNet
-from skorch.callbacks import Callback, EarlyStopping, GradientNormClipping, LRScheduler
+from skorch.callbacks import (
+    Callback,
+    Checkpoint,
+    EarlyStopping,
+    Freezer,
+    GradientNormClipping,
+    LRScheduler,
+)
 
 from sklearn_cl import ContinualMLPClassifier, SketchedJacobianRegressor
 from sklearn_cl.datasets import make_permuted_tasks, make_split_tasks, make_xor_tasks
@@ -263,3 +270,28 @@ def test_a_gpu_agrees_with_the_cpu_and_hands_over_to_it(penalty):
         on_cpu.partial_fit(X, Y, 2).decision_function(X),
         atol=1e-3,
     )
+
+
+def test_more_of_skorchs_callbacks(tmp_path):
+    def losses(*callbacks):
+        return [row["train_loss"] for row in small(callbacks=callbacks).fit(X, Y).history_]
+
+    assert losses(Checkpoint("train_loss_best", dirname=tmp_path)) == losses()
+    assert (tmp_path / "params.pt").exists()
+    assert len(set(losses(LRScheduler("StepLR", step_size=1, gamma=0.0))[1:])) == 1
+    model = small(alpha=1.0, decay=0.5).partial_fit(X[Y < 2], Y[Y < 2], 0)
+    first_layer = model._model.theta[: 24 * 5]
+    model.set_params(callbacks=[Freezer("linears.0.*")]).partial_fit(X, Y, 1)
+    assert_array_equal(model._model.theta[: 24 * 5], first_layer)
+
+
+@pytest.mark.parametrize("loss", ["squared_error", "log_loss", "hinge"])
+def test_one_class_at_a_time(loss):
+    assert small(loss=loss, max_epochs=150).fit(X, Y, task_id=Y).score(X, Y) > 0.95
+
+
+def test_the_memory_limit_counts_the_layers_moments():
+    size = small().fit(X, Y).memory_bytes_
+    small(max_memory_bytes=size).fit(X, Y)
+    with pytest.raises(ValueError, match="sketch_size"):
+        small(max_memory_bytes=size - 1).fit(X, Y)

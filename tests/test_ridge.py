@@ -243,3 +243,19 @@ def test_damping_closes_the_holes_of_a_small_sketch(digits):
         return model.fit(X, y, task_id=task).score(X_test, y_test)
 
     assert score("auto") > max(0.85, score(0) + 0.1)
+
+
+@pytest.mark.parametrize("penalty", ["l2", "sketch"])
+def test_lowering_alpha_does_not_inflate_unprotected_weights(rng, penalty):
+    X = rng.normal(size=(60, 40))
+    model = ContinualRidge(penalty=penalty, sketch_size=5, damping=0, alpha=10.0, random_state=0)
+    before = np.linalg.norm(model.partial_fit(X[:50], X[:50].sum(axis=1), 0).coef_)
+    model.set_params(alpha=0.01).partial_fit(X[50:], X[50:].sum(axis=1), 1)
+    assert np.linalg.norm(model.coef_) < 2 * before
+
+
+def test_tiny_calls_with_one_column_in_huge_units(rng):
+    X, y = regression(rng, n_rows=90, width=11)
+    X[:, 0] *= 1e7
+    model = ContinualRidge().fit(X, y, task_id=np.arange(90) // 3)
+    assert_allclose(model.predict(X), Ridge(solver="svd").fit(X, y).predict(X), atol=1e-6)

@@ -122,6 +122,7 @@ def test_two_processes(learner):
         search.set_params(cv=KFold(3)).fit(X, Y, task_id=TASK)
 
 
+@pytest.mark.filterwarnings("ignore:groups reaches only")
 @pytest.mark.parametrize("by_groups", [False, True])
 def test_a_task_column_needs_no_routing(by_groups):
     frame = pd.DataFrame(X, columns=list("abc")).assign(month=np.array(["z", "y", "x"])[TASK])
@@ -150,6 +151,7 @@ def test_scikit_learns_own_learners_show_their_forgetting():
     assert forgot(SGDClassifier(random_state=0)) > 0.5 > 0.25 > forgot(GaussianNB())
 
 
+@pytest.mark.filterwarnings("ignore:groups reaches only")
 @pytest.mark.parametrize("scoring", [SCORING, SCORING["average_score"]], ids=["dict", "single"])
 @pytest.mark.parametrize(
     ("is_routed", "cv", "params", "fix"),
@@ -220,7 +222,9 @@ def test_metrics_on_tasks_that_hold_some_of_the_classes(net, scoring, metric):
     assert_allclose(scorer(net, X, Y, task_id=TASK), np.mean(means))
 
 
-@pytest.mark.parametrize("scoring", ["roc_auc_ovr", "average_precision", "f1", "r2"])
+@pytest.mark.parametrize(
+    "scoring", ["roc_auc_ovr", "average_precision", "matthews_corrcoef", "f1", "r2"]
+)
 def test_an_undefined_metric_names_the_task(net, scoring):
     rows = np.r_[0, np.flatnonzero(TASK > 0)]
     with pytest.raises(ValueError, match="on task 0"):
@@ -292,3 +296,29 @@ def test_folds_partition_and_balance_every_task(rng, shuffle, is_continuous):
     assert all(np.ptp([cell[test].sum() for _, test in folds]) <= 1 for cell in cells)
     unshuffled = next(TaskKFold(4).split(y[:, None], y, task_id=task))[1]
     assert np.array_equal(folds[0][1], unshuffled) != shuffle
+
+
+def test_groups_alone_warn_that_the_estimator_sees_no_tasks():
+    with pytest.warns(UserWarning, match="all tasks at once"):
+        cross_validate(ContinualRidge(), X, Y, groups=TASK, cv=TaskKFold(2))
+
+
+@pytest.mark.usefixtures("routing")
+@pytest.mark.parametrize(
+    ("model", "scoring", "message"),
+    [
+        (GaussianNB(), None, "Wrap it"),
+        (ContinualRidgeClassifier(), "neg_log_loss", "predict_proba"),
+    ],
+)
+def test_a_model_that_does_not_suit_the_scorer_stops_the_search(model, scoring, message):
+    scorer = make_continual_scorer("average_score", scoring)
+    with pytest.raises(ValueError, match=message):
+        cross_validate(model, X, Y, cv=TaskKFold(2), scoring=scorer, params={"task_id": TASK})
+
+
+def test_a_fitted_search_is_scored_by_its_best_model():
+    rows, scorer = np.c_[TASK, X], SCORING["neg_forgetting"]
+    model = TaskSequence(ContinualRidge(), task_column=0)
+    search = GridSearchCV(model, {}, cv=TaskKFold(2, task_column=0), scoring=scorer).fit(rows, Y)
+    assert scorer(search, rows, Y) == scorer(model.fit(rows, Y), rows, Y)

@@ -28,6 +28,8 @@ class Call:
     """The factor that H takes before training: 1 unless a task starts."""
     strength: float
     """λ, or 0 where there is nothing to protect."""
+    label_shift: float
+    """The total variation distance, from 0 to 1, between its mix of classes and the old rows'."""
     seed: tuple[int, int]
 
     @property

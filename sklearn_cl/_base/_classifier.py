@@ -16,6 +16,7 @@ class BaseContinualClassifier(ClassifierMixin, BaseContinualLearner):
     """Classes that may arrive at any time."""
 
     _labels: Labels
+    _class_totals: Array
 
     def partial_fit(
         self,
@@ -140,6 +141,13 @@ class BaseContinualClassifier(ClassifierMixin, BaseContinualLearner):
     def _reset(self) -> None:
         super()._reset()
         self._labels = Labels()
+        self._class_totals = np.zeros(0)
+
+    def _count_classes(self, targets: Array, weight: Array, decay: float) -> float:
+        new = np.bincount(targets, weight, len(self.classes_))
+        old = decay * np.pad(self._class_totals, (0, len(new) - len(self._class_totals)))
+        self._class_totals = old + new
+        return float(np.abs(old / old.sum() - new / new.sum()).sum() / 2) if old.any() else 0.0
 
     def _declare_classes(self, classes: Any) -> None:
         if classes is not None:

@@ -67,6 +67,10 @@ class BaseContinualLearner(BaseEstimator, metaclass=ABCMeta):
         """Return a model's (n, n_outputs) values, in float64."""
 
     @abstractmethod
+    def _jacobian_on(self, X: Table) -> Any:
+        """Return the Jacobian on validated rows, as an object with ``dot`` and ``sketch``."""
+
+    @abstractmethod
     def _read_targets(self, y: Any) -> Array:
         """Validate y."""
 
@@ -143,6 +147,7 @@ class BaseContinualLearner(BaseEstimator, metaclass=ABCMeta):
             self.tasks_ = [*self.tasks_, task]
         self._n_calls += 1
         is_protected = self._model is not None and self._penalty != "none"
+        decay = float(self.decay) if is_new or task is None else 1.0
         return Call(
             X=X,
             rows=rows[counted],
@@ -151,7 +156,8 @@ class BaseContinualLearner(BaseEstimator, metaclass=ABCMeta):
             n_outputs=n_outputs,
             task=task,
             position=position,
-            decay=float(self.decay) if is_new or task is None else 1.0,
+            decay=decay,
+            label_shift=self._count_classes(targets, weight, decay),
             strength=float(self.lam) if is_protected else 0.0,
             seed=(self._seed, self._n_calls),
         )
@@ -170,6 +176,10 @@ class BaseContinualLearner(BaseEstimator, metaclass=ABCMeta):
 
     def _declare_classes(self, classes: Any) -> None:
         """Only classifiers have classes."""
+
+    def _count_classes(self, targets: Array, weight: Array, decay: float) -> float:
+        """Add a call to the weight of each class, and return its ``label_shift``."""
+        return 0.0
 
     @property
     def _penalty(self) -> str:

@@ -40,6 +40,10 @@ class LowRank(StoredCurvature):
     def parts(self) -> Parts:
         return Parts(diagonal=self.cut, factors=(self.factor,))
 
+    def missed_trace(self) -> float:
+        """Return the part of the true H's trace that lies outside the factor's rows."""
+        return float(self.cut.sum())
+
     def absorb(self, new: Curvature) -> Self:
         old = Exact(self.factor)
         if isinstance(new, Exact) and (

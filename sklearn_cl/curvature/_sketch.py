@@ -37,8 +37,9 @@ class Sketch(StoredCurvature):
         missed = 0.0
         for block in self.blocks:
             values, vectors = linalg.eigh(block @ block.T, driver="evd")
-            # Rows that depend on each other have already found every direction there is.
-            if values[0] > len(values) * np.finfo(values.dtype).eps * values[-1]:
+            if values[-1] > 0:
+                # With this floor, a row that is empty or lies in that span counts for nothing.
+                values = np.maximum(values, np.finfo(values.dtype).eps * values[-1])
                 missed += np.sum(1 / (vectors**2 @ (1 / values)))
         return missed
 

@@ -9,13 +9,16 @@ from ._solvers import assemble
 
 _STEPS_PER_DECADE = 10
 _DECADES_OF_MARGIN = 3
+_NOISE = 100 * float(np.finfo(np.float64).eps)
 
 
-def choose_alpha(problem: Problem, squares: float, descent: Array) -> float:
-    """Minimise n·RSS(α) / (n − df(α))² over all rows so far, where n is their total weight.
+def choose_alpha(problem: Problem, squares: float, descent: Array, weight_squares: float) -> float:
+    """Minimise n·RSS(α) / (n − df(α))² over all rows so far.
 
     ``squares`` and ``descent`` are those rows' RSS and minus half its gradient, at the
     start of the call. With the Hessian they give the RSS of any weights, as it is quadratic.
+    n is the total weight, as weights are repeats, but never less than (Σw)²/Σw², so that
+    weights scaled to sum to 1 still count as many rows.
     """
     values, vectors = _spectrum(problem)
     if not len(values):
@@ -33,7 +36,8 @@ def choose_alpha(problem: Problem, squares: float, descent: Array) -> float:
     unexplained = max(total - explained.sum(), 1e-9 * total)
     residual = unexplained + (alphas / (values + alphas)) ** 2 @ explained
     freedom = np.sum(values / (values + alphas), axis=1) + problem.fit_intercept
-    spare = problem.new.weight + problem.old_weight - freedom
+    weight = problem.new.weight + problem.old_weight
+    spare = max(weight, weight**2 / weight_squares) - freedom
     if spare[-1] <= 0:
         return float(alphas[-1, 0])
     return float(alphas[spare > 0][np.argmin(residual[spare > 0] / spare[spare > 0] ** 2), 0])
@@ -43,9 +47,19 @@ def _spectrum(problem: Problem) -> tuple[Array, Array]:
     """Return the Hessian's positive eigenvalues, ascending, and their eigenvectors as columns."""
     parts, width = problem.hessian.parts(), problem.start.coef.shape[1]
     if parts.grams or sum(map(len, parts.factors)) >= width:
-        values, vectors = linalg.eigh(assemble(parts, width), driver="evd")
+        matrix = assemble(parts, width)
+        root = np.sqrt(matrix.diagonal())
+        if root[root > 0].min(initial=np.inf) > 1e-3 * root.max():
+            values, vectors = linalg.eigh(matrix, driver="evd")
+            kept = values > _NOISE * values[-1]
+            return values[kept], vectors[:, kept]
+        # Columns in large units would drown the others, but less so in a square root.
+        root[root == 0] = 1
+        values, vectors = linalg.eigh(matrix / root / root[:, None], driver="evd")
+        kept = values > _NOISE * values[-1]
+        rows = (vectors[:, kept] * np.sqrt(values[kept])).T * root
     else:
-        _, singular, rows = linalg.svd(np.vstack(parts.factors), full_matrices=False)
-        values, vectors = singular[::-1] ** 2, rows[::-1].T
-    kept = values > 100 * np.finfo(np.float64).eps * max(values[-1], 0)
-    return values[kept], vectors[:, kept]
+        rows = np.vstack(parts.factors)
+    _, singular, directions = linalg.svd(rows, full_matrices=False)
+    kept = singular > _NOISE * singular[0]
+    return singular[kept][::-1] ** 2, directions[kept][::-1].T

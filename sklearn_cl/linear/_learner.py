@@ -1,6 +1,7 @@
 """The training step that the closed-form regressor and classifier share."""
 
 from abc import abstractmethod
+from functools import partial
 
 import numpy as np
 from sklearn.utils import check_array
@@ -10,10 +11,11 @@ from .._base import BaseContinualLearner, Call
 from .._guards import check_memory, describe
 from .._rows import distinct_rows, take_rows
 from .._sklearn_compat import HasMethods, StrOptions, num_samples
-from .._tables import is_numeric
+from .._tables import as_table, is_numeric
 from .._typing import Array, Table
 from ._design import Design, apply_features, fit_features
 from ._gcv import choose_alpha
+from ._jacobian import LinearJacobian
 from ._memory import LinearMemory
 from ._model import LinearModel
 from ._problem import Problem
@@ -37,6 +39,9 @@ class BaseContinualRidge(BaseContinualLearner):
         "features": [HasMethods(["fit", "transform", "get_params"]), None],
     }
 
+    alpha_: float
+    _squares: float
+    _weight_squares: float
     _model: LinearModel
     _memory: LinearMemory | None
 
@@ -85,32 +90,33 @@ class BaseContinualRidge(BaseContinualLearner):
         self, call: Call, start: LinearModel, new: Summary, memory: LinearMemory | None
     ) -> None:
         protected = memory.scaled(call.strength) if memory and call.strength else None
-        problem = Problem.pose(start, new, protected, self.damping, self.fit_intercept)
-        # At θ*, the old rows pulled exactly as hard as the ridge of their own call.
-        old_pull = call.ridge_anchor * self.alpha_ * start.coef
+        damping = protected.damping(self.damping, call.label_shift) if protected else 0.0
+        problem = Problem.pose(start, new, protected, damping, self.fit_intercept)
+        # At θ*, the old rows pulled exactly as hard as the ridge of their own call. Only the
+        # exact H can balance that against another α.
+        old_alpha = self.alpha_ if self.penalty_ == "exact" else self.alpha
+        old_pull = call.ridge_anchor * old_alpha * start.coef
         descent = problem.descent + old_pull
-        squares = problem.squares + call.strength * call.decay * self._squares
-        alpha = choose_alpha(problem, squares, descent) if self.alpha == "auto" else self.alpha
+        carried = call.strength * call.decay
+        squares = problem.squares + carried * self._squares
+        self._weight_squares = np.sum(call.weight**2) + carried**2 * self._weight_squares
+        alpha = self.alpha
+        if alpha == "auto":
+            alpha = choose_alpha(problem, squares, descent, self._weight_squares)
         step = solve(problem, alpha, old_pull - alpha * start.coef)
         self._model = problem.model_after(step)
-        self.alpha_: float = float(alpha)
+        self.alpha_ = float(alpha)
         # The RSS of all rows so far. The normal equations spare a product with the Hessian.
-        self._squares: float = squares - np.sum(step * (descent + alpha * self._model.coef))
+        self._squares = squares - np.sum(step * (descent + alpha * self._model.coef))
 
     def _absorb(
         self, memory: LinearMemory, new: Summary, design: Design, call: Call
     ) -> LinearMemory:
         if self.penalty_ != "sketch":
             return memory.absorb(new)
-        return memory.absorb_sketched(
-            new,
-            design,
-            call.weight,
-            position=call.position,
-            size=self._size(design.width),
-            kind=self.sketch,
-            rng=call.rng("sketch"),
-        )
+        jacobian = LinearJacobian(design, call.weight, new.mean)
+        draw = partial(jacobian.sketch, self._size(design.width), self.sketch, call.rng("sketch"))
+        return memory.absorb_sketched(new, call.position, draw)
 
     def _begin(self, call: Call) -> None:
         """Fit the features on the first call's rows, and start from zero weights."""
@@ -129,7 +135,7 @@ class BaseContinualRidge(BaseContinualLearner):
         self._model = LinearModel(np.zeros((call.n_outputs, width)), np.zeros(call.n_outputs))
         if self.penalty_ != "none":
             self._memory = LinearMemory.empty(self.penalty_, width, self._size(width))
-        self.alpha_ = self._squares = 0.0
+        self.alpha_ = self._squares = self._weight_squares = 0.0
 
     def _size(self, width: int) -> int:
         return self.sketch_size or int(np.clip(_DEFAULT_BLOCK_VALUES // width, 1, _DEFAULT_SIZE))
@@ -139,6 +145,7 @@ class BaseContinualRidge(BaseContinualLearner):
         n_blocks = len(self.tasks_) if self.penalty_ == "sketch" else 1
         n_rows = {
             "exact": min(self.memory_bytes_ // (8 * width) + len(call.rows), width),
+            "ewc": 0,
             "lowrank": min(self._size(width), width) + 1,
             "sketch": self._size(width) * n_blocks,
         }.get(self.penalty_)
@@ -152,23 +159,25 @@ class BaseContinualRidge(BaseContinualLearner):
             )
 
     def _outputs(self, model: LinearModel, X: Table) -> Array:
-        design = Design(X, np.arange(num_samples(X)), self.features_, model.coef.shape[1])
-        return np.vstack([model(features) for _, features in design.blocks(keep_sparse=True)])
+        return np.vstack([model(rows) for _, rows in self._design(X).blocks(keep_sparse=True)])
+
+    def _jacobian_on(self, X: Table) -> LinearJacobian:
+        return LinearJacobian.centred(self._design(X), np.ones(num_samples(X)))
+
+    def _design(self, X: Table) -> Design:
+        return Design(X, np.arange(num_samples(X)), self.features_, self._model.coef.shape[1])
 
     def _read_rows(self, X: Table, *, reset: bool) -> Table:
         """Leave frames and text as they are for ``features``, whose output is checked instead."""
         if (self.features if reset else self.features_) is None:
             return super()._read_rows(X, reset=reset)
-        is_text = isinstance(X, list | tuple) and len(X) > 0 and isinstance(X[0], str)
-        if not is_text and not hasattr(X, "columns"):
-            X = check_array(
-                X, "csr", dtype=None, ensure_all_finite=False, ensure_2d=False, allow_nd=True
-            )
-            if X.dtype.kind in "biuf" and X.ndim == 1:
-                check_array(X)  # raises scikit-learn's advice on reshaping
-            if X.ndim == 1:
-                X = X.tolist()
-        return validate_data(self, X, skip_check_array=True, reset=reset)
+        X = as_table(X)
+        is_flat_numbers = isinstance(X, np.ndarray) and X.ndim == 1 and X.dtype.kind in "biuf"
+        if is_flat_numbers or not X.shape[0]:
+            check_array(X)  # raises scikit-learn's own error for each
+        if len(X.shape) > 1:
+            validate_data(self, X, skip_check_array=True, reset=reset)
+        return X
 
     def _structure(self) -> dict[str, str]:
         return {

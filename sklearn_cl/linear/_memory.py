@@ -5,11 +5,11 @@ rows' total weight, μ their mean and C their scatter about it. W and μ are che
 exactly, so a penalty only has to approximate C. It is the same for every output.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-from scipy import sparse
 
 from .._typing import Array
 from ..curvature import (
@@ -21,10 +21,7 @@ from ..curvature import (
     Sketch,
     StoredCurvature,
     Sum,
-    count_buckets,
-    sketch_matrix,
 )
-from ._design import Design
 from ._summary import Summary
 
 
@@ -64,17 +61,19 @@ class LinearMemory:
             return self
         return replace(self, curvature=self.curvature.scaled(factor), weight=self.weight * factor)
 
-    def damping(self, setting: float | str) -> float:
+    def damping(self, setting: float | str, label_shift: float) -> float:
         """Return the multiple of the identity that is added to C.
 
-        "auto" spreads what a sketch missed evenly over all directions, so it follows the
-        data's scale and vanishes once the sketch spans the data.
+        "auto" spreads what the stored rows miss evenly over all directions, so it follows
+        the data's scale and vanishes once they span the data. The diagonal of "lowrank"
+        already covers that, except against new classes, which push where old rows vary most.
         """
         if not isinstance(setting, str):
             return setting * self.weight
-        if isinstance(self.curvature, Sketch):
-            return self.curvature.missed_trace() / self.curvature.blocks[0].shape[1]
-        return 0.0
+        if self.mean is None or not isinstance(self.curvature, Sketch | LowRank):
+            return 0.0
+        share = 1.0 if isinstance(self.curvature, Sketch) else label_shift**2 / 2
+        return share * self.curvature.missed_trace() / len(self.mean)
 
     def absorb(self, new: Summary) -> Self:
         """Fold a call's rows in, under any penalty but the sketch."""
@@ -83,31 +82,9 @@ class LinearMemory:
             return self._pooled(new, self.curvature.absorb(link.absorb(new.scatter)))
         return self._pooled(new, self.curvature.absorb(Sum((new.scatter, link))))
 
-    def absorb_sketched(
-        self,
-        new: Summary,
-        design: Design,
-        weight: Array,
-        *,
-        position: int,
-        size: int,
-        kind: str,
-        rng: np.random.Generator,
-    ) -> Self:
-        """Fold a call's rows into the sketch block of the task at ``position``."""
-        buckets = count_buckets(len(weight) + 1, size, rng) if kind == "count" else None
-
-        def mixing(rows: slice, row_weight: Array) -> Array:
-            return sketch_matrix(row_weight, size, rng, None if buckets is None else buckets[rows])
-
-        block = mixing(slice(-1, None), np.ones(1)) @ self._link_row(new)
-        for rows, features in design.blocks(keep_sparse=True):
-            S = mixing(rows, weight[rows])
-            if sparse.issparse(features):
-                block += S @ features - np.outer(S.sum(axis=1), new.mean)
-            else:
-                block += S @ (features - new.mean)
-        return self._pooled(new, self.curvature.absorb((position, block)))
+    def absorb_sketched(self, new: Summary, position: int, draw: Callable[[Array], Array]) -> Self:
+        """Add to a task's block the sketch that ``draw`` makes of the new rows and one more."""
+        return self._pooled(new, self.curvature.absorb((position, draw(self._link_row(new)))))
 
     def _link_row(self, new: Summary) -> Array:
         """The one row by which the pooled scatter exceeds the old plus the new."""

@@ -35,7 +35,7 @@ class Problem:
         start: LinearModel,
         new: Summary,
         memory: LinearMemory | None,
-        damping: float | str,
+        damping: float,
         fit_intercept: bool,
     ) -> Self:
         """``memory`` has been multiplied by λ already, and is None if nothing is protected."""
@@ -43,7 +43,7 @@ class Problem:
         old: tuple[Curvature, ...] = ()
         old_mean, old_weight = np.zeros(width), 0.0
         if memory is not None:
-            old = (memory.curvature, Identity(width, memory.damping(damping)))
+            old = (memory.curvature, Identity(width, damping))
             old_weight = memory.intercept_curvature
             old_mean = old_mean if memory.mean is None else memory.mean
         if fit_intercept:

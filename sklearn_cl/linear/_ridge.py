@@ -25,7 +25,8 @@ default="auto"
         The kind of random matrix, for "sketch".
     damping : float or "auto", default="auto"
         Each old row adds ``damping``·I to H, which protects the directions that a sketch
-        misses. "auto" estimates what the sketch missed, and is 0 for other penalties.
+        misses. "auto" spreads evenly what "sketch" left out, and a part of what "lowrank"
+        left out when new classes arrive. It is 0 for the other penalties.
     alpha : float or "auto", default=1.0
         α, the ridge, as in :class:`sklearn.linear_model.Ridge`. Under the exact penalty,
         "auto" chooses it at each call by generalised cross-validation on all rows so far,

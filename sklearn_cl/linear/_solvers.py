@@ -61,14 +61,18 @@ def _solve_in_rows(problem: Problem, parts: Parts, alpha: float, pull: Array) ->
     kernel = rows @ rows.T
     kernel[np.diag_indices(len(rows))] += float(is_ridged)
     misses = targets - rows @ prior.T
-    dual = _cholesky_solve(kernel, misses)
-    if dual is None:
-        dual = linalg.pinvh(kernel) @ misses
-    return (prior + dual.T @ rows) / root
+    dual = _cholesky_solve(kernel, misses, min_pivot=1e-6)
+    if dual is not None:
+        return (prior + dual.T @ rows) / root
+    # The kernel squares the condition number, which an SVD of the rows does not.
+    left, singular, right = linalg.svd(rows, full_matrices=False)
+    kept = singular > 100 * _EPS * singular[0]
+    gains = singular[kept] / (singular[kept] ** 2 + is_ridged)
+    return (prior + (misses.T @ left[:, kept] * gains) @ right[kept]) / root
 
 
 def _solve_in_columns(matrix: Array, right: Array) -> Array:
-    step = _cholesky_solve(matrix, right.T)
+    step = _cholesky_solve(matrix, right.T, min_pivot=1e3 * _EPS)
     if step is not None:
         return step.T
     # Scale to a unit diagonal first, or columns in small units would be cut as noise.
@@ -76,13 +80,13 @@ def _solve_in_columns(matrix: Array, right: Array) -> Array:
     return (right / root) @ linalg.pinvh(matrix / root / root[:, None], rtol=1e3 * _EPS) / root
 
 
-def _cholesky_solve(matrix: Array, right: Array) -> Array | None:
-    """Return None if the matrix is singular to working precision."""
+def _cholesky_solve(matrix: Array, right: Array, min_pivot: float) -> Array | None:
+    """Return None if a pivot falls below ``min_pivot`` of its diagonal entry."""
     try:
         factor = linalg.cho_factor(matrix.T)
     except linalg.LinAlgError:
         return None
-    if np.any(factor[0].diagonal() ** 2 < 1e3 * _EPS * matrix.diagonal()):
+    if np.any(factor[0].diagonal() ** 2 < min_pivot * matrix.diagonal()):
         return None
     return linalg.cho_solve(factor, right)
 

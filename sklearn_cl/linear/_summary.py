@@ -1,8 +1,6 @@
 """One pass over a call's rows, which leaves all that least squares needs of them."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
@@ -10,6 +8,7 @@ from scipy import sparse
 from .._typing import Array
 from ..curvature import Exact, RowAccumulator, Streamed
 from ._design import Design
+from ._jacobian import LinearJacobian
 from ._model import LinearModel
 
 # The order of the largest square matrix that is formed unasked: 2 GiB in float64.
@@ -77,22 +76,12 @@ def _summed(design: Design, targets: Array, weight: Array, model: LinearModel) -
 
 
 def _streamed(design: Design, targets: Array, weight: Array, model: LinearModel) -> Summary:
+    jacobian = LinearJacobian.centred(design, weight)
     total = weight.sum()
-    mean = np.zeros(design.width)
-    residuals = np.empty_like(targets)
+    residual_mean = weight @ targets / total - model(jacobian.mean)
+    cross, squares = np.zeros_like(model.coef), 0.0
     for block, features in design.blocks(keep_sparse=True):
-        mean += (weight[block] / total) @ features
-        residuals[block] = targets[block] - model(features)
-    residual_mean = weight @ residuals / total
-    residuals -= residual_mean
-
-    silent = replace(design, progress_label=None)
-    cross = np.zeros_like(model.coef)
-    for block, features in silent.blocks(keep_sparse=True):
-        cross += (residuals[block].T * weight[block]) @ features
-
-    def blocks() -> Iterator[tuple[Any, Array]]:
-        return ((rows, weight[block]) for block, rows in silent.blocks(keep_sparse=True))
-
-    squares = np.sum(weight @ residuals**2)
-    return Summary(total, mean, residual_mean, Streamed(blocks, mean), cross, squares)
+        residuals = targets[block] - model(features) - residual_mean
+        cross += (residuals.T * weight[block]) @ features
+        squares += np.sum(weight[block] @ residuals**2)
+    return Summary(total, jacobian.mean, residual_mean, jacobian.curvature, cross, squares)

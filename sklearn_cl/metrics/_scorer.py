@@ -98,10 +98,11 @@ class ContinualScorer:
         self, estimator: Any, X: Table, y: Any, task_id: Any = None, sample_weight: Any = None
     ) -> float:
         measure, sign, _ = _MEASURES[self._name]
+        estimator = getattr(estimator, "best_estimator_", estimator)  # a nested search
         try:
             scores = self._score_matrix(estimator, *read_pair(X, y), task_id, sample_weight)
             return 0.0 + sign * measure(scores, **self._options)  # 0.0 + turns -0.0 into 0.0
-        except ScoringError as error:
+        except Exception as error:
             return stop_search(error)
 
     def _score_matrix(
@@ -158,8 +159,11 @@ def _rows_by_task(learner: Any, X: Table, task_id: Any) -> list[tuple[Hashable, 
         raise ScoringError(f"The scorer got no task ids. {HOW_TO_ROUTE_IDS}")
     groups = split_by_task(task_id, X.shape[0], sort_strings=True)
     learned = getattr(learner, "tasks_", None)
-    if learned is None:  # it knows nothing of tasks, and has only a final score
-        return groups
+    if learned is None:
+        raise ScoringError(
+            f"{type(learner).__name__} was fitted on all tasks at once, as it knows nothing of "
+            "them. Wrap it: TaskSequence(estimator)."
+        )
     if learned == [None]:
         raise ScoringError(f"The estimator was fitted without task ids. {HOW_TO_ROUTE_IDS}")
     by_position = {find_task(learned, task): (task, rows) for task, rows in groups}
@@ -178,12 +182,4 @@ def _stages(estimator: Any) -> list[Any]:
     if isinstance(estimator, Pipeline):
         *head, (name, last) = estimator.steps
         return [Pipeline([*head, (name, stage)]) for stage in _stages(last)]
-    if not hasattr(estimator, "_stage_estimators"):
-        raise ScoringError(
-            f"{type(estimator).__name__} keeps no record of earlier tasks. "
-            "Wrap it: TaskSequence(estimator)."
-        )
-    try:
-        return estimator._stage_estimators()
-    except ValueError as error:
-        raise ScoringError(str(error)) from error
+    return estimator._stage_estimators()

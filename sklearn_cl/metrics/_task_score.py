@@ -9,10 +9,18 @@ from typing import Any
 import numpy as np
 from sklearn.base import is_classifier
 from sklearn.exceptions import UndefinedMetricWarning
-from sklearn.metrics import average_precision_score, check_scoring, make_scorer, roc_auc_score
+from sklearn.metrics import (
+    average_precision_score,
+    check_scoring,
+    make_scorer,
+    matthews_corrcoef,
+    roc_auc_score,
+)
 
 from .._sklearn_compat import scorer_parts
 from .._typing import Array, Table
+
+_NEED_TWO_CLASSES = (average_precision_score, matthews_corrcoef, roc_auc_score)
 
 
 class ScoringError(ValueError):
@@ -56,6 +64,10 @@ def _for_task(scorer: Any, classes: Array, own_classes: Array) -> Any:
         return scorer
     metric, options = parts.metric, dict(parts.options)
     parameters = signature(metric).parameters
+    if metric in _NEED_TWO_CLASSES and len(own_classes) < 2:
+        raise ValueError("it needs two classes, and the task has one")
+    if parts.response_method != "predict" and not np.isin(own_classes, classes).all():
+        raise ValueError("the task holds classes that the model has not met")
     if parts.response_method == "predict":
         if "average" in parameters:
             average = options.get("average", parameters["average"].default)
@@ -100,11 +112,7 @@ def _one_vs_rest(
 ) -> float:
     """Average over the task's own classes: the others have no positive rows in it."""
     truth = np.asarray(y_true).reshape(-1, 1) == classes
-    if not truth.any(axis=1).all():
-        raise ValueError("it holds classes that the model has not met")
     own = truth.any(axis=0)
-    if own.sum() < 2:
-        raise ValueError("ranking needs two classes, and the task has one")
     return metric(
         truth[:, own], y_score[:, own], average=average or "macro", sample_weight=sample_weight
     )

@@ -10,6 +10,7 @@ from sklearn.base import clone, is_classifier
 from sklearn.pipeline import Pipeline
 from tqdm.auto import tqdm
 
+from .._chain import Chain
 from .._sequence import TaskSequence
 from .._tables import concatenate
 from .._typing import Array, Table
@@ -155,4 +156,4 @@ def _score_row(
 def _memory_bytes(model: TaskSequence) -> int:
     if hasattr(model, "memory_bytes_"):
         return model.memory_bytes_
-    return len(pickle.dumps(model.estimator_))
+    return len(pickle.dumps(Chain(model.estimator_).learner))

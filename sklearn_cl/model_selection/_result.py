@@ -24,7 +24,7 @@ class StreamResult:
     fit_times : ndarray of shape (n_tasks,)
         The seconds that each task took to learn.
     memory_bytes : ndarray of shape (n_tasks,)
-        ``memory_bytes_`` after each task, or the pickled size of an estimator without it.
+        ``memory_bytes_`` after each task, or the pickled size of a learner without it.
     estimator : estimator
         The fitted copy. A Pipeline comes back inside a ``TaskSequence``.
     reference_scores : ndarray of shape (n_tasks, n_tasks) or None

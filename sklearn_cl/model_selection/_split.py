@@ -1,5 +1,6 @@
 """K-fold within each task."""
 
+import warnings
 from collections.abc import Iterator
 from numbers import Integral
 from typing import Any
@@ -70,7 +71,8 @@ class TaskKFold(BaseCrossValidator):
         y : array-like of shape (n_samples,), default=None
             The targets. If they are labels, the folds are stratified.
         groups : array-like of shape (n_samples,), default=None
-            Stands in for ``task_id``, which searches without metadata routing cannot pass.
+            Stands in for ``task_id``, with a warning: a search does not pass it on to the
+            estimator or the scorer.
         task_id : array-like of shape (n_samples,), default=None
             The task of each row.
 
@@ -80,10 +82,16 @@ class TaskKFold(BaseCrossValidator):
             The training rows and the test rows.
         """
         check_consistent_length(X, y)
-        if task_id is None:
-            task_id = (
-                groups if self.task_column is None else get_column(as_table(X), self.task_column)
+        if task_id is None and self.task_column is not None:
+            task_id = get_column(as_table(X), self.task_column)
+        elif task_id is None and groups is not None:
+            warnings.warn(
+                "groups reaches only the splitter. Unless the estimator gets the ids too, it "
+                f"learns all tasks at once and seems to forget nothing. {HOW_TO_ROUTE_IDS}",
+                UserWarning,
+                stacklevel=2,
             )
+            task_id = groups
         if task_id is None:
             raise ValueError(f"TaskKFold got no task ids. {HOW_TO_ROUTE_IDS}")
         strata = _strata(y, num_samples(X))

@@ -52,7 +52,7 @@ def adam_rates(module: MLP, pace: Pace) -> list[float]:
 def sgd_rate(jacobian: Jacobian, penalty: Penalty, rng: np.random.Generator) -> float:
     """Gradient descent is stable up to 2 / (largest curvature), which a sketch overestimates."""
     # The log loss may be flat now and steep later, but never steeper than the squared error.
-    rows = replace(jacobian, loss=RowLoss("squared_error")).count_sketch(16, rng)
+    rows = replace(jacobian, loss=RowLoss("squared_error")).sketch(16, "count", rng)
     of_loss = np.linalg.norm(rows @ rows.T, 2) / jacobian.weight.sum()
     return 1 / (float(of_loss) + penalty.largest_curvature() or 1.0)
 

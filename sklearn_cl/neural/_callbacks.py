@@ -1,4 +1,4 @@
-"""The skorch callbacks that every training run may use."""
+"""The skorch callbacks for progress bars and loss curves."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,26 +7,6 @@ from skorch.callbacks import Callback
 from tqdm.auto import tqdm
 
 from .._typing import Pair
-
-_WARM_UP_SHARE = 0.05
-
-
-class LinearSchedule(Callback):
-    """Warm the learning rate up, then lower it to zero, step by step."""
-
-    def __init__(self, n_steps: int) -> None:
-        self.n_steps = n_steps
-
-    def on_train_begin(self, net: Any, **_: Any) -> None:
-        self._peaks = [group["lr"] for group in net.optimizer_.param_groups]
-
-    def on_batch_begin(self, net: Any, training: bool = False, **_: Any) -> None:
-        if not training:
-            return
-        rising = (net.n_steps_ + 1) / (_WARM_UP_SHARE * self.n_steps)
-        falling = (1 - net.n_steps_ / self.n_steps) / (1 - _WARM_UP_SHARE)
-        for group, peak in zip(net.optimizer_.param_groups, self._peaks, strict=True):
-            group["lr"] = peak * min(rising, falling, 1.0)
 
 
 class EpochBar(Callback):

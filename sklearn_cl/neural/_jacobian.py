@@ -51,7 +51,24 @@ class Jacobian:
             accumulator.add(self._pull_back(rows, self.module(self._take(rows)), probes))
         return accumulator.result(to_numpy)
 
-    def gaussian_sketch(self, size: int, rng: np.random.Generator) -> Array:
+    def dot(self, vector: Array) -> Array:
+        """Return H·vector. Jᵀ·u is linear in u, so its derivative by u gives J·vector."""
+        direction = self.inputs.alongside(vector)
+        product = torch.zeros_like(direction)
+        for rows, x in self.inputs.blocks(16 * self.module.widest):
+            outputs = self.module(x)
+            probe = torch.zeros_like(outputs, requires_grad=True)
+            overlap = self.module.derivative_along(
+                outputs, self._cotangents(rows, outputs, probe), direction
+            )
+            (image,) = torch.autograd.grad(overlap, probe, retain_graph=True)
+            product += self.module.differentiate(outputs, self._cotangents(rows, outputs, image))
+        return to_numpy(product)
+
+    def sketch(self, size: int, kind: str, rng: np.random.Generator) -> Array:
+        return (self._count_sketch if kind == "count" else self._gaussian_sketch)(size, rng)
+
+    def _gaussian_sketch(self, size: int, rng: np.random.Generator) -> Array:
         """Each row of S·J is a backward pass with a random cotangent."""
         sketch = self.module.theta.new_zeros((size, len(self.module.theta)))
         for rows, x in self.inputs.blocks(max(4 * self.module.widest, size * self.n_outputs)):
@@ -62,7 +79,7 @@ class Jacobian:
                 sketch[part] += self._pull_back(rows, outputs, probes[:, part].swapaxes(0, 1))
         return to_numpy(sketch)
 
-    def count_sketch(self, size: int, rng: np.random.Generator) -> Array:
+    def _count_sketch(self, size: int, rng: np.random.Generator) -> Array:
         """Each data row joins one row of S·J, so all of them together cost one epoch."""
         sketch = self.module.theta.new_zeros((size, len(self.module.theta)))
         buckets = count_buckets(len(self.weight), size, rng)
@@ -132,9 +149,9 @@ class Jacobian:
         """Return probeᵀ·J for each of a stack of probes, flattened as θ is."""
         return self.module.differentiate_many(outputs, self._cotangents(rows, outputs, probes))
 
-    def _cotangents(self, rows: slice | Array, outputs: Tensor, probes: Array) -> Tensor:
-        roots = self.loss.root_curvature(outputs.detach(), self.inputs.alongside(probes))
-        return roots * self.root_weight(rows)
+    def _cotangents(self, rows: slice | Array, outputs: Tensor, probes: Array | Tensor) -> Tensor:
+        probes = probes if isinstance(probes, Tensor) else self.inputs.alongside(probes)
+        return self.loss.root_curvature(outputs.detach(), probes) * self.root_weight(rows)
 
     def _take(self, rows: Array) -> Tensor:
         return self.inputs[to_tensor(rows, self.inputs.index_device)]

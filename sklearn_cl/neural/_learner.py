@@ -1,5 +1,6 @@
 """The training step that all nets share."""
 
+import math
 import warnings
 from abc import abstractmethod
 from dataclasses import replace
@@ -19,7 +20,7 @@ from .._sklearn_compat import Interval, StrOptions
 from .._typing import Array, Pair, Table
 from . import _auto
 from ._batches import Batches
-from ._callbacks import EpochBar, LinearSchedule, LossRecorder
+from ._callbacks import EpochBar, LossRecorder
 from ._device import DeviceRows, resolve_device, to_numpy
 from ._jacobian import Jacobian
 from ._losses import RowLoss
@@ -70,10 +71,6 @@ class BaseContinualMLP(BaseContinualLearner):
     def _target_matrix(self, call: Call) -> Array:
         """Return the targets as ``RowLoss`` takes them."""
 
-    def _label_shift(self, call: Call) -> float:
-        """Return how far, from 0 to 1, the call's mix of classes is from the old rows'."""
-        return 0.0
-
     def _conclude(self, call: Call, device: torch.device) -> None:
         """Keep whatever else a subclass needs of the call's rows."""
 
@@ -83,7 +80,6 @@ class BaseContinualMLP(BaseContinualLearner):
 
     @torch.inference_mode(False)  # this also turns gradients on, whatever the caller has set
     def _learn(self, call: Call) -> None:
-        device = resolve_device(self.device)
         distinct = distinct_rows(call.X, call.rows, call.targets, call.weight)
         call = call.select(distinct)
         if self._model is None:
@@ -94,13 +90,10 @@ class BaseContinualMLP(BaseContinualLearner):
         )
         memory = self._memory
         if memory is not None:
-            self._check_memory(memory, network, call)
             memory = memory.scaled(call.decay).grown(network.layers)
+            self._check_memory(memory, network, call)
 
-        inputs = network.read(call.X, call.rows, device)
-        inputs.preload()
-        loss = RowLoss(self.loss, is_binary=network.readout is not None and network.n_outputs == 1)
-        jacobian = Jacobian(network.to_module(device), loss, inputs, call.weight, network.n_outputs)
+        jacobian = self._jacobian(network, call.X, call.rows, call.weight)
         self._train(call, network, jacobian, memory)
         if memory is not None:
             size = self.sketch_size or _DEFAULT_SKETCH_SIZE
@@ -109,7 +102,16 @@ class BaseContinualMLP(BaseContinualLearner):
             )
             self.memory_bytes_ = self._memory.nbytes
         self._model = replace(network, theta=to_numpy(jacobian.module.theta).copy())
-        self._conclude(call, device)
+        self._conclude(call, jacobian.inputs.device)
+
+    def _jacobian(self, network: Network, X: Table, rows: Array, weight: Array) -> Jacobian:
+        inputs = network.read(X, rows, resolve_device(self.device))
+        inputs.preload()
+        loss = RowLoss(self.loss, is_binary=network.n_outputs == 1)
+        return Jacobian(network.to_module(inputs.device), loss, inputs, weight, network.n_outputs)
+
+    def _jacobian_on(self, X: Table) -> Jacobian:
+        return self._jacobian(self._model, X, np.arange(X.shape[0]), np.ones(X.shape[0]))
 
     def _begin(self, call: Call) -> None:
         widths = [call.X.shape[1], *self._hidden_sizes(), self._n_net_outputs(call)]
@@ -151,8 +153,6 @@ class BaseContinualMLP(BaseContinualLearner):
             penalty.space_out(self.batch_size, n_steps)
 
         callbacks = list(self.callbacks or ())
-        if self.learning_rate_schedule == "linear":
-            callbacks.append(("schedule", LinearSchedule(n_steps)))
         if self.verbose:
             callbacks.append(("progress", EpochBar(f"task {call.task}")))
         if held_out is not None:
@@ -167,6 +167,7 @@ class BaseContinualMLP(BaseContinualLearner):
             device=module.theta.device,
             penalty=penalty,
             layer_rates=self._layer_rates(call, jacobian, penalty),
+            schedule_steps=n_steps if self.learning_rate_schedule == "linear" else None,
             held_out=held_out,
             records_batches=bool(self.callbacks),
             read_rows=partial(self._read_other_rows, call, network, module.theta.device),
@@ -216,22 +217,24 @@ class BaseContinualMLP(BaseContinualLearner):
         if not self._is_damped or not memory.weight:
             return 0 * is_hidden
         if self.damping == "auto":
-            return _auto.damping(memory, is_hidden, self._label_shift(call))
+            return _auto.damping(memory, is_hidden, call.label_shift)
         return self.damping * is_hidden
 
     def _check_memory(self, memory: NetMemory, network: Network, call: Call) -> None:
-        size, item = len(network.theta), network.theta.itemsize
-        n_bytes, remedy = 0, "penalty='kfac'"
+        row, moments = network.theta.nbytes, memory.max_layer_bytes
+        n_bytes, remedy = 0, "penalty='kfac' with a small sketch_size, or penalty='l2'"
         if self._penalty == "sketch":
-            per_row = len(self.tasks_) * size * item
-            n_bytes = (self.sketch_size or _DEFAULT_SKETCH_SIZE) * per_row
-            if per_row <= self.max_memory_bytes:
-                remedy += f" or sketch_size={int(self.max_memory_bytes // per_row)}"
+            n_bytes = (self.sketch_size or _DEFAULT_SKETCH_SIZE) * len(self.tasks_) * row
+            fitting = (self.max_memory_bytes - moments) / (len(self.tasks_) * row)
+            if 1 <= fitting < math.inf:
+                remedy = f"penalty='kfac' or sketch_size={int(fitting)}"
         elif self._penalty == "exact" and memory.whole is not None:
-            new_bytes = len(call.rows) * network.n_outputs * size * item
-            n_bytes = min(memory.whole.nbytes + new_bytes, size * size * item)
-        what = f"penalty={self._penalty!r} on {size:,} weights"
-        check_memory(n_bytes, self.max_memory_bytes, what, remedy)
+            new_bytes = len(call.rows) * network.n_outputs * row
+            n_bytes = min(memory.whole.nbytes + new_bytes, len(network.theta) * row)
+        elif self._penalty == "ewc":
+            n_bytes = row
+        what = f"penalty={self._penalty!r} on {len(network.theta):,} weights"
+        check_memory(n_bytes + moments, self.max_memory_bytes, what, remedy)
 
     def _warn_if_repeated(self, digest: int) -> None:
         if digest == self._last_digest and not self._has_warned_of_repeat:

@@ -16,7 +16,7 @@ class RowLoss(nn.Module):
     def __init__(self, name: str, *, is_binary: bool = False) -> None:
         super().__init__()
         self.name = name
-        # One output that stands for two classes, as against a softmax over a single class.
+        # A lone output is set against a logit of zero, which is where a late class starts.
         self.is_binary = is_binary
 
     def forward(self, outputs: Tensor, targets: Tensor) -> Tensor:

@@ -101,6 +101,12 @@ class NetMemory:
         stored = [self.whole, *self.inputs, *self.outputs, *(part for *_, part in self.inherited)]
         return sum(part.nbytes for part in stored if part is not None)
 
+    @property
+    def max_layer_bytes(self) -> int:
+        """The size to which the layers' moments can grow."""
+        sides = [side for side in (*self.inputs, *self.outputs) if side is not None]
+        return sum(map(_max_bytes, sides)) + sum(part.nbytes for *_, part in self.inherited)
+
     def scaled(self, factor: float) -> Self:
         if factor == 1:
             return self
@@ -165,8 +171,7 @@ class NetMemory:
         """Fold a call's rows in. The keywords place and shape a sketch."""
         new: Any = None
         if isinstance(self.whole, Sketch):
-            sketch = jacobian.count_sketch if kind == "count" else jacobian.gaussian_sketch
-            new = (position, sketch(size, rng))
+            new = (position, jacobian.sketch(size, kind, rng))
         elif isinstance(self.whole, Exact):
             new = jacobian.exact()
         elif isinstance(self.whole, Diagonal | Layerwise):
@@ -206,6 +211,13 @@ def _empty_side(width: int, rank: int | None, dtype: Any) -> StoredCurvature:
     if rank is None and width > _MAX_FULL_WIDTH:
         rank = _WIDE_RANK
     return Exact.empty(width, dtype) if rank is None else LowRank.empty(width, rank, dtype)
+
+
+def _max_bytes(side: StoredCurvature) -> int:
+    diagonal = side.diagonal()
+    if isinstance(side, LowRank):
+        return (min(side.rank, len(diagonal)) + 1) * diagonal.nbytes
+    return diagonal.nbytes * (len(diagonal) if isinstance(side, Exact) else 1)
 
 
 class _SideSum:

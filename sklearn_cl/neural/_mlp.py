@@ -235,28 +235,18 @@ default="kfac"
 
     def _begin(self, call: Call) -> None:
         super()._begin(call)
-        self._class_totals = np.zeros(0)
         self._calibration_losses = np.zeros_like(SHARPNESS_GRID)
 
     def _conclude(self, call: Call, device: torch.device) -> None:
-        old, new = self._old_and_new_totals(call)
-        self._class_totals = old + new
         self._model = replace(self._model, is_binary=call.n_outputs > self._model.n_outputs)
         if self.loss != "log_loss" and call.n_outputs > 1:
             sample = slice(_CALIBRATION_ROWS)
             outputs = self._model.outputs(call.X, call.rows[sample], device)
             losses = log_losses(outputs, call.targets[sample], call.weight[sample])
-            self._calibration_losses = call.decay * self._calibration_losses + new.sum() * losses
+            old = call.decay * self._calibration_losses
+            self._calibration_losses = old + call.weight.sum() * losses
             sharpness = float(SHARPNESS_GRID[self._calibration_losses.argmin()])
             self._model = replace(self._model, sharpness=sharpness)
-
-    def _label_shift(self, call: Call) -> float:
-        old, new = self._old_and_new_totals(call)
-        return float(np.abs(old / old.sum() - new / new.sum()).sum() / 2)
-
-    def _old_and_new_totals(self, call: Call) -> tuple[Array, Array]:
-        old = np.pad(self._class_totals, (0, call.n_outputs - len(self._class_totals)))
-        return call.decay * old, np.bincount(call.targets, call.weight, call.n_outputs)
 
     def _n_net_outputs(self, call: Call) -> int:
         return 1 if self._has_one_output(call) else call.n_outputs

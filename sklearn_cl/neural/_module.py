@@ -69,10 +69,16 @@ class MLP(nn.Module):
 
     def differentiate(self, outputs: Tensor, cotangent: Tensor | None = None) -> Tensor:
         """Overwrite ``gradient`` with cotangentᵀ·∂outputs/∂θ, and return it."""
-        gradients = torch.autograd.grad(outputs, self._trained, cotangent)
-        for view, gradient in zip(self._gradient_views, gradients, strict=True):
-            view.copy_(gradient)
+        free = [i for i, parameter in enumerate(self._trained) if parameter.requires_grad]
+        gradients = torch.autograd.grad(outputs, [self._trained[i] for i in free], cotangent)
+        for i, gradient in zip(free, gradients, strict=True):
+            self._gradient_views[i].copy_(gradient)
         return self.gradient
+
+    def zero_frozen_gradients(self) -> None:
+        for parameter, view in zip(self._trained, self._gradient_views, strict=True):
+            if not parameter.requires_grad:
+                view.zero_()
 
     def differentiate_many(self, outputs: Tensor, cotangents: Tensor) -> Tensor:
         """Return a gradient for each of a stack of cotangents, and keep the graph."""
@@ -83,6 +89,14 @@ class MLP(nn.Module):
         for view, gradient in zip(self._parameter_views(flat), gradients, strict=True):
             view.copy_(gradient)
         return flat
+
+    def derivative_along(self, outputs: Tensor, cotangent: Tensor, direction: Tensor) -> Tensor:
+        """Return cotangentᵀ·∂outputs/∂θ·direction, which can be differentiated again."""
+        gradients = torch.autograd.grad(outputs, self._trained, cotangent, create_graph=True)
+        views = self._parameter_views(direction)
+        return torch.stack(
+            [(g * view).sum() for g, view in zip(gradients, views, strict=True)]
+        ).sum()
 
     def _parameter_views(self, vectors: Tensor) -> list[Tensor]:
         views = []

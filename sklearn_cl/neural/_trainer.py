@@ -18,6 +18,7 @@ _DIVERGED = (
 )
 # A loss this many times that of the first batch and of the largest target has diverged.
 _DIVERGENCE_FACTOR = 1e8
+_WARM_UP_SHARE = 0.05
 
 
 class Trainer(NeuralNet):
@@ -28,6 +29,7 @@ class Trainer(NeuralNet):
         *args: Any,
         penalty: Penalty,
         layer_rates: list[float],
+        schedule_steps: int | None,
         held_out: Batches | None,
         records_batches: bool,
         read_rows: Callable[[Any, Any], Batches | None],
@@ -36,6 +38,7 @@ class Trainer(NeuralNet):
         super().__init__(*args, train_split=None, verbose=0, **kwargs)
         self.penalty = penalty
         self.layer_rates = layer_rates
+        self.schedule_steps = schedule_steps
         self.held_out = held_out
         self.records_batches = records_batches
         self.read_rows = read_rows
@@ -44,6 +47,7 @@ class Trainer(NeuralNet):
         """Train as ``fit`` would, except that ``fit`` hides Ctrl-C."""
         self.initialize()
         self.n_steps_ = 0
+        self.best_losses_: dict[str, float] = {}
         self.loss_scale_ = 1 + batches.targets.square().max()
         self.notify("on_train_begin", X=batches, y=None)
         try:
@@ -54,6 +58,7 @@ class Trainer(NeuralNet):
             if not any(stopper.misses_ == stopper.patience for stopper in stoppers):
                 raise
         self.notify("on_train_end", X=batches, y=None)
+        self.module_.requires_grad_()  # what a callback froze has a curvature all the same
         if not self.module_.theta.square().sum().isfinite():
             raise ValueError(_DIVERGED)
         return self
@@ -102,10 +107,26 @@ class Trainer(NeuralNet):
         self.n_steps_ += 1
         self.penalty.add_gradient(module.gradient, self.n_steps_)
         if self.records_batches:
+            module.zero_frozen_gradients()
             parameters = list(module.named_parameters())
             self.notify("on_grad_computed", named_parameters=parameters, batch=batch, training=True)
-        self.optimizer_.step()
+        self._step_on_schedule()
         return step
+
+    def _step_on_schedule(self) -> None:
+        """Warm up, then fall to zero. The rates are put back, so that callbacks may set them."""
+        factor = 1.0
+        if self.schedule_steps:
+            rising = self.n_steps_ / (_WARM_UP_SHARE * self.schedule_steps)
+            falling = (1 - (self.n_steps_ - 1) / self.schedule_steps) / (1 - _WARM_UP_SHARE)
+            factor = min(rising, falling, 1.0)
+        groups = self.optimizer_.param_groups
+        rates = [group["lr"] for group in groups]
+        for group in groups:
+            group["lr"] = group["lr"] * factor
+        self.optimizer_.step()
+        for group, rate in zip(groups, rates, strict=True):
+            group["lr"] = rate
 
     def validation_step(self, batch: Batch, **_: Any) -> dict[str, Tensor]:
         with torch.no_grad():
@@ -135,10 +156,13 @@ class Trainer(NeuralNet):
         loss = float(total) / iterator.n_batches
         if not math.isfinite(loss) or loss > _DIVERGENCE_FACTOR * float(self.loss_scale_):
             raise ValueError(_DIVERGED)
+        if not training:
+            loss += float(self.penalty.value())
+        best = self.best_losses_.get(prefix, math.inf)
+        self.best_losses_[prefix] = min(loss, best)
         self.history.record(f"{prefix}_batch_count", iterator.n_batches)
-        self.history.record(
-            f"{prefix}_loss", loss if training else loss + float(self.penalty.value())
-        )
+        self.history.record(f"{prefix}_loss", loss)
+        self.history.record(f"{prefix}_loss_best", loss < best)
 
     def _evaluate(self, batch: Batch) -> dict[str, Tensor]:
         outputs = self.module_(batch[0])
