@@ -41,6 +41,10 @@ _COMMON = {
         The task ids, in the order learned.
     memory_bytes_ : int
         The size of what is kept to remember old tasks, without weights and snapshots.
+    estimated_forgetting_ : float
+        ½·ΔᵀHΔ for the last call's change of weights Δ: the rise in the old rows' summed loss
+        that the penalty predicts, in the objective's units. It is NaN under "none", and only
+        a distance under "l2".
     n_features_in_ : int
         The number of columns of X.
     feature_names_in_ : ndarray of shape (n_features_in_,)

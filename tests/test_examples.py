@@ -15,6 +15,7 @@ EXPECTED = {
     "task_loop": (None, "knows [0 1 2 3 4 5 6 7 8 9]"),
     "search": ("search.png", "'estimator__model__lam': 1,"),
     "score_against_memory": ("score_against_memory.png", "lowrank"),
+    "estimated_forgetting": ("estimated_forgetting.png", "kfac"),
     "data_frame": (None, "mean score before learning"),
 }
 

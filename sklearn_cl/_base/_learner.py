@@ -50,6 +50,7 @@ class BaseContinualLearner(BaseEstimator, metaclass=ABCMeta):
 
     tasks_: list[Hashable]
     memory_bytes_: int
+    estimated_forgetting_: float
     _n_calls: int
     _seed: int
     _snapshots: tuple[Any, ...]
@@ -167,6 +168,7 @@ class BaseContinualLearner(BaseEstimator, metaclass=ABCMeta):
         self._model = self._memory = None
         self._snapshots = ()
         self._n_calls = self.memory_bytes_ = 0
+        self.estimated_forgetting_ = np.nan if self._penalty == "none" else 0.0
         self._seed = draw_seed(self.random_state)
         self._first_structure = self._structure()
 

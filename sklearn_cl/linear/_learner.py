@@ -81,17 +81,23 @@ class BaseContinualRidge(BaseContinualLearner):
             )
             if not np.isfinite(new.scatter.diagonal().sum() + new.residual_squares):
                 raise ValueError("The squares of X or y overflow float64. Scale them down.")
-        self._step(call, start, new, memory)
+        damping = memory.damping(self.damping, call.label_shift) if memory else 0.0
+        self._step(call, start, new, memory, damping)
         if memory is not None:
+            self.estimated_forgetting_ = memory.predicted_rise(start, self._model, damping)
             self._memory = self._absorb(memory, new, design, call)
             self.memory_bytes_ = self._memory.nbytes
 
     def _step(
-        self, call: Call, start: LinearModel, new: Summary, memory: LinearMemory | None
+        self,
+        call: Call,
+        start: LinearModel,
+        new: Summary,
+        memory: LinearMemory | None,
+        damping: float,
     ) -> None:
         protected = memory.scaled(call.strength) if memory and call.strength else None
-        damping = protected.damping(self.damping, call.label_shift) if protected else 0.0
-        problem = Problem.pose(start, new, protected, damping, self.fit_intercept)
+        problem = Problem.pose(start, new, protected, call.strength * damping, self.fit_intercept)
         # At θ*, the old rows pulled exactly as hard as the ridge of their own call. Only the
         # exact H can balance that against another α.
         old_alpha = self.alpha_ if self.penalty_ == "exact" else self.alpha

@@ -22,6 +22,7 @@ from ..curvature import (
     StoredCurvature,
     Sum,
 )
+from ._model import LinearModel
 from ._summary import Summary
 
 
@@ -74,6 +75,15 @@ class LinearMemory:
             return 0.0
         share = 1.0 if isinstance(self.curvature, Sketch) else label_shift**2 / 2
         return share * self.curvature.missed_trace() / len(self.mean)
+
+    def predicted_rise(self, before: LinearModel, after: LinearModel, damping: float) -> float:
+        """Return half the sum of squares by which the old rows' outputs have moved."""
+        if not self.weight:
+            return 0.0
+        step, shift = after.coef - before.coef, after.intercept - before.intercept
+        shift = shift if self.mean is None else shift + step @ self.mean
+        spread = np.sum(step * self.curvature.dot(step)) + damping * np.sum(step**2)
+        return float(spread + self.intercept_curvature * (shift @ shift)) / 2
 
     def absorb(self, new: Summary) -> Self:
         """Fold a call's rows in, under any penalty but the sketch."""

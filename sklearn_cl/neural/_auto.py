@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._typing import Array
+from ..curvature import Sketch
 from ._jacobian import Jacobian
 from ._losses import RowLoss
 from ._memory import NetMemory
@@ -34,6 +35,7 @@ _MAX_ADAM_RATE = 0.03
 _DAMPING = 0.15
 _DAMPING_FOR_NEW_CLASSES = 150.0
 # On the output layer, in multiples of its curvature under the squared error.
+_OUTPUT_DAMPING_OF_SKETCH = 0.5
 _OUTPUT_DAMPING_FOR_NEW_CLASSES = 0.5
 
 
@@ -70,4 +72,6 @@ def damping(memory: NetMemory, is_hidden: Array, label_shift: float) -> Array:
     hidden = (_DAMPING + _DAMPING_FOR_NEW_CLASSES * shift) / np.where(
         squared_length > 0, squared_length, widths
     )
-    return np.where(is_hidden, hidden, _OUTPUT_DAMPING_FOR_NEW_CLASSES * shift)
+    # Training finds the directions that a sketch misses, in the output layer too.
+    output = _OUTPUT_DAMPING_OF_SKETCH if isinstance(memory.whole, Sketch) else 0.0
+    return np.where(is_hidden, hidden, max(output, _OUTPUT_DAMPING_FOR_NEW_CLASSES * shift))

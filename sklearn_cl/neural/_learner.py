@@ -95,13 +95,15 @@ class BaseContinualMLP(BaseContinualLearner):
 
         jacobian = self._jacobian(network, call.X, call.rows, call.weight)
         self._train(call, network, jacobian, memory)
+        self._model = replace(network, theta=to_numpy(jacobian.module.theta).copy())
         if memory is not None:
+            step = self._model.theta - network.theta
+            self.estimated_forgetting_ = memory.predicted_rise(step, self._damping(memory, call))
             size = self.sketch_size or _DEFAULT_SKETCH_SIZE
             self._memory = memory.absorb(
                 jacobian, position=call.position, size=size, kind=self.sketch, rng=call.rng("H")
             )
             self.memory_bytes_ = self._memory.nbytes
-        self._model = replace(network, theta=to_numpy(jacobian.module.theta).copy())
         self._conclude(call, jacobian.inputs.device)
 
     def _jacobian(self, network: Network, X: Table, rows: Array, weight: Array) -> Jacobian:

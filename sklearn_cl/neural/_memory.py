@@ -165,6 +165,15 @@ class NetMemory:
             terms.append(Term(start, start + count * width, block))
         return terms
 
+    def predicted_rise(self, step: Array, damping: Array) -> float:
+        """Return ½·stepᵀ·H·step.
+
+        Damping counts only beside a sketch, where it stands for the directions that were
+        missed. Elsewhere it is a safety margin.
+        """
+        terms = self.terms(damping * isinstance(self.whole, Sketch))
+        return sum(float(step[i:j] @ curvature.dot(step[i:j])) for i, j, curvature in terms) / 2
+
     def absorb(
         self, jacobian: Jacobian, *, position: int, size: int, kind: str, rng: np.random.Generator
     ) -> Self:

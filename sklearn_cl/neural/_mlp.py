@@ -44,8 +44,8 @@ _DOCS = shared_docs(
     damping : float or "auto", default="auto"
         ν, the cost of moving a hidden layer's pre-activations on the old rows. It keeps
         that layer's input second moments. "auto" follows the size of the pre-activations,
-        and is 0 for "l2", "layerwise" and "ewc". As the mix of classes shifts it grows,
-        and extends to the output layer.
+        and is 0 for "l2", "layerwise" and "ewc". It grows as the mix of classes shifts.
+        Then, and under "sketch", it also holds the output layer.
     alpha : float, default=0.0 for the classifier and 1.0 for the regressor
         α, the ridge on all weights but the biases.
     %(decay)s

@@ -1,0 +1,218 @@
+"""The second paper's guarantees for plain gradient descent on XOR clusters."""
+
+import math
+from typing import Any
+
+import numpy as np
+from sklearn.utils import check_array
+
+from ._checks import check_positive
+
+
+def train_forgetting_bound(
+    *,
+    n_features: int,
+    n_samples: float,
+    width: float,
+    n_tasks: int,
+    step_size: float,
+    n_steps: int,
+    task: int = 0,
+) -> dict[str, float]:
+    """Bound the change in a task's training loss by the end of the stream (Theorem 1).
+
+    Parameters
+    ----------
+    n_features : int
+        d, at least 2.
+    n_samples : float
+        n, the rows of each later task.
+    width : float
+        m, the number of hidden units. It may be infinite.
+    n_tasks : int
+        K.
+    step_size : float
+        η.
+    n_steps : int
+        T, the steps per task.
+    task : int, default=0
+        The task's position, from 0. L = K − 1 − ``task`` tasks follow it.
+
+    Returns
+    -------
+    terms : dict
+        "sampling" is ηT·√L / (d·√n), "noise" is ηT·√L / (d²·log d), and "width" is
+        (ηTK)² / √m. The bound is their sum. Its hidden constants and logarithms are taken
+        as 1, and the paper's unnamed power of log d as the first.
+
+    Examples
+    --------
+    >>> from sklearn_cl.theory import train_forgetting_bound
+    >>> terms = train_forgetting_bound(
+    ...     n_features=10, n_samples=400, width=1e12, n_tasks=2, step_size=1.0, n_steps=100
+    ... )
+    >>> terms["sampling"], terms["width"]
+    (0.5, 0.04)
+    """
+    check_positive(n_samples=n_samples, width=width, step_size=step_size, n_steps=n_steps)
+    if not n_features >= 2:
+        raise ValueError(f"XOR clusters need n_features of 2 or more. Got {n_features!r}.")
+    time = step_size * n_steps
+    drift = time * math.sqrt(_n_later(task, n_tasks)) / n_features
+    return {
+        "sampling": drift / math.sqrt(n_samples),
+        "noise": drift / (n_features * math.log(n_features)),
+        "width": (time * n_tasks) ** 2 / math.sqrt(width),
+    }
+
+
+def generalization_gap_bound(
+    *, n_samples: float, width: float, n_tasks: int, step_size: float, n_steps: int, task: int = 0
+) -> float:
+    """Bound a task's delayed generalisation gap under a smooth, Lipschitz loss (Theorem 3).
+
+    Parameters
+    ----------
+    n_samples : float
+        n, the task's rows.
+    width : float
+        m, the number of hidden units.
+    n_tasks : int
+        K.
+    step_size : float
+        η.
+    n_steps : int
+        T, the steps per task.
+    task : int, default=0
+        The task's position, from 0. L = K − 1 − ``task`` tasks follow it.
+
+    Returns
+    -------
+    bound : float
+        (ηT/n)·exp(ηT·(L + 1) / √m), with its hidden constant taken as 1.
+
+    Examples
+    --------
+    >>> from sklearn_cl.theory import generalization_gap_bound
+    >>> generalization_gap_bound(
+    ...     n_samples=1000, width=float("inf"), n_tasks=3, step_size=2.0, n_steps=100
+    ... )
+    0.2
+    """
+    check_positive(n_samples=n_samples, width=width, step_size=step_size, n_steps=n_steps)
+    time = step_size * n_steps
+    return time / n_samples * _exp(time * (_n_later(task, n_tasks) + 1) / math.sqrt(width))
+
+
+def self_bounded_gap_bound(
+    train_losses: Any, *, n_samples: float, width: float, step_size: float, task: int = 0
+) -> float:
+    """Bound the same gap from a run's training losses, under the log loss (Theorem 4).
+
+    Parameters
+    ----------
+    train_losses : array-like of shape (n_tasks, n_steps)
+        Each task's mean loss before each of its own steps: a full-batch net's "train_loss".
+    n_samples : float
+        n, the task's rows.
+    width : float
+        m, the number of hidden units.
+    step_size : float
+        η.
+    task : int, default=0
+        The task's position, from 0.
+
+    Returns
+    -------
+    bound : float
+        (η/n)·Σ own losses·exp(η·Σ later tasks' losses / √m), with hidden constants taken
+        as 1. The theorem is about the mean of this over runs.
+
+    Examples
+    --------
+    >>> from sklearn_cl.theory import self_bounded_gap_bound
+    >>> self_bounded_gap_bound([[0.75, 0.25], [0, 0]], n_samples=10, width=100, step_size=2)
+    0.2
+    """
+    check_positive(n_samples=n_samples, width=width, step_size=step_size)
+    totals = check_array(train_losses, dtype=np.float64).sum(axis=1)
+    later = totals[len(totals) - _n_later(task, len(totals)) :].sum()
+    return float(step_size / n_samples * totals[task] * _exp(step_size * later / math.sqrt(width)))
+
+
+def xor_requirements(*, n_features: int, n_tasks: int, step_size: float) -> dict[str, int]:
+    """Return the sizes at which Theorems 1 and 2 promise that little is forgotten.
+
+    Parameters
+    ----------
+    n_features : int
+        d.
+    n_tasks : int
+        K.
+    step_size : float
+        η.
+
+    Returns
+    -------
+    sizes : dict
+        "n_samples" is d²K, "width" is d⁸K⁴, and "n_steps" is d²/η, with hidden constants
+        and logarithms taken as 1.
+
+    Examples
+    --------
+    >>> from sklearn_cl.theory import xor_requirements
+    >>> xor_requirements(n_features=10, n_tasks=2, step_size=4.0)
+    {'n_samples': 200, 'width': 1600000000, 'n_steps': 25}
+    """
+    check_positive(n_features=n_features, n_tasks=n_tasks, step_size=step_size)
+    n_samples = int(n_features) ** 2 * int(n_tasks)
+    n_steps = math.ceil(n_features**2 / step_size)
+    return {"n_samples": n_samples, "width": n_samples**4, "n_steps": n_steps}
+
+
+def effective_step_size(*, step_size: float, lam: float, n_steps: int) -> float:
+    """Return the step with which plain descent ends where descent under L2 does.
+
+    This is Proposition 1, which assumes that the loss's gradient stays constant over a
+    task, as it does in the linear part of the loss at great width.
+
+    Parameters
+    ----------
+    step_size : float
+        η.
+    lam : float
+        λ beside a mean loss. An estimator's ``lam`` is this times the call's rows.
+    n_steps : int
+        T.
+
+    Returns
+    -------
+    step_size : float
+        (1 − (1 − ηλ)ᵀ) / (λT), which is η at λ = 0.
+
+    Examples
+    --------
+    >>> from sklearn_cl.theory import effective_step_size
+    >>> effective_step_size(step_size=1.0, lam=0.5, n_steps=2)
+    0.75
+    """
+    check_positive(step_size=step_size, n_steps=n_steps)
+    shrink = step_size * lam
+    if not 0 <= shrink < 2:
+        raise ValueError(f"Descent needs 0 <= step_size * lam < 2 to converge. Got {shrink}.")
+    if not shrink:
+        return float(step_size)
+    if shrink < 1:  # this form keeps its digits as λ goes to 0
+        return -math.expm1(n_steps * math.log1p(-shrink)) / (lam * n_steps)
+    return (1 - (1 - shrink) ** n_steps) / (lam * n_steps)
+
+
+def _n_later(task: int, n_tasks: int) -> int:
+    if not 0 <= task < n_tasks:
+        raise ValueError(f"task counts from 0, and must be below {n_tasks}. Got {task!r}.")
+    return n_tasks - 1 - task
+
+
+def _exp(exponent: float) -> float:
+    with np.errstate(over="ignore"):
+        return float(np.exp(exponent))
