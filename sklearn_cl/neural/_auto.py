@@ -27,7 +27,7 @@ class Pace(NamedTuple):
 # Late classes need a well-converged output layer. Noisy targets need a short run, which
 # does not overfit one task's corner of the inputs.
 CLASSIFIER_PACE = Pace(steps=1000, max_epochs=200, adam_move=0.6)
-REGRESSOR_PACE = Pace(steps=400, max_epochs=100, adam_move=2.0)
+REGRESSOR_PACE = Pace(steps=400, max_epochs=100, adam_move=3.0)
 _MIN_EPOCHS = 4
 _MAX_ADAM_RATE = 0.03
 
@@ -35,7 +35,7 @@ _MAX_ADAM_RATE = 0.03
 _DAMPING = 0.15
 _DAMPING_FOR_NEW_CLASSES = 150.0
 # On the output layer, in multiples of its curvature under the squared error.
-_OUTPUT_DAMPING_OF_SKETCH = 0.5
+_OUTPUT_DAMPING_OF_SKETCH = 0.25
 _OUTPUT_DAMPING_FOR_NEW_CLASSES = 0.5
 
 

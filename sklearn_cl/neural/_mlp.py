@@ -46,7 +46,7 @@ _DOCS = shared_docs(
         that layer's input second moments. "auto" follows the size of the pre-activations,
         and is 0 for "l2", "layerwise" and "ewc". It grows as the mix of classes shifts.
         Then, and under "sketch", it also holds the output layer.
-    alpha : float, default=0.0 for the classifier and 1.0 for the regressor
+    alpha : float, default=0.0 for the classifier and 0.5 for the regressor
         α, the ridge on all weights but the biases.
     %(decay)s
     optimizer : {"adam", "sgd"}, default="adam"
@@ -331,7 +331,7 @@ default="sketch"
         sketch_size: int | None = None,
         sketch: str = "count",
         damping: float | str = "auto",
-        alpha: float = 1.0,
+        alpha: float = 0.5,
         decay: float = 1.0,
         optimizer: str = "adam",
         learning_rate: float | str = "auto",
