@@ -39,8 +39,8 @@ _DOCS = shared_docs(
         s. For "sketch", None takes 100. For "kfac" it caps the rank of each factor, and
         None caps only those wider than 2,048, at 256.
     sketch : {"count", "gaussian"}, default="count"
-        The kind of random matrix, for "sketch". A count sketch costs about one epoch, and
-        a Gaussian one about s/2.
+        The kind of random matrix, for "sketch". A count sketch takes one backward pass over
+        the rows, and a Gaussian one s of them.
     damping : float or "auto", default="auto"
         ν, the cost of moving a hidden layer's pre-activations on the old rows. It keeps
         that layer's input second moments. "auto" follows the size of the pre-activations,
