@@ -70,6 +70,11 @@ def check_task_weight(task: Hashable, weight: Array) -> Array:
     return weight
 
 
+def check_no_overflow(squares: Array | float) -> None:
+    if not np.isfinite(squares).all():
+        raise ValueError("The squares of X or y overflow float64. Scale them down.")
+
+
 def check_memory(n_bytes: int, limit: float, what: str, remedy: str) -> None:
     """Refuse a curvature that would outgrow ``max_memory_bytes``, before it is allocated."""
     if n_bytes > limit:

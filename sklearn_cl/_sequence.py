@@ -21,7 +21,7 @@ from ._guards import (
     describe,
 )
 from ._sklearn_compat import HasMethods, StrOptions, check_sample_weight
-from ._stages import all_stages, score_of_unmet_class
+from ._stages import all_stages, keeps_snapshots, score_of_unmet_class
 from ._tables import as_table, drop_column, get_column, read_pair, take_pair
 from ._task_ids import find_task, split_by_task
 from ._typing import Array, Table
@@ -295,9 +295,9 @@ class TaskSequence(MetaEstimatorMixin, BaseEstimator):
                 sample_weight = check_sample_weight(sample_weight, y, ensure_non_negative=True)
             if is_fit and self._must_be_told_classes():
                 classes = np.unique(y)
-            keep_snapshots = is_fit if self.keep_snapshots == "auto" else self.keep_snapshots
+            keep_snapshots = keeps_snapshots(self.keep_snapshots, is_fit)
             for task, rows in tasks:
-                self._note_task(task, chain, bool(keep_snapshots))
+                self._note_task(task, chain, keep_snapshots)
                 weight = None
                 if sample_weight is not None:
                     rows = rows[sample_weight[rows] > 0]  # or a transformer might learn from them

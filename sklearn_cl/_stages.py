@@ -6,6 +6,11 @@ from typing import Any
 from ._typing import Array
 
 
+def keeps_snapshots(setting: bool | str, is_fit: bool) -> bool:
+    """Resolve ``keep_snapshots``: "auto" keeps them in ``fit`` only."""
+    return is_fit if setting == "auto" else bool(setting)
+
+
 def all_stages(snapshots: tuple[Any, ...], current: Any, tasks: Sized) -> tuple[Any, ...]:
     """Return the model as it was when each task gave way to the next, and as it is now."""
     if len(snapshots) + 1 != len(tasks):

@@ -20,7 +20,7 @@ from .._guards import (
 )
 from .._random import draw_seed
 from .._sklearn_compat import Interval, StrOptions, check_sample_weight
-from .._stages import all_stages
+from .._stages import all_stages, keeps_snapshots
 from .._task_ids import find_task, split_by_task
 from .._typing import Array, Table
 from ._call import Call
@@ -128,7 +128,7 @@ class BaseContinualLearner(BaseEstimator, metaclass=ABCMeta):
                 sample_weight, y, dtype=np.float64, ensure_non_negative=True
             )
             self._declare_classes(classes)
-            keep_snapshots = is_fit if self.keep_snapshots == "auto" else self.keep_snapshots
+            keep_snapshots = keeps_snapshots(self.keep_snapshots, is_fit)
             for task, rows in split_by_task(task_id, len(y)):
                 self._learn(self._open_call(X, y, weight, task, rows, keep_snapshots))
         return self

@@ -8,7 +8,7 @@ from sklearn.utils import check_array
 from sklearn.utils.validation import validate_data
 
 from .._base import BaseContinualLearner, Call
-from .._guards import check_memory, describe
+from .._guards import check_memory, check_no_overflow, describe
 from .._rows import distinct_rows, take_rows
 from .._sklearn_compat import HasMethods, StrOptions, num_samples
 from .._tables import as_table, is_numeric
@@ -79,8 +79,7 @@ class BaseContinualRidge(BaseContinualLearner):
                 start,
                 must_be_exact=self.penalty_ == "exact",
             )
-            if not np.isfinite(new.scatter.diagonal().sum() + new.residual_squares):
-                raise ValueError("The squares of X or y overflow float64. Scale them down.")
+            check_no_overflow(new.scatter.diagonal().sum() + new.residual_squares)
         damping = memory.damping(self.damping, call.label_shift) if memory else 0.0
         self._step(call, start, new, memory, damping)
         if memory is not None:

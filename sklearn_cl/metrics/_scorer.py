@@ -7,9 +7,9 @@ from typing import Any, Self
 import numpy as np
 from sklearn import get_config
 from sklearn.metrics import check_scoring
-from sklearn.pipeline import Pipeline
 from sklearn.utils.metadata_routing import MetadataRequest
 
+from .._chain import Chain
 from .._rows import take_rows
 from .._sklearn_compat import stop_search
 from .._tables import get_column, read_pair, take_pair
@@ -108,7 +108,7 @@ class ContinualScorer:
     def _score_matrix(
         self, estimator: Any, X: Table, y: Any, task_id: Any, sample_weight: Any
     ) -> LazyScores:
-        tasks = _rows_by_task(_last_step(estimator), X, task_id)
+        tasks = _rows_by_task(Chain(estimator).learner, X, task_id)
         if len(tasks) < 2 and "average" not in self._name:
             raise ScoringError(f"{self._name!r} needs two tasks or more, and there is one.")
         stages = cache(lambda: _stages(estimator))
@@ -146,10 +146,6 @@ class ContinualScorer:
         return f"make_continual_scorer({self._name!r}{given})"
 
 
-def _last_step(estimator: Any) -> Any:
-    return _last_step(estimator[-1]) if isinstance(estimator, Pipeline) else estimator
-
-
 def _rows_by_task(learner: Any, X: Table, task_id: Any) -> list[tuple[Hashable, Array]]:
     """Return the test rows of each task, in the order in which the tasks were learned."""
     column = getattr(learner, "task_column", None)
@@ -179,7 +175,5 @@ def _rows_by_task(learner: Any, X: Table, task_id: Any) -> list[tuple[Hashable, 
 
 def _stages(estimator: Any) -> list[Any]:
     """Return the estimator as it was after each task."""
-    if isinstance(estimator, Pipeline):
-        *head, (name, last) = estimator.steps
-        return [Pipeline([*head, (name, stage)]) for stage in _stages(last)]
-    return estimator._stage_estimators()
+    chain = Chain(estimator)
+    return [chain.with_learner(stage).estimator for stage in chain.learner._stage_estimators()]

@@ -5,6 +5,7 @@ from typing import Self
 
 import numpy as np
 
+from .._guards import check_no_overflow
 from .._rows import block_slices, to_dense
 from .._typing import Array, Table
 
@@ -56,6 +57,5 @@ def _moments(X: Table, rows: Array, weight: Array) -> tuple[Array, Array]:
             values = to_dense(X[rows[block]], np.float64) - origin
             offset += share[block] @ values
             squares += share[block] @ values**2
-    if not np.isfinite(squares).all():
-        raise ValueError("The squares of X or y overflow float64. Scale them down.")
+    check_no_overflow(squares)
     return origin + offset, np.maximum(squares - offset**2, 0)
