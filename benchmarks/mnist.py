@@ -26,6 +26,9 @@ MODELS = {
     "features-lowrank-100": partial(ridge, penalty="lowrank", sketch_size=100),
     "mlp-default": partial(ContinualMLPClassifier, hidden_layer_sizes=(500,)),
     "mlp-ewc": partial(ContinualMLPClassifier, hidden_layer_sizes=(500,), penalty="ewc"),
+    "mlp-sketch-100": partial(
+        ContinualMLPClassifier, penalty="sketch", sketch_size=100, max_epochs=2, batch_size=256
+    ),
 }
 STREAMS = {
     "split": partial(make_split_tasks, n_tasks=5),

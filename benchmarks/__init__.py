@@ -1,0 +1,1 @@
+"""Scripts that measure the library. Run each from the root with ``python -m``."""

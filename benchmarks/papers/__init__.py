@@ -1,0 +1,1 @@
+"""Reproductions of the two papers, through the public interface alone."""
