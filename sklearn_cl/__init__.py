@@ -7,12 +7,19 @@ from ._sequence import TaskSequence
 from .linear import ContinualRidge, ContinualRidgeClassifier, RandomReLUFeatures
 
 if TYPE_CHECKING:
-    from .neural import ContinualMLPClassifier, SketchedJacobianRegressor
+    from .neural import (
+        ContinualMLPClassifier,
+        ContinualNetClassifier,
+        ContinualNetRegressor,
+        SketchedJacobianRegressor,
+    )
 
 __version__ = "0.1.0"
 
 __all__ = [
     "ContinualMLPClassifier",
+    "ContinualNetClassifier",
+    "ContinualNetRegressor",
     "ContinualRidge",
     "ContinualRidgeClassifier",
     "RandomReLUFeatures",

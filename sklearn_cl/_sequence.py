@@ -342,7 +342,8 @@ class TaskSequence(MetaEstimatorMixin, BaseEstimator):
         chain, template = Chain(self.estimator_).detached(), Chain(self.estimator).learner
         now = _described(template)
         changed = [name for name, value in now.items() if value != self._learner_params.get(name)]
-        chain.learner.set_params(**{k: clone(getattr(template, k), safe=False) for k in changed})
+        values = template.get_params(deep=False)
+        chain.learner.set_params(**{name: clone(values[name], safe=False) for name in changed})
         self._learner_params = now
         return chain
 

@@ -1,6 +1,7 @@
 """scikit-learn's own checks, on every estimator and every penalty."""
 
 import pytest
+from modules import lazy_mlp
 from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MaxAbsScaler, StandardScaler
@@ -12,6 +13,8 @@ from sklearn.utils.estimator_checks import (
 
 from sklearn_cl import (
     ContinualMLPClassifier,
+    ContinualNetClassifier,
+    ContinualNetRegressor,
     ContinualRidge,
     ContinualRidgeClassifier,
     RandomReLUFeatures,
@@ -27,6 +30,8 @@ DEFAULTS = [
     ContinualRidgeClassifier(),
     ContinualMLPClassifier(),
     SketchedJacobianRegressor(),
+    ContinualNetClassifier(lazy_mlp, max_epochs=25, learning_rate=0.05),
+    ContinualNetRegressor(lazy_mlp, max_epochs=25, learning_rate=0.05),
     RandomReLUFeatures(),
     TaskSequence(ContinualRidge()),
 ]
@@ -48,7 +53,7 @@ VARIANTS = [
             net(penalty="sketch", sketch="gaussian", sketch_size=8, **SMALL_NET),
         )
     ),
-    ContinualMLPClassifier(loss="log_loss", batch_size=64, **SMALL_NET),
+    ContinualMLPClassifier(loss="log_loss", batch_size=64, replay_size=10, **SMALL_NET),
     ContinualRidgeClassifier(features=RandomReLUFeatures(50)),
     TaskSequence(ContinualRidgeClassifier()),
     TaskSequence(ContinualMLPClassifier(random_state=0, **SMALL_NET)),

@@ -10,17 +10,16 @@ from scipy.linalg import block_diag
 from scipy.special import expit, softmax
 
 from sklearn_cl import _rows
-from sklearn_cl.neural import _jacobian, _memory
+from sklearn_cl.neural import _jacobian, _moments
 from sklearn_cl.neural._device import DeviceRows
 from sklearn_cl.neural._jacobian import Jacobian
 from sklearn_cl.neural._losses import RowLoss
 from sklearn_cl.neural._memory import NetMemory
-from sklearn_cl.neural._module import Layer
-from sklearn_cl.neural._network import Network
+from sklearn_cl.neural._perceptron import Perceptron, dense_layers
 from sklearn_cl.neural._scaling import Scaling
 
 CPU = torch.device("cpu")
-DEEP = (Layer(4, 3, True), Layer(5, 4, True), Layer(3, 5, True))
+DEEP = dense_layers([3, 4, 5, 3], has_bias=True)
 
 
 class Case:
@@ -29,10 +28,10 @@ class Case:
     def __init__(self, loss="squared_error", activation="tanh", ntk_outputs=0, n_rows=25):
         rng = np.random.default_rng(0)
         if ntk_outputs:
-            self.net = Network.ntk([3, 6, ntk_outputs], activation, rng)
+            self.net = Perceptron.ntk([3, 6, ntk_outputs], activation, rng)
         else:
             theta = rng.normal(scale=0.6, size=sum(layer.size for layer in DEEP))
-            self.net = Network(theta, DEEP, activation)
+            self.net = Perceptron(theta, DEEP, activation)
         self.X, self.weight = rng.normal(size=(n_rows, 3)), rng.uniform(0.5, 2, n_rows)
         self.loss = RowLoss(loss, is_binary=ntk_outputs == 1)
 
@@ -145,8 +144,8 @@ def test_capped_kfac_is_smaller_and_keeps_the_diagonal():
 
 def test_wide_layers_are_capped_block_by_block(monkeypatch):
     full = Case().memory("kfac")
-    monkeypatch.setattr(_memory, "_MAX_FULL_WIDTH", 1)
-    monkeypatch.setattr(_memory, "_WIDE_RANK", 1)
+    monkeypatch.setattr(_moments, "_MAX_FULL_WIDTH", 1)
+    monkeypatch.setattr(_moments, "_WIDE_RANK", 1)
     monkeypatch.setattr(_rows, "_MAX_BLOCK_ROWS", 4)
     capped = Case().memory("kfac")
     assert capped.nbytes < full.nbytes / 2
@@ -168,7 +167,7 @@ def test_damping_is_the_cost_of_moving_pre_activations():
 def test_late_outputs_inherit_the_input_moments(penalty, loss):
     case = Case(loss)
     memory = case.memory(penalty)
-    grown = memory.grown((*DEEP[:-1], Layer(5, 5, True))).scaled(0.5)
+    grown = memory.grown(dense_layers([3, 4, 5, 5], has_bias=True)).scaled(0.5)
     inputs = layer_inputs(case)[-1]
     moments = inputs.T * case.weight @ inputs
     moments = np.diag(np.diag(moments)) if penalty == "ewc" else moments
@@ -210,7 +209,7 @@ def test_batch_size_does_not_matter(monkeypatch, penalty, kind):
 def test_fisher_of_a_logistic_model_sums_over_rows(penalty):
     """With x = 1, 1 and labels 0, 1 the batch's gradient is zero, but the Fisher is not."""
     case = Case()
-    case.net = Network(np.zeros(1), (Layer(1, 1, False),), "relu")
+    case.net = Perceptron(np.zeros(1), dense_layers([1, 1], has_bias=False), "relu")
     case.X, case.weight = np.ones((2, 1)), np.ones(2)
     case.loss = RowLoss("log_loss", is_binary=True)
     assert_allclose(dense(case.memory(penalty)), [[0.5]])

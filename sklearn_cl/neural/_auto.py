@@ -11,7 +11,6 @@ from ..curvature import Sketch
 from ._jacobian import Jacobian
 from ._losses import RowLoss
 from ._memory import NetMemory
-from ._module import MLP
 from ._penalty import Penalty
 
 
@@ -29,11 +28,12 @@ class Pace(NamedTuple):
 CLASSIFIER_PACE = Pace(steps=1000, max_epochs=200, adam_move=0.6)
 REGRESSOR_PACE = Pace(steps=400, max_epochs=100, adam_move=3.0)
 _MIN_EPOCHS = 4
-_MAX_ADAM_RATE = 0.03
 
 # The cost, in units of a row's loss, of moving a layer's pre-activations by their own length.
 _DAMPING = 0.15
 _DAMPING_FOR_NEW_CLASSES = 150.0
+_DAMPING_BESIDE_REPLAY = 3.0
+REPLAY_SHARE = 1.0
 # On the output layer, in multiples of its curvature under the squared error.
 _OUTPUT_DAMPING_OF_SKETCH = 0.25
 _OUTPUT_DAMPING_FOR_NEW_CLASSES = 0.5
@@ -44,13 +44,6 @@ def epochs(n_batches: int, pace: Pace) -> int:
     return min(max(math.ceil(pace.steps / n_batches), _MIN_EPOCHS), pace.max_epochs)
 
 
-def adam_rates(module: MLP, pace: Pace) -> list[float]:
-    """Adam moves every weight by about its rate, and so a unit by that times its fan-in."""
-    if module.readout is not None:  # the weights are of size 1, whatever the width
-        return [_MAX_ADAM_RATE]
-    return [min(pace.adam_move / layer.n_inputs, _MAX_ADAM_RATE) for layer in module.layers]
-
-
 def sgd_rate(jacobian: Jacobian, penalty: Penalty, rng: np.random.Generator) -> float:
     """Gradient descent is stable up to 2 / (largest curvature), which a sketch overestimates."""
     # The log loss may be flat now and steep later, but never steeper than the squared error.
@@ -59,7 +52,7 @@ def sgd_rate(jacobian: Jacobian, penalty: Penalty, rng: np.random.Generator) -> 
     return 1 / (float(of_loss) + penalty.largest_curvature() or 1.0)
 
 
-def damping(memory: NetMemory, is_hidden: Array, label_shift: float) -> Array:
+def damping(memory: NetMemory, is_hidden: Array, label_shift: float, has_replay: bool) -> Array:
     """Return each layer's ν, given how far (0 to 1) the mix of classes has moved.
 
     Rows of the old classes hold the hidden layers in place by themselves. Without them,
@@ -67,9 +60,10 @@ def damping(memory: NetMemory, is_hidden: Array, label_shift: float) -> Array:
     shift is squared, so that the sampling noise of a small call counts for little.
     """
     shift = label_shift**2
-    widths = np.array([layer.n_outputs for layer in memory.layers])
-    squared_length = widths * memory.activity / memory.weight
-    hidden = (_DAMPING + _DAMPING_FOR_NEW_CLASSES * shift) / np.where(
+    for_new_classes = _DAMPING_BESIDE_REPLAY if has_replay else _DAMPING_FOR_NEW_CLASSES
+    squared_length = memory.activity / memory.weight
+    widths = [layer.n_outputs for layer in memory.layers]
+    hidden = (_DAMPING + for_new_classes * shift) / np.where(
         squared_length > 0, squared_length, widths
     )
     # Training finds the directions that a sketch misses, in the output layer too.

@@ -1,6 +1,7 @@
 """Choosing a device, and moving rows to it."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from ._scaling import Scaling
 
 # Larger inputs stay where they are, and reach the device one batch at a time.
 _MAX_RESIDENT_BYTES = 2**30
+_GPU_BLOCK_FACTOR = 8
 
 
 def resolve_device(device: str | torch.device) -> torch.device:
@@ -38,16 +40,55 @@ def to_numpy(tensor: Tensor) -> Array:
     return tensor.detach().cpu().numpy()
 
 
+@contextmanager
+def seeded(device: torch.device, rng: np.random.Generator) -> Iterator[None]:
+    """Seed torch's global generators, from which modules draw, and put them back afterwards."""
+    seed = int(rng.integers(2**63))
+    is_cpu = device.type == "cpu"
+    with torch.random.fork_rng([] if is_cpu else [device], device_type=device.type):
+        torch.default_generator.manual_seed(seed)
+        if not is_cpu:
+            state = torch.Generator(device).manual_seed(seed).get_state()
+            torch.get_device_module(device).set_rng_state(state, device)
+        yield
+
+
+def send(tensor: Tensor, device: torch.device) -> Tensor:
+    """Move a tensor. From pinned memory, the host need not wait for a GPU to take it."""
+    if device.type == "cuda" and tensor.is_cpu:
+        return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor.to(device)
+
+
 class DeviceRows:
-    """Some rows of X, scaled, as dense tensors on a device."""
+    """Some rows of X, scaled, as dense tensors on a device.
+
+    ``dtype`` is the net's precision. Rows have it too, unless they are tokens.
+    """
 
     def __init__(
-        self, X: Table, rows: Array, scaling: Scaling, dtype: Any, device: torch.device
+        self,
+        X: Table,
+        rows: Array,
+        scaling: Scaling,
+        dtype: Any,
+        device: torch.device,
+        row_shape: tuple[int, ...] | None = None,
+        are_tokens: bool = False,
     ) -> None:
         self._X, self._rows, self._scaling, self._dtype = X, rows, scaling, np.dtype(dtype)
+        self._row_dtype = np.dtype(np.int64) if are_tokens else self._dtype
         self.device = device
         self.width: int = X.shape[1]
+        self._row_shape = row_shape or (self.width,)
         self._resident: Tensor | None = None
+        # Such rows need no float64, and are as quick to read where they are as from a copy.
+        self._are_ready = (
+            isinstance(X, np.ndarray)
+            and X.dtype == self._row_dtype
+            and X.flags.c_contiguous
+            and scaling.is_mild
+        )
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -58,33 +99,56 @@ class DeviceRows:
             return self._read(self._rows[positions.numpy()])
         return self._resident.index_select(0, positions)
 
+    def take(self, positions: Array) -> Tensor:
+        return self[to_tensor(positions, self.index_device)]
+
     @property
     def index_device(self) -> torch.device:
         return torch.device("cpu") if self._resident is None else self.device
 
+    @property
+    def row_bytes(self) -> int:
+        return self.width * self._row_dtype.itemsize
+
     def preload(self) -> None:
         """Copy the rows to the device once, if they are dense and few enough."""
-        n_bytes = len(self) * self.width * self._dtype.itemsize
-        if sparse.issparse(self._X) or n_bytes > _MAX_RESIDENT_BYTES:
+        if sparse.issparse(self._X) or (self._are_ready and self.device.type == "cpu"):
             return
-        dtype = getattr(torch, self._dtype.name)
-        resident = torch.empty((len(self), self.width), dtype=dtype, device=self.device)
+        if len(self) * self.row_bytes > _room_for_rows(self.device):
+            return
+        dtype = getattr(torch, self._row_dtype.name)
+        resident = torch.empty((len(self), *self._row_shape), dtype=dtype, device=self.device)
         for block in block_slices(len(self), 16 * self.width):
             resident[block] = self._read(self._rows[block])
         self._resident = resident
 
     def alongside(self, values: Array) -> Tensor:
-        """Put other values on the rows' device, in their precision."""
+        """Put other values on the rows' device, in the net's precision."""
         return to_tensor(values, self.device, getattr(torch, self._dtype.name))
 
     def blocks(self, width: int) -> Iterator[tuple[slice, Tensor]]:
         """Yield (positions, rows), in blocks sized for ``width`` working values per row."""
-        for block in block_slices(len(self), max(width, self.width)):
+        width = max(width, self.width) // (_GPU_BLOCK_FACTOR if self.device.type == "cuda" else 1)
+        for block in block_slices(len(self), width):
             resident = self._resident
             yield block, self._read(self._rows[block]) if resident is None else resident[block]
 
     def _read(self, rows: Array) -> Tensor:
-        # Scaling first lets float32 hold values that it could not as they came.
-        values = self._scaling.apply(to_dense(self._X[rows], np.float64))
-        with np.errstate(over="ignore"):
-            return to_tensor(values.astype(self._dtype, copy=False), self.device)
+        if self._are_ready:
+            values = self._X.take(rows, axis=0)
+            if self._scaling.unit != 1:
+                values *= 1 / self._scaling.unit
+        else:
+            # Scaling first lets float32 hold values that it could not as they came.
+            exact = self._scaling.apply(to_dense(self._X[rows], np.float64))
+            with np.errstate(over="ignore", invalid="ignore"):
+                values = exact.astype(self._row_dtype, copy=False)
+            if values.dtype.kind == "i" and (values != exact).any():
+                raise ValueError("module takes integer tokens, but X holds other numbers.")
+        return send(torch.from_numpy(values).view(-1, *self._row_shape), self.device)
+
+
+def _room_for_rows(device: torch.device) -> int:
+    if device.type == "cuda":
+        return torch.cuda.mem_get_info(device)[0] // 2
+    return _MAX_RESIDENT_BYTES

@@ -1,42 +1,46 @@
 """What each penalty needs of a net's Jacobian J, computed without forming more of it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from .._rows import block_slices
 from .._typing import Array
 from ..curvature import Diagonal, Exact, RowAccumulator, count_buckets, random_signs
-from ._device import DeviceRows, to_numpy, to_tensor
+from ._device import DeviceRows, to_numpy
 from ._losses import RowLoss
-from ._module import MLP
+from ._module import FlatModule
+from ._taps import Tap, output_gradients, tapped_forward, untapped_squares
 
 # Each row of J costs a backward pass through its whole batch, so batches are small.
 _EXACT_BATCH_ROWS = 32
 # Past this many (row, output) pairs, a sum over them is as good as exact when sampled.
 _MAX_EXACT_PROBES = 2**16
+_PROBES_AT_ONCE = 10
 
 
 class Pass(NamedTuple):
     """One forward pass over a block of rows."""
 
-    rows: slice | Array
+    x: Tensor
     outputs: Tensor
-    layer_inputs: list[Tensor]
-    """Weighted by √w, with a column for the bias."""
-    layer_outputs: list[Tensor]
+    weight: Tensor
+    taps: dict[int, Tap]
+    cotangents: Callable[[], Iterator[Tensor]]
+    """Unweighted. Summed over these, the gradients' outer products give H."""
 
 
 @dataclass(frozen=True, eq=False)
 class Jacobian:
     """The rows Λ^½·J of a net on a task, with the rows' weights in Λ, so that H = JᵀJ."""
 
-    module: MLP
+    module: FlatModule
     loss: RowLoss
     inputs: DeviceRows
     weight: Array
@@ -48,7 +52,7 @@ class Jacobian:
         for start in range(0, len(self.weight), step):
             rows = np.arange(start, min(start + step, len(self.weight)))
             probes = np.eye(len(rows) * self.n_outputs).reshape(-1, len(rows), self.n_outputs)
-            accumulator.add(self._pull_back(rows, self.module(self._take(rows)), probes))
+            accumulator.add(self._pull_back(rows, self.module(self.inputs.take(rows)), probes))
         return accumulator.result(to_numpy)
 
     def dot(self, vector: Array) -> Array:
@@ -88,62 +92,42 @@ class Jacobian:
             members = np.flatnonzero(buckets == bucket)
             for block in block_slices(len(members), 4 * self.module.widest):
                 rows = members[block]
-                outputs = self.module(self._take(rows))
+                outputs = self.module(self.inputs.take(rows))
                 cotangent = self._cotangents(rows, outputs, signs[rows])
                 sketch[bucket] += self.module.differentiate(outputs, cotangent)
         return to_numpy(sketch)
 
-    def diagonal(self) -> Diagonal:
-        """A row's gradient is an outer product, so its square is that of the squares."""
+    def diagonal(self, rng: np.random.Generator) -> Diagonal:
         diagonal = torch.zeros_like(self.module.theta)
-        for forward in self.passes():
-            squares = [torch.zeros_like(z) for z in forward.layer_outputs]
-            for gradients in self.output_gradients(forward, None):
-                for square, gradient in zip(squares, gradients, strict=True):
-                    square.addcmul_(gradient, gradient)
-            matrices = self.module.matrices(diagonal)
-            for matrix, square, inputs in zip(matrices, squares, forward.layer_inputs, strict=True):
-                matrix += square.T @ inputs.square()
+        matrices = self.module.matrices(diagonal)
+        for forward in self.passes(rng):
+            for depth, squares in self.squares(forward, forward.taps):
+                matrices[depth] += squares
         return Diagonal(to_numpy(diagonal))
 
-    def passes(self) -> Iterator[Pass]:
-        """Run the rows through the net, recording what goes into and out of each layer."""
-        for rows, x in self.inputs.blocks(16 * self.module.widest):
-            outputs, seen = self._record(x)
-            root = self.root_weight(rows)
-            inputs = [
-                functional.pad(values.detach(), (0, int(layer.has_bias)), value=1.0) * root
-                for layer, (values, _) in zip(self.module.layers, seen, strict=True)
-            ]
-            yield Pass(rows, outputs, inputs, [z for _, z in seen])
+    def squares(self, forward: Pass, taps: dict[int, Tap]) -> Iterator[tuple[int, Tensor]]:
+        """Yield (layer, a part of its diag(H)) for ``taps`` and for all lone parameters."""
+        cotangents = forward.cotangents()
+        while group := list(islice(cotangents, _PROBES_AT_ONCE)):
+            gradients = [output_gradients(forward.outputs, each, taps) for each in group]
+            for depth, tap in taps.items():
+                yield depth, tap.squares([each[depth] for each in gradients], forward.weight)
+            for each in group:
+                weighted = each * forward.weight.sqrt()[:, None]
+                yield from untapped_squares(self.module, forward.x, weighted).items()
 
-    def output_gradients(self, forward: Pass, signs: Array | None) -> Iterator[tuple[Tensor, ...]]:
-        """Yield each layer's unweighted output gradients, for each output or for ``signs``."""
-        outputs = forward.outputs
-        probes = np.eye(self.n_outputs) if signs is None else signs[None, forward.rows]
-        for probe in self.inputs.alongside(probes):
-            cotangent = self.loss.root_curvature(outputs.detach(), probe.expand_as(outputs))
-            yield torch.autograd.grad(outputs, forward.layer_outputs, cotangent, retain_graph=True)
-
-    def probe_signs(self, rng: np.random.Generator) -> Array | None:
-        """One random probe per row if the task is large, or None to probe every output."""
+    def passes(self, rng: np.random.Generator) -> Iterator[Pass]:
+        """Run the rows through the net. A large task gets one random probe per row."""
         shape = (len(self.weight), self.n_outputs)
-        return random_signs(shape, rng) if np.prod(shape) > _MAX_EXACT_PROBES else None
+        signs = random_signs(shape, rng) if np.prod(shape) > _MAX_EXACT_PROBES else None
+        for rows, x in self.inputs.blocks(16 * self.module.widest):
+            outputs, taps = tapped_forward(self.module, x)
+            probes = np.eye(self.n_outputs) if signs is None else signs[None, rows]
+            cotangents = partial(self._each_cotangent, outputs, self.inputs.alongside(probes))
+            yield Pass(x, outputs, self.inputs.alongside(self.weight[rows]), taps, cotangents)
 
-    def root_weight(self, rows: slice | Array) -> Tensor:
-        return self.inputs.alongside(np.sqrt(self.weight[rows, None]))
-
-    def _record(self, x: Tensor) -> tuple[Tensor, list[tuple[Tensor, Tensor]]]:
-        seen: list[tuple[Tensor, Tensor]] = []
-        hooks = [
-            linear.register_forward_hook(lambda _, args, z: seen.append((args[0], z)))
-            for linear in self.module.linears
-        ]
-        try:
-            return self.module(x), seen
-        finally:
-            for hook in hooks:
-                hook.remove()
+    def _each_cotangent(self, outputs: Tensor, probes: Tensor) -> Iterator[Tensor]:
+        return (self.loss.root_curvature(outputs.detach(), p.expand_as(outputs)) for p in probes)
 
     def _pull_back(self, rows: slice | Array, outputs: Tensor, probes: Array) -> Tensor:
         """Return probeᵀ·J for each of a stack of probes, flattened as θ is."""
@@ -151,7 +135,5 @@ class Jacobian:
 
     def _cotangents(self, rows: slice | Array, outputs: Tensor, probes: Array | Tensor) -> Tensor:
         probes = probes if isinstance(probes, Tensor) else self.inputs.alongside(probes)
-        return self.loss.root_curvature(outputs.detach(), probes) * self.root_weight(rows)
-
-    def _take(self, rows: Array) -> Tensor:
-        return self.inputs[to_tensor(rows, self.inputs.index_device)]
+        root = self.inputs.alongside(np.sqrt(self.weight[rows, None]))
+        return self.loss.root_curvature(outputs.detach(), probes) * root

@@ -6,7 +6,7 @@ from abc import abstractmethod
 from dataclasses import replace
 from functools import partial
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -19,16 +19,15 @@ from .._rows import distinct_rows
 from .._sklearn_compat import Interval, StrOptions
 from .._typing import Array, Pair, Table
 from . import _auto
-from ._batches import Batches
+from ._batches import Batches, OldRows
 from ._callbacks import EpochBar, LossRecorder
-from ._device import DeviceRows, resolve_device, to_numpy
+from ._device import DeviceRows, resolve_device, seeded, to_numpy, to_tensor
 from ._jacobian import Jacobian
 from ._losses import RowLoss
 from ._memory import DIAGONAL_PENALTIES, NetMemory
-from ._module import ACTIVATIONS
 from ._network import Network
 from ._penalty import Penalty
-from ._scaling import Scaling
+from ._replay import ReplayBuffer, choose, draw_keys
 from ._trainer import Trainer
 
 _PENALTIES = {"none", "l2", "layerwise", "ewc", "sketch", "exact", "kfac"}
@@ -38,15 +37,12 @@ _HISTORY_PER_TASK = 1000
 _MEASURING_ROWS = 4096
 
 
-class BaseContinualMLP(BaseContinualLearner):
-    """A multi-layer perceptron, trained by skorch at each call."""
+class BaseContinualNet(BaseContinualLearner):
+    """A net, trained by skorch at each call."""
 
     _parameter_constraints = {
         **BaseContinualLearner._parameter_constraints,
         "penalty": [StrOptions(_PENALTIES), None],
-        "hidden_layer_sizes": ["array-like", Interval(Integral, 1, None, closed="left")],
-        "activation": [StrOptions(set(ACTIVATIONS))],
-        "parametrization": [StrOptions({"standard", "ntk"})],
         "optimizer": [StrOptions(set(_OPTIMIZERS))],
         "learning_rate": [Interval(Real, 0, None, closed="neither"), StrOptions({"auto"})],
         "learning_rate_schedule": [StrOptions({"linear", "constant"})],
@@ -55,6 +51,7 @@ class BaseContinualMLP(BaseContinualLearner):
         "early_stopping": ["boolean"],
         "validation_fraction": [Interval(Real, 0, 1, closed="neither")],
         "n_iter_no_change": [Interval(Integral, 1, None, closed="left")],
+        "replay_size": [Interval(Integral, 0, None, closed="left")],
         "callbacks": [list, tuple, None],
         "device": [str, torch.device],
     }
@@ -62,6 +59,15 @@ class BaseContinualMLP(BaseContinualLearner):
     _pace: _auto.Pace
     _model: Network
     _memory: NetMemory | None
+    _replay: ReplayBuffer | None
+
+    @abstractmethod
+    def _first_network(self, call: Call) -> Network:
+        """Return the net as it is before any training."""
+
+    @abstractmethod
+    def _replay_groups(self, call: Call) -> Array:
+        """Return a number for each row. The buffer is shared evenly between those numbers."""
 
     @abstractmethod
     def _n_net_outputs(self, call: Call) -> int:
@@ -75,6 +81,10 @@ class BaseContinualMLP(BaseContinualLearner):
         """Keep whatever else a subclass needs of the call's rows."""
 
     @property
+    def _is_ntk(self) -> bool:
+        return False
+
+    @property
     def _new_output_bias(self) -> float:
         return 0.0
 
@@ -85,26 +95,40 @@ class BaseContinualMLP(BaseContinualLearner):
         if self._model is None:
             self._begin(call)
         self._warn_if_repeated(distinct.digest)
-        network = self._model.grown(
-            self._n_net_outputs(call), self._new_output_bias, call.rng("outputs")
+        network = self._grown(call)
+        if self._memory is not None:
+            self._memory = self._memory.scaled(call.decay).grown(network.layers)
+        self._replay = (
+            self._replay.scaled(call.decay) if self._replay and self.replay_size else None
         )
-        memory = self._memory
-        if memory is not None:
-            memory = memory.scaled(call.decay).grown(network.layers)
-            self._check_memory(memory, network, call)
 
         jacobian = self._jacobian(network, call.X, call.rows, call.weight)
-        self._train(call, network, jacobian, memory)
-        self._model = replace(network, theta=to_numpy(jacobian.module.theta).copy())
-        if memory is not None:
-            step = self._model.theta - network.theta
-            self.estimated_forgetting_ = memory.predicted_rise(step, self._damping(memory, call))
+        self._check_memory(network, call, jacobian.inputs)
+        with seeded(jacobian.inputs.device, call.rng("dropout")):
+            self._train(call, network, jacobian)
+            self._model = network.trained_as(jacobian.module)
+            self._remember(call, network, jacobian)
+            self._conclude(call, jacobian.inputs.device)
+
+    def _grown(self, call: Call) -> Network:
+        n_outputs = self._n_net_outputs(call)
+        return self._model.grown(n_outputs, self._new_output_bias, call.rng("outputs"))
+
+    def _remember(self, call: Call, before: Network, jacobian: Jacobian) -> None:
+        if self._memory is not None:
+            step, damping = self._model.theta - before.theta, self._damping(call)
+            self.estimated_forgetting_ = self._memory.predicted_rise(step, damping)
             size = self.sketch_size or _DEFAULT_SKETCH_SIZE
-            self._memory = memory.absorb(
+            self._memory = self._memory.absorb(
                 jacobian, position=call.position, size=size, kind=self.sketch, rng=call.rng("H")
             )
-            self.memory_bytes_ = self._memory.nbytes
-        self._conclude(call, jacobian.inputs.device)
+        if self.replay_size:
+            groups, keys = self._replay_groups(call), draw_keys(call.weight, call.rng("replay"))
+            kept = choose(groups, keys, self.replay_size)
+            rows, totals = to_numpy(jacobian.inputs.take(kept)), np.bincount(groups, call.weight)
+            new = ReplayBuffer(rows, call.targets[kept], groups[kept], keys[kept], totals)
+            self._replay = self._replay.merged(new, self.replay_size) if self._replay else new
+        self.memory_bytes_ = sum(part.nbytes for part in (self._memory, self._replay) if part)
 
     def _jacobian(self, network: Network, X: Table, rows: Array, weight: Array) -> Jacobian:
         inputs = network.read(X, rows, resolve_device(self.device))
@@ -116,13 +140,7 @@ class BaseContinualMLP(BaseContinualLearner):
         return self._jacobian(self._model, X, np.arange(X.shape[0]), np.ones(X.shape[0]))
 
     def _begin(self, call: Call) -> None:
-        widths = [call.X.shape[1], *self._hidden_sizes(), self._n_net_outputs(call)]
-        rng = call.rng("weights")
-        if self.parametrization == "ntk":
-            self._model = Network.ntk(widths, self.activation, rng)
-        else:
-            scaling, mean = Scaling.of_inputs(call.X, call.rows, call.weight)
-            self._model = Network.standard(widths, self.activation, scaling, mean, rng)
+        self._model, self._replay = self._first_network(call), None
         if self._penalty != "none":
             self._memory = NetMemory.empty(
                 self._penalty,
@@ -130,18 +148,16 @@ class BaseContinualMLP(BaseContinualLearner):
                 self._model.theta.dtype,
                 rank=self.sketch_size,
                 is_damped=self._is_damped,
-                may_grow=is_classifier(self) and self._model.readout is None,
+                may_grow=is_classifier(self) and self._model.grows_last_layer,
             )
         self.history_: list[dict[str, Any]] = []
         self._last_digest: int | None = None
         self._has_warned_of_repeat = False
 
-    def _train(
-        self, call: Call, network: Network, jacobian: Jacobian, memory: NetMemory | None
-    ) -> None:
+    def _train(self, call: Call, network: Network, jacobian: Jacobian) -> None:
         """Move ``jacobian.module`` from the weights of ``network`` to the objective's minimum."""
-        module = jacobian.module
-        terms = memory.terms(self._damping(memory, call)) if memory and call.strength else []
+        module, memory = jacobian.module, self._memory
+        terms = memory.terms(self._damping(call)) if memory and call.strength else []
         total = float(call.weight.sum())
         penalty = Penalty(
             module, terms, call.strength / total, self.alpha / total, call.ridge_anchor
@@ -166,9 +182,10 @@ class BaseContinualMLP(BaseContinualLearner):
             optimizer=_OPTIMIZERS[self.optimizer],
             max_epochs=n_epochs,
             callbacks=callbacks,
-            device=module.theta.device,
+            # The penalty describes the net under the old statistics, and one row has none.
+            holds_statistics=bool(terms) or len(batches) < 2 * batches.n_batches,
             penalty=penalty,
-            layer_rates=self._layer_rates(call, jacobian, penalty),
+            layer_rates=self._layer_rates(call, network, jacobian, penalty),
             schedule_steps=n_steps if self.learning_rate_schedule == "linear" else None,
             held_out=held_out,
             records_batches=bool(self.callbacks),
@@ -181,13 +198,27 @@ class BaseContinualMLP(BaseContinualLearner):
         rng, n_rows = call.rng("batches"), len(call.rows)
         targets = inputs.alongside(self._target_matrix(call))
         batches = partial(
-            Batches, inputs, targets, call.weight, batch_size=self.batch_size, rng=rng
+            Batches,
+            inputs,
+            targets,
+            call.weight,
+            batch_size=self.batch_size,
+            rng=rng,
+            old=self._old_rows(call, inputs),
         )
         n_held_out = int(n_rows * self.validation_fraction) if self.early_stopping else 0
         if not n_held_out:
             return batches(np.arange(n_rows)), None
         held_out, kept = np.split(rng.permutation(n_rows), [n_held_out])
         return batches(kept), batches(held_out)
+
+    def _old_rows(self, call: Call, inputs: DeviceRows) -> OldRows | None:
+        if self._replay is None:
+            return None
+        targets = self._target_matrix(replace(call, targets=self._replay.targets))
+        weight = _auto.REPLAY_SHARE * self._replay.weight / call.weight.sum()
+        rows = to_tensor(self._replay.rows, inputs.device)
+        return OldRows(rows, inputs.alongside(targets), inputs.alongside(weight))
 
     def _read_other_rows(
         self, call: Call, network: Network, device: torch.device, X: Table, y: Any
@@ -204,26 +235,34 @@ class BaseContinualMLP(BaseContinualLearner):
     def _loss_recorder(self, tasks: list[Pair], every: int | None) -> LossRecorder:
         return LossRecorder(tasks, every)
 
-    def _layer_rates(self, call: Call, jacobian: Jacobian, penalty: Penalty) -> list[float]:
+    def _layer_rates(
+        self, call: Call, network: Network, jacobian: Jacobian, penalty: Penalty
+    ) -> list[float]:
         rate = self.learning_rate
         if rate == "auto":
             if self.optimizer == "adam":
-                return _auto.adam_rates(jacobian.module, self._pace)
+                return network.adam_rates(self._pace.adam_move)
             rate = _auto.sgd_rate(jacobian, penalty, call.rng("rate"))
         return [float(rate)] * len(jacobian.module.layers)
 
-    def _damping(self, memory: NetMemory, call: Call) -> Array:
+    def _damping(self, call: Call) -> Array:
         """Return each layer's ν."""
-        is_hidden = np.ones(len(memory.layers))
-        is_hidden[-1] = self.parametrization == "ntk"
-        if not self._is_damped or not memory.weight:
-            return 0 * is_hidden
+        is_hidden = self._model.is_hidden
+        if not self._is_damped or self._memory is None or not self._memory.weight:
+            return 0.0 * is_hidden
         if self.damping == "auto":
-            return _auto.damping(memory, is_hidden, call.label_shift)
-        return self.damping * is_hidden
+            return _auto.damping(self._memory, is_hidden, call.label_shift, bool(self._replay))
+        return float(self.damping) * is_hidden
 
-    def _check_memory(self, memory: NetMemory, network: Network, call: Call) -> None:
-        row, moments = network.theta.nbytes, memory.max_layer_bytes
+    def _check_memory(self, network: Network, call: Call, inputs: DeviceRows) -> None:
+        n_replayed = len(call.rows) + (len(self._replay.rows) if self._replay else 0)
+        replayed = min(self.replay_size, n_replayed) * inputs.row_bytes
+        what = f"replay_size={self.replay_size}"
+        check_memory(replayed, self.max_memory_bytes, what, "a smaller replay_size")
+        memory = self._memory
+        if memory is None:
+            return
+        row, moments = network.theta.nbytes, memory.max_layer_bytes + replayed
         n_bytes, remedy = 0, "penalty='kfac' with a small sketch_size, or penalty='l2'"
         if self._penalty == "sketch":
             n_bytes = (self.sketch_size or _DEFAULT_SKETCH_SIZE) * len(self.tasks_) * row
@@ -262,32 +301,19 @@ class BaseContinualMLP(BaseContinualLearner):
     def _outputs(self, model: Network, X: Table) -> Array:
         return model.outputs(X, np.arange(X.shape[0]), resolve_device(self.device))
 
-    def _hidden_sizes(self) -> tuple[int, ...]:
-        sizes = np.atleast_1d(self.hidden_layer_sizes)
-        if sizes.ndim > 1 or (len(sizes) and (sizes.dtype.kind not in "iu" or sizes.min() < 1)):
-            raise ValueError(
-                f"hidden_layer_sizes must hold positive integers. Got {self.hidden_layer_sizes!r}."
-            )
-        if self.parametrization == "ntk" and len(sizes) != 1:
-            raise ValueError(
-                "parametrization='ntk' has one hidden layer. Got "
-                f"hidden_layer_sizes={self.hidden_layer_sizes!r}; give it a single width."
-            )
-        return tuple(sizes.tolist())
-
     @property
     def _is_damped(self) -> bool:
         if self.damping == "auto":
             return self._penalty not in DIAGONAL_PENALTIES
         return bool(self.damping)
 
+    def _frozen(self, model: Network) -> Self:
+        frozen = super()._frozen(model)
+        frozen._replay = None
+        return frozen
+
     def _structure(self) -> dict[str, str]:
-        structure = super()._structure() | {
-            "hidden_layer_sizes": describe(self._hidden_sizes()),
-            "activation": describe(self.activation),
-            "parametrization": describe(self.parametrization),
-            "loss": describe(self.loss),
-        }
+        structure = super()._structure() | {"loss": describe(self.loss)}
         if self._penalty not in {"kfac", "none"}:  # kfac keeps the moments that damping needs
             structure["damping"] = "on" if self._is_damped else "off"
         return structure

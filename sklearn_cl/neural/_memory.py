@@ -5,7 +5,6 @@ from itertools import accumulate
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-import torch
 
 from .._typing import Array
 from ..curvature import (
@@ -15,18 +14,13 @@ from ..curvature import (
     Identity,
     Kronecker,
     Layerwise,
-    LowRank,
-    RowAccumulator,
     Sketch,
     StoredCurvature,
 )
-from ._device import to_numpy
 from ._jacobian import Jacobian
-from ._module import Layer
+from ._layer import Layer
+from ._moments import Sides, absorb_moments, empty_side, max_bytes
 
-# A layer's side that is wider than this keeps only its leading directions.
-_MAX_FULL_WIDTH = 2048
-_WIDE_RANK = 256
 DIAGONAL_PENALTIES = ("l2", "layerwise", "ewc")
 
 
@@ -45,12 +39,15 @@ class NetMemory:
     layers: tuple[Layer, ...]
     whole: StoredCurvature | None
     """H over all parameters, under every penalty but "kfac"."""
-    inputs: tuple[StoredCurvature | None, ...]
-    """Each layer's Σ w·a·aᵀ: for "kfac", for damping and for late classes."""
-    outputs: tuple[StoredCurvature | None, ...]
-    """Each layer's Σ w·g·gᵀ, for "kfac"."""
+    inputs: Sides
+    """Each layer's Σ w·a·aᵀ: for "kfac", for damping and for late classes.
+
+    A layer without factors keeps how much each row of its matrix was used.
+    """
+    outputs: Sides
+    """Each layer's Σ w·g·gᵀ for "kfac", or its diag(H) if it has no factors."""
     activity: Array
-    """Each layer's Σ w·mean(z²), the scale of its pre-activations."""
+    """Each layer's Σ w·‖z‖², the scale of its pre-activations."""
     inherited: tuple[tuple[int, int, StoredCurvature], ...] = ()
     """(first output, number of outputs, the input moments when they arrived)."""
     weight: float = 0.0
@@ -72,7 +69,9 @@ class NetMemory:
             case "l2":
                 whole = Identity(size)
             case "layerwise":
-                whole = Layerwise(layers, np.zeros((len(layers), 2), dtype))
+                whole = Layerwise(
+                    tuple(layer[:3] for layer in layers), np.zeros((len(layers), 2), dtype)
+                )
             case "ewc":
                 whole = Diagonal(np.zeros(size, dtype))
             case "sketch":
@@ -81,8 +80,14 @@ class NetMemory:
                 whole = Exact.empty(size, dtype)
         is_kfac = penalty == "kfac"
         rank = rank if is_kfac else None
+
+        def side(layer: Layer, width: int, length: int) -> StoredCurvature:
+            if layer.is_factored:
+                return empty_side(width, rank, dtype)
+            return Diagonal(np.zeros(length, dtype))
+
         inputs = [
-            _empty_side(layer.shape[1], rank, dtype) if is_kfac or is_damped else None
+            side(layer, layer.shape[1], layer.n_outputs) if is_kfac or is_damped else None
             for layer in layers
         ]
         if may_grow and inputs[-1] is None:
@@ -90,9 +95,9 @@ class NetMemory:
             if penalty == "ewc":
                 inputs[-1] = Diagonal(np.zeros(width, dtype))
             elif penalty not in DIAGONAL_PENALTIES:
-                inputs[-1] = _empty_side(width, rank, dtype)
+                inputs[-1] = empty_side(width, rank, dtype)
         outputs = [
-            _empty_side(layer.n_outputs, rank, dtype) if is_kfac else None for layer in layers
+            side(layer, layer.n_outputs, layer.size) if is_kfac else None for layer in layers
         ]
         return cls(layers, whole, tuple(inputs), tuple(outputs), np.zeros(len(layers)))
 
@@ -105,7 +110,7 @@ class NetMemory:
     def max_layer_bytes(self) -> int:
         """The size to which the layers' moments can grow."""
         sides = [side for side in (*self.inputs, *self.outputs) if side is not None]
-        return sum(map(_max_bytes, sides)) + sum(part.nbytes for *_, part in self.inherited)
+        return sum(map(max_bytes, sides)) + sum(part.nbytes for *_, part in self.inherited)
 
     def scaled(self, factor: float) -> Self:
         if factor == 1:
@@ -154,10 +159,16 @@ class NetMemory:
             terms.append(Term(0, starts[-1], whole))
         for depth, layer in enumerate(self.layers):
             inputs, outputs, nu = self.inputs[depth], self.outputs[depth], float(damping[depth])
-            if inputs is not None and (outputs is not None or nu):
+            if inputs is None or (outputs is None and not nu):
+                continue
+            block: Curvature
+            if layer.is_factored:
                 mean = outputs and outputs.scaled(1 / self.weight)
                 block = Kronecker(layer.shape, mean, inputs, nu)
-                terms.append(Term(starts[depth], starts[depth + 1], block))
+            else:
+                block = Diagonal(np.repeat(nu * inputs.diagonal(), layer.n_inputs))
+                block = block if outputs is None else block.absorb(outputs)
+            terms.append(Term(starts[depth], starts[depth + 1], block))
         width = self.layers[-1].shape[1]
         for first, count, inputs in self.inherited:
             start = starts[-2] + first * width
@@ -184,7 +195,7 @@ class NetMemory:
         elif isinstance(self.whole, Exact):
             new = jacobian.exact()
         elif isinstance(self.whole, Diagonal | Layerwise):
-            new = jacobian.diagonal()
+            new = jacobian.diagonal(rng)
         memory = self._absorb_layers(jacobian, rng) if any(self.inputs) else self
         return replace(
             memory,
@@ -193,59 +204,5 @@ class NetMemory:
         )
 
     def _absorb_layers(self, jacobian: Jacobian, rng: np.random.Generator) -> Self:
-        inputs = [_SideSum(side) for side in self.inputs]
-        outputs = [_SideSum(side) for side in self.outputs]
-        activity = jacobian.module.theta.new_zeros(len(self.layers))
-        signs = jacobian.probe_signs(rng)
-        for forward in jacobian.passes():
-            root = jacobian.root_weight(forward.rows)
-            activity += torch.stack(
-                [(z.detach() * root).square().mean(1).sum() for z in forward.layer_outputs]
-            )
-            for total, rows in zip(inputs, forward.layer_inputs, strict=True):
-                total.add(rows)
-            if self.whole is None:
-                for gradients in jacobian.output_gradients(forward, signs):
-                    for total, rows in zip(outputs, gradients, strict=True):
-                        total.add(rows * root)
-        return replace(
-            self,
-            inputs=tuple(total.result() for total in inputs),
-            outputs=tuple(total.result() for total in outputs),
-            activity=self.activity + to_numpy(activity),
-        )
-
-
-def _empty_side(width: int, rank: int | None, dtype: Any) -> StoredCurvature:
-    if rank is None and width > _MAX_FULL_WIDTH:
-        rank = _WIDE_RANK
-    return Exact.empty(width, dtype) if rank is None else LowRank.empty(width, rank, dtype)
-
-
-def _max_bytes(side: StoredCurvature) -> int:
-    diagonal = side.diagonal()
-    if isinstance(side, LowRank):
-        return (min(side.rank, len(diagonal)) + 1) * diagonal.nbytes
-    return diagonal.nbytes * (len(diagonal) if isinstance(side, Exact) else 1)
-
-
-class _SideSum:
-    """Adds rows to one side of a layer, on the device for as long as their sum fits."""
-
-    def __init__(self, side: StoredCurvature | None) -> None:
-        self._side = side
-        self._pending = RowAccumulator()
-
-    def add(self, rows: torch.Tensor) -> None:
-        if isinstance(self._side, Diagonal):
-            rows = rows.square().sum(dim=0, keepdim=True).sqrt()
-        if self._side is not None:
-            self._pending.add(rows)
-        if rows.shape[1] > 2 * _MAX_FULL_WIDTH and self._pending.n_rows >= _WIDE_RANK:
-            self.result()
-
-    def result(self) -> StoredCurvature | None:
-        if self._side is not None and self._pending.n_rows:
-            self._side = self._side.absorb(self._pending.result(to_numpy))
-            self._pending = RowAccumulator()
-        return self._side
+        inputs, outputs, activity = absorb_moments(jacobian, self.inputs, self.outputs, rng)
+        return replace(self, inputs=inputs, outputs=outputs, activity=self.activity + activity)

@@ -1,92 +1,66 @@
 """The multi-layer perceptrons."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 import torch
-from scipy.special import softmax
 
-from .._base import DEFAULT_MAX_MEMORY_BYTES, BaseContinualClassifier, BaseContinualRegressor, Call
-from .._docstrings import shared_docs
-from .._sklearn_compat import StrOptions
-from .._typing import Array, Seed, Table
-from ._auto import CLASSIFIER_PACE, REGRESSOR_PACE
-from ._calibration import SHARPNESS_GRID, log_losses
-from ._learner import BaseContinualMLP
-from ._losses import LOSSES
-from ._network import Network
+from .._base import DEFAULT_MAX_MEMORY_BYTES, Call
+from .._guards import describe
+from .._sklearn_compat import Interval, StrOptions
+from .._typing import Seed
+from ._classifier import BaseNetClassifier
+from ._docs import NET_DOCS
+from ._learner import BaseContinualNet
+from ._perceptron import ACTIVATIONS, Perceptron
+from ._regressor import BaseNetRegressor
 from ._scaling import Scaling
 
-_CALIBRATION_ROWS = 2048
-
-_DOCS = shared_docs(
-    net="""
-    activation : {"relu", "gelu", "tanh", "quadratic"}, default="relu"
-        "quadratic" is t²/2.
-    parametrization : {"standard", "ntk"}, default="standard"
-        "standard" has biases, trains every layer in float32, and measures X in units
-        frozen at the first call. "ntk" is the papers' net, in float64 on X as it is: one
-        hidden layer of m units with N(0, 1) weights, no biases, and a fixed second layer
-        of ±1/√m.
-    """,
-    options="""
-        How H is stored. For p weights, "kfac" keeps in² + out² floats per layer, "sketch"
-        s·p per task, "exact" min(n·n_outputs, p)·p, "ewc" p and the others next to none.
-    %(lam)s
-    sketch_size : int, default=None
-        s. For "sketch", None takes 100. For "kfac" it caps the rank of each factor, and
-        None caps only those wider than 2,048, at 256.
-    sketch : {"count", "gaussian"}, default="count"
-        The kind of random matrix, for "sketch". A count sketch takes one backward pass over
-        the rows, and a Gaussian one s of them.
-    damping : float or "auto", default="auto"
-        ν, the cost of moving a hidden layer's pre-activations on the old rows. It keeps
-        that layer's input second moments. "auto" follows the size of the pre-activations,
-        and is 0 for "l2", "layerwise" and "ewc". It grows as the mix of classes shifts.
-        Then, and under "sketch", it also holds the output layer.
-    alpha : float, default=0.0 for the classifier and 0.5 for the regressor
-        α, the ridge on all weights but the biases.
-    %(decay)s
-    optimizer : {"adam", "sgd"}, default="adam"
-        It starts afresh at each call. "sgd" has no momentum.
-    learning_rate : float or "auto", default="auto"
-        The peak step size on the objective divided by the call's total weight. "auto"
-        follows each layer's width for Adam, and the largest curvature for SGD.
-    learning_rate_schedule : {"linear", "constant"}, default="linear"
-        "linear" warms up over the first 5%% of a call's steps, then falls to zero.
-    max_epochs : int or "auto", default="auto"
-        Passes over each call's rows. "auto" takes at least 4, and more on small tasks: up
-        to 200 to make 1,000 steps in the classifier, up to 100 to make 400 in the regressor.
-    batch_size : int or None, default=128
-        The most rows in a step. None takes them all.
-    early_stopping : bool, default=False
-        Whether to stop, and go back to the best epoch, once the penalty plus the loss on
-        rows held out of the call stops falling. Those rows are protected like the rest.
-    validation_fraction : float, default=0.1
-        The share of rows held out. A call too small to spare a row trains on all.
-    n_iter_no_change : int, default=10
-        The epochs without progress after which to stop early.
-    callbacks : list of skorch callbacks, default=None
-        They see a fresh skorch net at each call, whose targets are coded as for the loss.
-    device : str or torch.device, default="auto"
-        "auto" is CUDA where there is one, and otherwise the CPU. The fitted state always
-        lives in numpy arrays.
-    %(bookkeeping)s
-    """,
-    attributes="""
-    history_ : list of dict
-        A record per epoch, with "task", "epoch", "train_loss" (without the penalty) and,
-        under early stopping, "valid_loss" (with it). It holds each task's last call, and
-        up to 1,000 epochs before that.
-    %(fitted)s
-    """,
-)
+_SHAPE_CONSTRAINTS = {
+    "hidden_layer_sizes": ["array-like", Interval(Integral, 1, None, closed="left")],
+    "activation": [StrOptions(set(ACTIVATIONS))],
+    "parametrization": [StrOptions({"standard", "ntk"})],
+}
 
 
-@_DOCS
-class ContinualMLPClassifier(BaseContinualClassifier, BaseContinualMLP):
+class _OnPerceptron(BaseContinualNet):
+    @property
+    def _is_ntk(self) -> bool:
+        return self.parametrization == "ntk"
+
+    def _first_network(self, call: Call) -> Perceptron:
+        widths = [call.X.shape[1], *self._hidden_sizes(), self._n_net_outputs(call)]
+        rng = call.rng("weights")
+        if self._is_ntk:
+            return Perceptron.ntk(widths, self.activation, rng)
+        scaling, mean = Scaling.of_inputs(call.X, call.rows, call.weight)
+        return Perceptron.standard(widths, self.activation, scaling, mean, rng)
+
+    def _hidden_sizes(self) -> tuple[int, ...]:
+        sizes = np.atleast_1d(self.hidden_layer_sizes)
+        if sizes.ndim > 1 or (len(sizes) and (sizes.dtype.kind not in "iu" or sizes.min() < 1)):
+            raise ValueError(
+                f"hidden_layer_sizes must hold positive integers. Got {self.hidden_layer_sizes!r}."
+            )
+        if self.parametrization == "ntk" and len(sizes) != 1:
+            raise ValueError(
+                "parametrization='ntk' has one hidden layer. Got "
+                f"hidden_layer_sizes={self.hidden_layer_sizes!r}; give it a single width."
+            )
+        return tuple(sizes.tolist())
+
+    def _structure(self) -> dict[str, str]:
+        return super()._structure() | {
+            "hidden_layer_sizes": describe(self._hidden_sizes()),
+            "activation": describe(self.activation),
+            "parametrization": describe(self.parametrization),
+        }
+
+
+@NET_DOCS
+class ContinualMLPClassifier(BaseNetClassifier, _OnPerceptron):
     """A multi-layer perceptron that learns task after task, new classes included.
 
     Each call minimises, over its own rows only::
@@ -102,10 +76,7 @@ class ContinualMLPClassifier(BaseContinualClassifier, BaseContinualMLP):
     hidden_layer_sizes : int or sequence of int, default=(500,)
         The width of each hidden layer.
     %(net)s
-    loss : {"squared_error", "log_loss", "hinge", "linear"}, default="squared_error"
-        The squared error is on one-hot targets (±1 under "ntk"). It forgets least, as it
-        stays quadratic however far the outputs move. Hinge and linear loss, 1 − y·f, set
-        each class against the rest.
+    %(class_loss)s
     penalty : {"kfac", "sketch", "exact", "ewc", "layerwise", "l2", "none"} or None, \
 default="kfac"
         %(options)s
@@ -128,12 +99,7 @@ default="kfac"
     True
     """
 
-    _parameter_constraints = {
-        **BaseContinualMLP._parameter_constraints,
-        "loss": [StrOptions(set(LOSSES))],
-        "class_weight": [dict, None],
-    }
-    _pace = CLASSIFIER_PACE
+    _parameter_constraints = BaseNetClassifier._parameter_constraints | _SHAPE_CONSTRAINTS
 
     def __init__(
         self,
@@ -157,6 +123,7 @@ default="kfac"
         early_stopping: bool = False,
         validation_fraction: float = 0.1,
         n_iter_no_change: int = 10,
+        replay_size: int = 0,
         callbacks: Sequence[Any] | None = None,
         device: str | torch.device = "auto",
         keep_snapshots: bool | str = "auto",
@@ -184,6 +151,7 @@ default="kfac"
         self.early_stopping = early_stopping
         self.validation_fraction = validation_fraction
         self.n_iter_no_change = n_iter_no_change
+        self.replay_size = replay_size
         self.callbacks = callbacks
         self.device = device
         self.keep_snapshots = keep_snapshots
@@ -192,88 +160,9 @@ default="kfac"
         self.verbose = verbose
         self.class_weight = class_weight
 
-    def predict_proba(self, X: Table) -> Array:
-        """Estimate the probability of each class.
 
-        Under ``loss="log_loss"`` this is the softmax of the outputs. Under other losses
-        the outputs are first multiplied by the one number that best fitted the labels of
-        all calls so far.
-
-        Parameters
-        ----------
-        X : {array-like, sparse matrix} of shape (n_samples, n_features)
-            The rows.
-
-        Returns
-        -------
-        probabilities : ndarray of shape (n_samples, n_classes)
-            Columns follow ``classes_``.
-        """
-        X = self._read_query(X)
-        return self._probabilities(self._model, X)
-
-    def staged_predict_proba(self, X: Table) -> Iterator[Array]:
-        """Yield what ``predict_proba`` gave after each task. See ``keep_snapshots``.
-
-        Parameters
-        ----------
-        X : {array-like, sparse matrix} of shape (n_samples, n_features)
-            The rows.
-
-        Returns
-        -------
-        stages : iterator of ndarray
-            One array per entry of ``tasks_``. Columns follow the final ``classes_``, and
-            a class that had not yet arrived has probability 0.
-        """
-        X = self._read_query(X)
-        return (self._probabilities(model, X) for model in self._stages())
-
-    def _probabilities(self, model: Network, X: Table) -> Array:
-        probabilities = softmax(model.sharpness * self._outputs(model, X), axis=1)
-        return self._by_class(probabilities, filler=0.0)
-
-    def _begin(self, call: Call) -> None:
-        super()._begin(call)
-        self._calibration_losses = np.zeros_like(SHARPNESS_GRID)
-
-    def _conclude(self, call: Call, device: torch.device) -> None:
-        self._model = replace(self._model, is_binary=call.n_outputs > self._model.n_outputs)
-        if self.loss != "log_loss" and call.n_outputs > 1:
-            sample = slice(_CALIBRATION_ROWS)
-            outputs = self._model.outputs(call.X, call.rows[sample], device)
-            losses = log_losses(outputs, call.targets[sample], call.weight[sample])
-            old = call.decay * self._calibration_losses
-            self._calibration_losses = old + call.weight.sum() * losses
-            sharpness = float(SHARPNESS_GRID[self._calibration_losses.argmin()])
-            self._model = replace(self._model, sharpness=sharpness)
-
-    def _n_net_outputs(self, call: Call) -> int:
-        return 1 if self._has_one_output(call) else call.n_outputs
-
-    def _has_one_output(self, call: Call) -> bool:
-        return self.parametrization == "ntk" and call.n_outputs <= 2
-
-    def _target_matrix(self, call: Call) -> Array:
-        outputs = [1] if self._has_one_output(call) else np.arange(call.n_outputs)
-        off = 0.0 if self._is_one_hot else -1.0
-        return np.where(call.targets[:, None] == outputs, 1.0, off)
-
-    @property
-    def _is_one_hot(self) -> bool:
-        return self.parametrization == "standard" and self.loss in {"squared_error", "log_loss"}
-
-    @property
-    def _new_output_bias(self) -> float:
-        return 0.0 if self._is_one_hot else -1.0
-
-    def _margin(self, difference: Array) -> Array:
-        is_one_output = self.parametrization == "ntk"
-        return difference if self._is_one_hot or is_one_output else difference / 2
-
-
-@_DOCS
-class SketchedJacobianRegressor(BaseContinualRegressor, BaseContinualMLP):
+@NET_DOCS
+class SketchedJacobianRegressor(BaseNetRegressor, _OnPerceptron):
     """A multi-layer perceptron for regression that learns task after task.
 
     Each call minimises, over its own rows only::
@@ -313,11 +202,7 @@ default="sketch"
     True
     """
 
-    _parameter_constraints = {
-        **BaseContinualMLP._parameter_constraints,
-        "loss": [StrOptions({"squared_error"})],
-    }
-    _pace = REGRESSOR_PACE
+    _parameter_constraints = BaseNetRegressor._parameter_constraints | _SHAPE_CONSTRAINTS
 
     def __init__(
         self,
@@ -341,6 +226,7 @@ default="sketch"
         early_stopping: bool = False,
         validation_fraction: float = 0.1,
         n_iter_no_change: int = 10,
+        replay_size: int = 0,
         callbacks: Sequence[Any] | None = None,
         device: str | torch.device = "auto",
         keep_snapshots: bool | str = "auto",
@@ -367,25 +253,10 @@ default="sketch"
         self.early_stopping = early_stopping
         self.validation_fraction = validation_fraction
         self.n_iter_no_change = n_iter_no_change
+        self.replay_size = replay_size
         self.callbacks = callbacks
         self.device = device
         self.keep_snapshots = keep_snapshots
         self.max_memory_bytes = max_memory_bytes
         self.random_state = random_state
         self.verbose = verbose
-
-    def _begin(self, call: Call) -> None:
-        super()._begin(call)
-        is_raw = self.parametrization == "ntk"
-        self._target_scaling = (
-            Scaling() if is_raw else Scaling.of_targets(call.targets, call.weight)
-        )
-
-    def _n_net_outputs(self, call: Call) -> int:
-        return call.n_outputs
-
-    def _target_matrix(self, call: Call) -> Array:
-        return self._target_scaling.apply(call.targets)
-
-    def _outputs(self, model: Network, X: Table) -> Array:
-        return self._target_scaling.invert(super()._outputs(model, X))

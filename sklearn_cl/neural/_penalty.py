@@ -6,7 +6,7 @@ from torch import Tensor
 from ..curvature import Curvature, Kronecker
 from ._device import to_tensor
 from ._memory import Term
-from ._module import MLP
+from ._module import FlatModule
 
 # Costs are in multiply-adds of a matrix product. They are fixed, not timed, so that results
 # do not depend on the machine.
@@ -23,7 +23,12 @@ class Penalty:
     """
 
     def __init__(
-        self, module: MLP, terms: list[Term], strength: float, ridge: float, ridge_anchor: float
+        self,
+        module: FlatModule,
+        terms: list[Term],
+        strength: float,
+        ridge: float,
+        ridge_anchor: float,
     ) -> None:
         self._theta = module.theta
         self._start = module.theta.clone()
@@ -38,7 +43,7 @@ class Penalty:
         if ridge:
             self._ridge = torch.zeros_like(self._start)
             for layer, matrix in zip(module.layers, module.matrices(self._ridge), strict=True):
-                matrix[:, : layer.n_inputs] = ridge
+                matrix[:, : layer.n_inputs] = 0 if layer.kind == "vector" else ridge
         self._costs = [_cost(term.curvature) for term in terms]
         self._intervals = [1] * len(terms)
 

@@ -21,6 +21,11 @@ class Scaling:
     shift: Array | float = 0.0
     unit: Array | float = 1.0
 
+    @property
+    def is_mild(self) -> bool:
+        """Whether it is one multiplication, by a number that float32 holds with room to spare."""
+        return not np.any(self.shift) and isinstance(self.unit, float) and 1e-9 < self.unit < 1e9
+
     def apply(self, values: Array) -> Array:
         return (values - self.shift) / self.unit
 

@@ -10,6 +10,7 @@ from skorch.callbacks import EarlyStopping, EpochTimer
 from torch import Tensor
 
 from ._batches import Batch, Batches
+from ._module import FlatModule
 from ._penalty import Penalty
 
 _DIVERGED = (
@@ -26,7 +27,9 @@ class Trainer(NeuralNet):
 
     def __init__(
         self,
-        *args: Any,
+        flat: FlatModule,
+        *,
+        holds_statistics: bool,
         penalty: Penalty,
         layer_rates: list[float],
         schedule_steps: int | None,
@@ -35,7 +38,11 @@ class Trainer(NeuralNet):
         read_rows: Callable[[Any, Any], Batches | None],
         **kwargs: Any,
     ) -> None:
-        super().__init__(*args, train_split=None, verbose=0, **kwargs)
+        super().__init__(
+            flat.inner, train_split=None, verbose=0, device=flat.theta.device, **kwargs
+        )
+        self.flat = flat
+        self.holds_statistics = holds_statistics
         self.penalty = penalty
         self.layer_rates = layer_rates
         self.schedule_steps = schedule_steps
@@ -58,8 +65,10 @@ class Trainer(NeuralNet):
             if not any(stopper.misses_ == stopper.patience for stopper in stoppers):
                 raise
         self.notify("on_train_end", X=batches, y=None)
-        self.module_.requires_grad_()  # what a callback froze has a curvature all the same
-        if not self.module_.theta.square().sum().isfinite():
+        self.flat.set_mode(training=False)
+        for parameter in self.flat.trained:
+            parameter.requires_grad_()  # what a callback froze has a curvature all the same
+        if not self.flat.theta.square().sum().isfinite():
             raise ValueError(_DIVERGED)
         return self
 
@@ -67,15 +76,22 @@ class Trainer(NeuralNet):
         """Return the loss on rows from ``read_rows``, or NaN if their classes are unknown."""
         if batches is None:
             return math.nan
+        was_training = self.module_.training
+        self._set_mode(False)
         total = sum(self.validation_step(batch)["loss"] for batch in batches)
+        self._set_mode(was_training)
         return float(total) / batches.n_batches
 
     def get_default_callbacks(self) -> list[tuple[str, Any]]:
         return [("epoch_timer", EpochTimer())]
 
+    def initialize_module(self) -> Self:
+        self.module_ = self.module
+        return self
+
     def initialize_optimizer(self, *_: Any, **__: Any) -> Self:
-        module = self.module_
-        groups = []
+        module = self.flat
+        by_rate: dict[float, list[Tensor]] = {}
         for values, gradient, rate in zip(
             module.matrices(module.theta),
             module.matrices(module.gradient),
@@ -83,7 +99,8 @@ class Trainer(NeuralNet):
             strict=True,
         ):
             values.grad = gradient
-            groups.append({"params": [values], "lr": rate})
+            by_rate.setdefault(rate, []).append(values)
+        groups = [{"params": matrices, "lr": rate} for rate, matrices in by_rate.items()]
         self.optimizer_ = self.optimizer(groups, fused=module.theta.device.type in {"cpu", "cuda"})
         return self
 
@@ -99,7 +116,7 @@ class Trainer(NeuralNet):
         return self.criterion_(y_pred, y_true).mean()
 
     def train_step(self, batch: Batch, **_: Any) -> dict[str, Tensor]:
-        module = self.module_
+        module = self.flat
         step = self._evaluate(batch)
         module.differentiate(step["loss"])
         if not self.n_steps_:
@@ -108,7 +125,7 @@ class Trainer(NeuralNet):
         self.penalty.add_gradient(module.gradient, self.n_steps_)
         if self.records_batches:
             module.zero_frozen_gradients()
-            parameters = list(module.named_parameters())
+            parameters = list(self.module_.named_parameters())
             self.notify("on_grad_computed", named_parameters=parameters, batch=batch, training=True)
         self._step_on_schedule()
         return step
@@ -143,8 +160,8 @@ class Trainer(NeuralNet):
         """Sum the losses on the device: skorch reads each one back, which stalls a GPU."""
         if iterator is None:
             return
-        self.module_.train(training)
-        total = self.module_.theta.new_zeros(())
+        self._set_mode(training)  # a callback that predicts may have changed it
+        total = self.flat.theta.new_zeros(())
         for batch in iterator:
             self.notify("on_batch_begin", batch=batch, training=training)
             step = step_fn(batch)
@@ -164,6 +181,9 @@ class Trainer(NeuralNet):
         self.history.record(f"{prefix}_loss", loss)
         self.history.record(f"{prefix}_loss_best", loss < best)
 
+    def _set_mode(self, training: bool) -> None:
+        self.flat.set_mode(training, holds_statistics=self.holds_statistics)
+
     def _evaluate(self, batch: Batch) -> dict[str, Tensor]:
-        outputs = self.module_(batch[0])
+        outputs = self.flat(batch[0])
         return {"loss": self.criterion_(outputs, batch[1]) @ batch.weight, "y_pred": outputs}

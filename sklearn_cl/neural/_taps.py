@@ -1,0 +1,142 @@
+"""Each row's gradient, from what goes into and out of a layer.
+
+A layer may act at several positions of a row: pixels, tokens, or repeated calls. So all
+that is tapped has the shape (rows, positions, width).
+"""
+
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
+from functools import partial
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from .._rows import block_slices
+from ._layer import Layer
+from ._module import FlatModule, quiet_vmap
+
+
+class Tap(NamedTuple):
+    """One layer's part in a forward pass: an input and an output for each time it ran."""
+
+    layer: Layer
+    part: nn.Module
+    n_rows: int
+    received: list[Tensor]
+    returned: list[Tensor]
+
+    def inputs(self) -> Tensor:
+        """Return what the weights multiply, with a 1 for the bias, or an embedding's tokens."""
+        match self.layer.kind:
+            case "embedding":
+                return self._by_row([tokens[..., None] for tokens in self.received])[..., 0]
+            case "conv":
+                values = self._by_row([_patches(self.part, x) for x in self.received])
+            case _:
+                values = self._by_row(self.received)
+        return functional.pad(values, (0, 1), value=1.0) if self.layer.has_bias else values
+
+    def like_outputs(self, values: Sequence[Tensor]) -> Tensor:
+        """Arrange the layer's outputs, or gradients by them."""
+        return self._by_row([v.movedim(1, -1) if self.layer.kind == "conv" else v for v in values])
+
+    def squares(self, gradients: Iterable[Tensor], weight: Tensor) -> Tensor:
+        """Return Σ w·(a row's gradient)² over the rows, and over several ``like_outputs``."""
+        inputs, root = self.inputs(), weight.sqrt()[:, None, None]
+        total = root.new_zeros(self.layer.shape)
+        if self.layer.kind == "embedding":
+            size = self.layer.n_outputs
+            keys = inputs + size * torch.arange(self.n_rows, device=inputs.device)[:, None]
+            pairs, slots = keys.flatten().unique(return_inverse=True)
+            for gradient in gradients:
+                sums = total.new_zeros((len(pairs), self.layer.n_inputs))
+                sums.index_add_(0, slots, (gradient * root).flatten(0, 1))
+                total.index_add_(0, pairs % size, sums.square())
+            if isinstance(self.part.padding_idx, int):
+                total[self.part.padding_idx] = 0
+        elif inputs.shape[1] == 1:  # the gradient is an outer product, and so is its square
+            squares = sum(gradient[:, 0].square() for gradient in gradients) * weight[:, None]
+            total += squares.T @ inputs[:, 0].square()
+        else:
+            for gradient in gradients:
+                for rows in block_slices(self.n_rows, 4 * self.layer.size):
+                    total += ((gradient[rows] * root[rows]).mT @ inputs[rows]).square().sum(0)
+        return total
+
+    def _by_row(self, values: Sequence[Tensor]) -> Tensor:
+        axis = self.layer.row_axis
+        parts = [v.detach().movedim(axis, 0).reshape(self.n_rows, -1, v.shape[-1]) for v in values]
+        return parts[0] if len(parts) == 1 else torch.cat(parts, dim=1)
+
+
+def tapped_forward(module: FlatModule, x: Tensor) -> tuple[Tensor, dict[int, Tap]]:
+    """Return the outputs, and a tap for each layer that ran, by its place in ``layers``."""
+    taps = {
+        depth: Tap(layer, module.inner.get_submodule(layer.name), len(x), [], [])
+        for depth, layer in enumerate(module.layers)
+        if layer.is_tapped
+    }
+    with ExitStack() as stack:
+        for tap in taps.values():
+            hook = partial(_record, tap)
+            stack.enter_context(tap.part.register_forward_hook(hook, with_kwargs=True))
+        outputs = module(x)
+    return outputs, {depth: tap for depth, tap in taps.items() if tap.returned}
+
+
+def output_gradients(outputs: Tensor, cotangent: Tensor, taps: dict[int, Tap]) -> dict[int, Tensor]:
+    """Return cotangentᵀ·∂outputs by each tapped layer's outputs, and keep the graph."""
+    wanted = [z for tap in taps.values() for z in tap.returned]
+    if not wanted:
+        return {}
+    found = iter(
+        torch.autograd.grad(outputs, wanted, cotangent, retain_graph=True, materialize_grads=True)
+    )
+    return {i: tap.like_outputs([next(found) for _ in tap.returned]) for i, tap in taps.items()}
+
+
+def untapped_squares(module: FlatModule, x: Tensor, cotangent: Tensor) -> dict[int, Tensor]:
+    """Return Σ (a row's gradient)² for the lone parameters, by their place in ``layers``."""
+    layers = {i: layer for i, layer in enumerate(module.layers) if not layer.is_tapped}
+    if not layers:
+        return {}
+    values = {lone.name: module.inner.get_parameter(lone.name).detach() for lone in layers.values()}
+    totals = {name: torch.zeros_like(value) for name, value in values.items()}
+
+    def overlap(values: dict[str, Tensor], row: Tensor, direction: Tensor) -> Tensor:
+        return module(row[None], values)[0] @ direction
+
+    for rows in block_slices(len(x), 2 * sum(layer.size for layer in layers.values())):
+        try:
+            with torch.no_grad(), quiet_vmap():
+                each = torch.func.vmap(torch.func.grad(overlap), in_dims=(None, 0, 0))
+                gradients = each(values, x[rows], cotangent[rows])
+            for name, total in totals.items():
+                total += gradients[name].square().sum(0)
+        except RuntimeError:  # vmap cannot run every module: one that branches on values, say
+            for row, direction in zip(x[rows], cotangent[rows], strict=True):
+                matrices = module.matrices(module.differentiate(module(row[None])[0], direction))
+                for depth, layer in layers.items():
+                    totals[layer.name] += matrices[depth].square().view(layer.dims)
+    return {depth: totals[layer.name].view(layer.shape) for depth, layer in layers.items()}
+
+
+def _record(tap: Tap, _: Any, args: Any, kwargs: Any, output: Tensor) -> Tensor | None:
+    if not output.requires_grad:  # the module runs this layer under no_grad
+        return None
+    tap.received.append(args[0] if args else next(iter(kwargs.values())))
+    tap.returned.append(output)
+    return output.clone()  # what follows may work in place
+
+
+def _patches(conv: Any, images: Tensor) -> Tensor:
+    if conv.padding == "same":
+        spans = [d * (k - 1) for d, k in zip(conv.dilation, conv.kernel_size, strict=True)]
+    else:
+        spans = [0, 0] if conv.padding == "valid" else [2 * size for size in conv.padding]
+    sides = [side for span in spans[::-1] for side in (span // 2, span - span // 2)]
+    mode = "constant" if conv.padding_mode == "zeros" else conv.padding_mode
+    padded = functional.pad(images.detach(), sides, mode)
+    return functional.unfold(padded, conv.kernel_size, conv.dilation, stride=conv.stride).mT

@@ -1,0 +1,68 @@
+"""The optional buffer of old rows."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.datasets import make_blobs
+from sklearn.linear_model import LinearRegression
+
+from sklearn_cl import ContinualMLPClassifier, SketchedJacobianRegressor
+from sklearn_cl.neural._replay import choose, draw_keys
+
+X, Y = make_blobs([100, 60, 3, 40], 4, random_state=3)
+
+
+def small(**options):
+    defaults = {"hidden_layer_sizes": 24, "max_epochs": 1, "random_state": 0, "device": "cpu"}
+    return ContinualMLPClassifier(**defaults | options)
+
+
+def test_classes_share_a_buffer_of_fixed_size():
+    model, counts, extra = small(replay_size=21), [], set()
+    plain = small()
+    for label in range(4):
+        for each in (model, plain):
+            each.partial_fit(X[label == Y], Y[label == Y], label)
+        counts.append(sorted(np.bincount(model._replay.targets)))
+        extra.add(model.memory_bytes_ - plain.memory_bytes_ - 8 * len(model.classes_))
+    assert counts == [[21], [10, 11], [3, 9, 9], [3, 6, 6, 6]]
+    assert extra == {21 * (4 * 4 + 3 * 8)}
+    kept = model._model.input_scaling.invert(model._replay.rows)
+    assert_array_equal(Y[np.abs(kept[:, None] - X).sum(2).argmin(1)], model._replay.targets)
+    assert model.set_params(replay_size=0).partial_fit(X, Y)._replay is None
+
+
+def test_rows_are_drawn_by_weight(rng):
+    weight = np.array([1.0, 3.0, 6.0])
+    firsts = [choose(np.zeros(3), draw_keys(weight, rng), 1)[0] for _ in range(3000)]
+    assert_allclose(np.bincount(firsts) / 3000, weight / 10, atol=0.03)
+
+
+@pytest.mark.parametrize(("decay", "share"), [(1, 1 / 2), (0.25, 1 / 5), (0, 0)])
+def test_old_and_new_rows_of_a_class_are_kept_by_their_weight(rng, decay, share):
+    model = small(replay_size=400, decay=decay, penalty=None)
+    model.partial_fit(rng.uniform(-1, 0, (5000, 1)), np.zeros(5000), 0)
+    model.partial_fit(rng.uniform(0, 1, (5000, 1)), np.zeros(5000), 1)
+    assert_allclose(np.mean(model._replay.rows < 0), share, atol=0.06)
+
+
+@pytest.mark.parametrize("batch_size", [None, 8])
+def test_a_buffer_that_holds_everything_gives_least_squares_on_all_rows(rng, batch_size):
+    X = rng.normal(size=(60, 3))
+    task = np.repeat([0, 1, 2], [10, 30, 20])
+    y = X[:, 0] * (task - 1) + X[:, 1]
+    model = SketchedJacobianRegressor(hidden_layer_sizes=(), penalty=None, alpha=0, decay=0.5)
+    model.set_params(replay_size=60, batch_size=batch_size, max_epochs=200, random_state=0)
+    expected = LinearRegression().fit(X, y, 0.5 ** (2 - task)).predict(X)
+    assert_allclose(model.fit(X, y, task_id=task).predict(X), expected, atol=0.03)
+
+
+@pytest.mark.parametrize("penalty", ["none", "l2", "layerwise", "ewc", "sketch", "exact", "kfac"])
+def test_replay_holds_old_classes_beside_any_penalty(penalty):
+    model = small(penalty=penalty, replay_size=12, max_epochs=40, batch_size=32)
+    assert model.fit(X, Y, task_id=Y).score(X, Y) > 0.95
+
+
+def test_a_buffer_that_would_not_fit_is_refused():
+    with pytest.raises(ValueError, match="smaller replay_size"):
+        small(penalty=None, replay_size=100, max_memory_bytes=1000).fit(X, Y)
