@@ -29,7 +29,10 @@ def sandbox(tmp_path, monkeypatch):
     pyplot.close("all")
 
 
-@pytest.mark.parametrize("path", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.stem)
+OFFLINE = [p for p in ROOT.glob("examples/*.py") if "**Needs a" not in p.read_text("utf-8")]
+
+
+@pytest.mark.parametrize("path", sorted(OFFLINE), ids=lambda path: path.stem)
 def test_example(path, capsys):
     picture, text = EXPECTED[path.stem]
     runpy.run_path(path)

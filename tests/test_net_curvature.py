@@ -14,7 +14,7 @@ from sklearn_cl.neural import _jacobian, _moments
 from sklearn_cl.neural._device import DeviceRows
 from sklearn_cl.neural._jacobian import Jacobian
 from sklearn_cl.neural._losses import RowLoss
-from sklearn_cl.neural._memory import NetMemory
+from sklearn_cl.neural._memory import Damping, NetMemory
 from sklearn_cl.neural._perceptron import Perceptron, dense_layers
 from sklearn_cl.neural._scaling import Scaling
 
@@ -74,7 +74,7 @@ class Case:
 def dense(memory, damping=(0, 0, 0)):
     size = sum(layer.size for layer in memory.layers)
     H = np.zeros((size, size))
-    for start, stop, curvature in memory.terms(np.array(damping)):
+    for start, stop, curvature in memory.terms(Damping(np.array(damping))):
         H[start:stop, start:stop] += curvature.dot(np.eye(stop - start))
     return H
 

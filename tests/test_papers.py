@@ -5,11 +5,11 @@ import pytest
 from numpy.testing import assert_allclose
 
 from benchmarks.papers import descent_theorems, gradient_descent, sketched_jacobians, study
-from benchmarks.papers.sketch_mnist import tune
 from benchmarks.papers.sketch_theorems import linear_run
+from benchmarks.tuning import tune
 
 
-@pytest.mark.parametrize(("paper", "n_figures"), [(sketched_jacobians, 6), (gradient_descent, 8)])
+@pytest.mark.parametrize(("paper", "n_figures"), [(sketched_jacobians, 6), (gradient_descent, 9)])
 def test_quick_mode_writes_every_figure_and_claim(paper, n_figures, tmp_path):
     paper.main(["--quick", "--out", str(tmp_path)])
     assert len(list(tmp_path.glob("*.png"))) == n_figures

@@ -259,3 +259,23 @@ def test_tiny_calls_with_one_column_in_huge_units(rng):
     X[:, 0] *= 1e7
     model = ContinualRidge().fit(X, y, task_id=np.arange(90) // 3)
     assert_allclose(model.predict(X), Ridge(solver="svd").fit(X, y).predict(X), atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("scale", "alpha", "is_single"), [(1, 1.0, True), (1e3, 1.0, False), (1, 1e-6, False)]
+)
+def test_float32_is_multiplied_as_such_only_where_the_ridge_hides_it(
+    rng, monkeypatch, scale, alpha, is_single
+):
+    monkeypatch.setattr("sklearn_cl.linear._summary._MIN_SINGLE_WIDTH", 1)
+    monkeypatch.setattr("sklearn_cl._rows._MAX_BLOCK_ROWS", 100)
+    X = np.tile(1000 + rng.normal(size=(600, 10)), 2).astype(np.float32)
+    X[500:] = (X[500:] - 1000) * scale + 1000  # the first block does not show this
+    y, weight = 1e6 + X[:, 0].astype(float) + rng.normal(size=600), rng.uniform(0.5, 2, 600)
+    model = ContinualRidge(alpha=alpha)
+    single, double = (
+        model.fit(rows, y, task_id=np.arange(600) % 2, sample_weight=weight).predict(X)
+        for rows in (X, X.astype(float))
+    )
+    assert_allclose(single, double, rtol=0, atol=1e-4)
+    assert (single != double).any() == is_single

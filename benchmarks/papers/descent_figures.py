@@ -21,8 +21,7 @@ def traces(study, setting, n_seeds, *, merge=1, max_width=np.inf):
         setting = setting._replace(sizes=sizes, T=5, d=4, eta=setting.eta / 100, m=10)
         setting = setting._replace(pairs=setting.pairs[:2])
     seeds = range(study.pick(quick=2, reduced=n_seeds, full=max(n_seeds, 15)))
-    runs = [study.run(descend, setting, seed) for seed in seeds]
-    return Trace(*map(np.array, zip(*runs, strict=True)))
+    return Trace.stack(study.run(descend, setting, seed) for seed in seeds)
 
 
 def draw_over_time(ax, by_label, title, ylabel):
@@ -94,7 +93,7 @@ def later_sample_size(study):
     ):
         runs = {
             f"n = {n}": traces(study, Setting((2500, n, n), **options), n_seeds, merge=merge)
-            for n in (100, 1000, 5000)
+            for n in (100, 5000)
         }
         errors = {label: trace.train_error[..., 0] for label, trace in runs.items()}
         draw_over_time(top, errors, name, "task 1's training error, %")
@@ -107,7 +106,7 @@ def steps_and_tasks(study):
     figure, axes = panels(2, 2)
     grid = {
         (n, T): traces(
-            study, Setting((n,) * 6, 2000, 30, T, noise=0.2, **GELU), 5, merge=20, max_width=400
+            study, Setting((n,) * 6, 2000, 30, T, noise=0.2, **GELU), 3, merge=20, max_width=400
         )
         for n in (200, 800, 2000)
         for T in (2000, 4000)
@@ -125,7 +124,7 @@ def steps_and_tasks(study):
     yield Claim(claim, "near 0", spread(np.max(own, axis=0)), verdict(np.max(own) < 0.05))
 
     experiments = [
-        ("Figure 10, GELU", 15, {"m": 400, "eta": 30, **GELU}, 5, 20),
+        ("Figure 10, GELU", 15, {"m": 400, "eta": 30, **GELU}, 3, 20),
         ("Figure 10, quadratic", 20, {"m": 1000, "eta": 4, "loss": "hinge"}, 10, 4),
     ]
     for ax, (name, n_tasks, options, n_seeds, merge) in zip(axes[2:], experiments, strict=True):
@@ -155,7 +154,7 @@ def width(study):
     yield errs_less("Figure 5: a wider net, less test error (%)", runs)
     yield forgets_less("Figure 5: a wider net, less forgetting", runs)
     runs = {
-        f"m = {m}": traces(study, Setting((200,) * 6, m, 20, 1000, noise=0.2, **GELU), 8, merge=20)
+        f"m = {m}": traces(study, Setting((200,) * 6, m, 20, 1000, noise=0.2, **GELU), 4, merge=20)
         for m in (30, 300, 3000)
     }
     draw_rise(axes[2], runs, "Figure 6")

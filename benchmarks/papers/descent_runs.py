@@ -60,6 +60,10 @@ class Trace(NamedTuple):
         errors = np.array([[100 * np.mean(m <= 0) for m in row] for row in margins])
         return cls(losses, errors[:, :n_tasks], errors[:, n_tasks:])
 
+    @classmethod
+    def stack(cls, traces):
+        return cls(*map(np.array, zip(*traces, strict=True)))
+
     @property
     def rise(self):
         """How far the first task's training loss has risen since it ended, after each task."""
@@ -83,7 +87,7 @@ class Probe(Callback):
 
     @torch.no_grad()
     def measure(self, module):
-        self.margins.append([y * module(torch.tensor(X)).numpy()[:, 0] for X, y, _ in self.sets])
+        self.margins.append([y * module(torch.tensor(X)).numpy()[:, -1] for X, y, _ in self.sets])
 
 
 def xor_stream(sizes, d, noise, seed):

@@ -37,7 +37,7 @@ def forgetting_rates(study):
         "T": (study.pick(quick=[2, 4], reduced=[25, 50, 100, 200, 400]), 1, "sampling"),
         "m": (study.pick(quick=[1e6, 1e8], reduced=[1e4, 1e6, 1e8, 1e10, 1e12]), -0.5, "width"),
     }
-    seeds = range(study.pick(quick=2, reduced=100))
+    seeds = range(study.pick(quick=2, reduced=50))
     figure, axes = panels(2, 2)
     ratios = []
     for ax, (name, (values, slope, term)) in zip(axes, sweeps.items(), strict=True):

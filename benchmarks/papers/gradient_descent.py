@@ -3,7 +3,7 @@
 Writes figures and claims.md. Run it again to resume; delete the output folder to start anew.
 """
 
-from . import descent_figures, descent_theorems, study
+from . import descent_figures, descent_theorems, descent_transformer, study
 
 PARTS = [
     descent_theorems.forgetting_rates,
@@ -15,6 +15,7 @@ PARTS = [
     descent_figures.steps_and_tasks,
     descent_figures.width,
     descent_figures.image_pairs,
+    descent_transformer.transformer,
 ]
 
 

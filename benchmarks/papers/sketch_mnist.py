@@ -8,12 +8,12 @@ from sklearn.model_selection import train_test_split
 from sklearn_cl import ContinualMLPClassifier, ContinualRidgeClassifier, RandomReLUFeatures
 from sklearn_cl.datasets import make_permuted_tasks, make_split_tasks
 
+from ..tuning import tune
 from .study import Claim, draw_band, load_images, panels, spread, verdict, verdict_on_order
 
 JOINT = "all data"
 # What "almost as well as training on all data" is taken to mean, in points of accuracy.
 ALMOST = 3.0
-LAM_FACTOR = 4.0
 
 
 class Setting(NamedTuple):
@@ -56,17 +56,6 @@ def learn(setting, options, seed):
 
 def accuracy(model, tasks):
     return 100 * np.mean([model.score(X, y) for X, y, _ in tasks])
-
-
-def tune(score, start, max_moves):
-    """Climb over λ by factors of 4, until both neighbours score lower on validation rows."""
-    best = 0
-    for _ in range(max_moves):
-        previous = best
-        best = max([best, best - 1, best + 1], key=lambda power: score(start * LAM_FACTOR**power))
-        if best == previous:
-            break
-    return start * LAM_FACTOR**best
 
 
 def compare(study, setting, sizes, name):

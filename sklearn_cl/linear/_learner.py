@@ -78,6 +78,7 @@ class BaseContinualRidge(BaseContinualLearner):
                 call.weight,
                 start,
                 must_be_exact=self.penalty_ == "exact",
+                max_error=self._rounding_allowance(call, memory),
             )
             check_no_overflow(new.scatter.diagonal().sum() + new.residual_squares)
         damping = memory.damping(self.damping, call.label_shift) if memory else 0.0
@@ -86,6 +87,11 @@ class BaseContinualRidge(BaseContinualLearner):
             self.estimated_forgetting_ = memory.predicted_rise(start, self._model, damping)
             self._memory = self._absorb(memory, new, design, call)
             self.memory_bytes_ = self._memory.nbytes
+
+    def _rounding_allowance(self, call: Call, memory: LinearMemory | None) -> float:
+        """The ridge hides errors far below α. All calls share that margin, by their weight."""
+        new, old = call.weight.sum(), memory.weight if memory else 0.0
+        return 0.0 if self.alpha == "auto" else self.alpha / 10 * new / (new + old)
 
     def _step(
         self,

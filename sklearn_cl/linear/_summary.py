@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
+from .._rows import block_slices
 from .._typing import Array
 from ..curvature import Exact, RowAccumulator, Streamed
 from ._design import Design
@@ -14,6 +15,8 @@ from ._model import LinearModel
 # The order of the largest square matrix that is formed unasked: 2 GiB in float64.
 MAX_DENSE_ORDER = 2**14
 _MAX_HELD_VALUES = 2**25
+_MIN_SINGLE_WIDTH = 1024
+_SINGLE_ROUNDOFF = 2.0**-24
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,11 +39,60 @@ class Summary:
 
 
 def summarise(
-    design: Design, targets: Array, weight: Array, model: LinearModel, *, must_be_exact: bool
+    design: Design,
+    targets: Array,
+    weight: Array,
+    model: LinearModel,
+    *,
+    must_be_exact: bool,
+    max_error: float,
 ) -> Summary:
-    """Sum the rows up if that fits in memory, and otherwise leave them to be read again."""
+    """Sum the rows up if that fits in memory, and otherwise leave them to be read again.
+
+    ``max_error`` is how far rounding may move an eigenvalue of the scatter.
+    """
     fits = design.width <= MAX_DENSE_ORDER or len(weight) * design.width <= _MAX_HELD_VALUES
-    return (_summed if fits or must_be_exact else _streamed)(design, targets, weight, model)
+    if not (fits or must_be_exact):
+        return _streamed(design, targets, weight, model)
+    if _MIN_SINGLE_WIDTH <= design.width < len(weight) and max_error:
+        summary = _summed_in_single(design, targets, weight, model, max_error)
+        if summary is not None:
+            return summary
+    return _summed(design, targets, weight, model)
+
+
+def _summed_in_single(
+    design: Design, targets: Array, weight: Array, model: LinearModel, max_error: float
+) -> Summary | None:
+    """Multiply float32 features in float32, at twice the speed, or return None if that is unsafe.
+
+    Each entry is off by a rounding error of about the largest, and such noise has a spectral
+    norm √width times that.
+    """
+    width, total = design.width, weight.sum()
+    limit = max_error / (_SINGLE_ROUNDOFF * width**0.5)
+    accumulator, totals, origin = RowAccumulator(), np.zeros(width + targets.shape[1]), None
+    coef, root = model.coef.astype(np.float32), np.sqrt(weight, dtype=np.float32)
+    for block, features in design.blocks():
+        if features.dtype != np.float32:
+            return None
+        if origin is None:
+            sample = features[:: len(features) // 256 + 1]
+            if not sample.var(axis=0).max() * total <= limit:
+                return None
+            origin, first_targets = sample.mean(axis=0), targets[block].mean(axis=0)
+        rows = np.empty((len(features), len(totals)), np.float32)
+        centred = np.subtract(features, origin, out=rows[:, :width])
+        rows[:, width:] = targets[block] - first_targets - centred @ coef.T
+        rows *= root[block, None]
+        totals += root[block] @ rows
+        accumulator.add(rows)
+    matrix = accumulator.result().matrix
+    squares = matrix.diagonal()
+    if not (squares[:width].max() <= limit and np.isfinite(squares).all()):
+        return None
+    means = np.r_[origin, first_targets - model(origin)] + totals / total
+    return _from_gram(matrix.astype(np.float64), totals, total, means, width)
 
 
 def _summed(design: Design, targets: Array, weight: Array, model: LinearModel) -> Summary:
@@ -62,14 +114,21 @@ def _summed(design: Design, targets: Array, weight: Array, model: LinearModel) -
 
     total = weight.sum()
     offset = totals / total
-    mean, residual_mean = np.split(origin + offset, [width])
     moments = accumulator.result()
     matrix = moments.matrix
     if moments.is_factor:
+        mean, residual_mean = np.split(origin + offset, [width])
         matrix -= np.outer(np.sqrt(weight), offset)
         Z, R = matrix[:, :width], matrix[:, width:]
         return Summary(total, mean, residual_mean, Exact(Z), R.T @ Z, np.sum(R**2), R)
-    matrix -= np.outer(totals, offset)
+    return _from_gram(matrix, totals, total, origin + offset, width)
+
+
+def _from_gram(matrix: Array, totals: Array, total: float, means: Array, width: int) -> Summary:
+    """Centre, in place, the Gram matrix of rows whose weighted sum is ``totals``."""
+    for block in block_slices(len(matrix), 64 * len(matrix)):
+        matrix[block] -= np.outer(totals[block], totals / total)
+    mean, residual_mean = np.split(means, [width])
     scatter = Exact(matrix[:width, :width], is_factor=False)
     squares = np.trace(matrix[width:, width:])
     return Summary(total, mean, residual_mean, scatter, matrix[width:, :width], squares)

@@ -10,7 +10,7 @@ from .._typing import Array
 from ..curvature import Sketch
 from ._jacobian import Jacobian
 from ._losses import RowLoss
-from ._memory import NetMemory
+from ._memory import Damping, NetMemory
 from ._penalty import Penalty
 
 
@@ -32,8 +32,10 @@ _MIN_EPOCHS = 4
 # The cost, in units of a row's loss, of moving a layer's pre-activations by their own length.
 _DAMPING = 0.15
 _DAMPING_FOR_NEW_CLASSES = 150.0
-_DAMPING_BESIDE_REPLAY = 3.0
-REPLAY_SHARE = 1.0
+# Replayed rows let "kfac" learn features for new classes. It then holds firmly only the
+# directions that the outputs use, by this many further multiples of their curvature.
+_DAMPING_BESIDE_REPLAY = 1.0
+_FIRMNESS_BESIDE_REPLAY = 4.0
 # On the output layer, in multiples of its curvature under the squared error.
 _OUTPUT_DAMPING_OF_SKETCH = 0.25
 _OUTPUT_DAMPING_FOR_NEW_CLASSES = 0.5
@@ -52,15 +54,16 @@ def sgd_rate(jacobian: Jacobian, penalty: Penalty, rng: np.random.Generator) -> 
     return 1 / (float(of_loss) + penalty.largest_curvature() or 1.0)
 
 
-def damping(memory: NetMemory, is_hidden: Array, label_shift: float, has_replay: bool) -> Array:
-    """Return each layer's ν, given how far (0 to 1) the mix of classes has moved.
+def damping(memory: NetMemory, is_hidden: Array, label_shift: float, has_replay: bool) -> Damping:
+    """Return the damping, given how far (0 to 1) the mix of classes has moved.
 
     Rows of the old classes hold the hidden layers in place by themselves. Without them,
     nothing else stops new outputs from reshaping units that the old outputs ignored. The
     shift is squared, so that the sampling noise of a small call counts for little.
     """
     shift = label_shift**2
-    for_new_classes = _DAMPING_BESIDE_REPLAY if has_replay else _DAMPING_FOR_NEW_CLASSES
+    is_freed = has_replay and memory.whole is None
+    for_new_classes = _DAMPING_BESIDE_REPLAY if is_freed else _DAMPING_FOR_NEW_CLASSES
     squared_length = memory.activity / memory.weight
     widths = [layer.n_outputs for layer in memory.layers]
     hidden = (_DAMPING + for_new_classes * shift) / np.where(
@@ -68,4 +71,5 @@ def damping(memory: NetMemory, is_hidden: Array, label_shift: float, has_replay:
     )
     # Training finds the directions that a sketch misses, in the output layer too.
     output = _OUTPUT_DAMPING_OF_SKETCH if isinstance(memory.whole, Sketch) else 0.0
-    return np.where(is_hidden, hidden, max(output, _OUTPUT_DAMPING_FOR_NEW_CLASSES * shift))
+    nu = np.where(is_hidden, hidden, max(output, _OUTPUT_DAMPING_FOR_NEW_CLASSES * shift))
+    return Damping(nu, 1 + is_freed * is_hidden * _FIRMNESS_BESIDE_REPLAY * shift)

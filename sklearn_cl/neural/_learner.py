@@ -24,7 +24,7 @@ from ._callbacks import EpochBar, LossRecorder
 from ._device import DeviceRows, resolve_device, seeded, to_numpy, to_tensor
 from ._jacobian import Jacobian
 from ._losses import RowLoss
-from ._memory import DIAGONAL_PENALTIES, NetMemory
+from ._memory import DIAGONAL_PENALTIES, Damping, NetMemory
 from ._network import Network
 from ._penalty import Penalty
 from ._replay import ReplayBuffer, choose, draw_keys
@@ -216,7 +216,7 @@ class BaseContinualNet(BaseContinualLearner):
         if self._replay is None:
             return None
         targets = self._target_matrix(replace(call, targets=self._replay.targets))
-        weight = _auto.REPLAY_SHARE * self._replay.weight / call.weight.sum()
+        weight = self._replay.weight / call.weight.sum()
         rows = to_tensor(self._replay.rows, inputs.device)
         return OldRows(rows, inputs.alongside(targets), inputs.alongside(weight))
 
@@ -245,14 +245,13 @@ class BaseContinualNet(BaseContinualLearner):
             rate = _auto.sgd_rate(jacobian, penalty, call.rng("rate"))
         return [float(rate)] * len(jacobian.module.layers)
 
-    def _damping(self, call: Call) -> Array:
-        """Return each layer's ν."""
+    def _damping(self, call: Call) -> Damping:
         is_hidden = self._model.is_hidden
         if not self._is_damped or self._memory is None or not self._memory.weight:
-            return 0.0 * is_hidden
+            return Damping(0.0 * is_hidden)
         if self.damping == "auto":
             return _auto.damping(self._memory, is_hidden, call.label_shift, bool(self._replay))
-        return float(self.damping) * is_hidden
+        return Damping(float(self.damping) * is_hidden)
 
     def _check_memory(self, network: Network, call: Call, inputs: DeviceRows) -> None:
         n_replayed = len(call.rows) + (len(self._replay.rows) if self._replay else 0)

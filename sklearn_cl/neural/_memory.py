@@ -32,6 +32,13 @@ class Term(NamedTuple):
     curvature: Curvature
 
 
+class Damping(NamedTuple):
+    nu: Array
+    """Each layer's ν."""
+    firmness: Array | float = 1.0
+    """A factor on each layer's part of "kfac"."""
+
+
 @dataclass(frozen=True, eq=False)
 class NetMemory:
     """Sums over old rows. A part that the penalty has no use for is None."""
@@ -147,20 +154,21 @@ class NetMemory:
             inherited = (*inherited, (first, count, inputs))
         return replace(self, layers=layers, whole=whole, inherited=inherited)
 
-    def terms(self, damping: Array) -> list[Term]:
-        """Return H as a sum. ``damping`` has each layer's ν."""
+    def terms(self, damping: Damping) -> list[Term]:
+        """Return H as a sum."""
         if not self.weight and not isinstance(self.whole, Identity):
             return []
         starts = [0, *accumulate(layer.size for layer in self.layers)]
-        terms = []
+        terms, firmness = [], np.broadcast_to(damping.firmness, len(self.layers))
         if self.whole is not None:
             is_layerwise = isinstance(self.whole, Layerwise)
             whole = Diagonal(self.whole.diagonal()) if is_layerwise else self.whole
             terms.append(Term(0, starts[-1], whole))
         for depth, layer in enumerate(self.layers):
-            inputs, outputs, nu = self.inputs[depth], self.outputs[depth], float(damping[depth])
+            inputs, outputs, nu = self.inputs[depth], self.outputs[depth], float(damping.nu[depth])
             if inputs is None or (outputs is None and not nu):
                 continue
+            outputs = outputs and outputs.scaled(float(firmness[depth]))
             block: Curvature
             if layer.is_factored:
                 mean = outputs and outputs.scaled(1 / self.weight)
@@ -176,13 +184,13 @@ class NetMemory:
             terms.append(Term(start, start + count * width, block))
         return terms
 
-    def predicted_rise(self, step: Array, damping: Array) -> float:
+    def predicted_rise(self, step: Array, damping: Damping) -> float:
         """Return ½·stepᵀ·H·step.
 
         Damping counts only beside a sketch, where it stands for the directions that were
         missed. Elsewhere it is a safety margin.
         """
-        terms = self.terms(damping * isinstance(self.whole, Sketch))
+        terms = self.terms(Damping(damping.nu * isinstance(self.whole, Sketch)))
         return sum(float(step[i:j] @ curvature.dot(step[i:j])) for i, j, curvature in terms) / 2
 
     def absorb(

@@ -1,0 +1,1 @@
+"""This library and its peers, in turn, on the same streams."""
