@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from ._sequence import TaskSequence
+from ._storage import load, save
 from .linear import ContinualRidge, ContinualRidgeClassifier, RandomReLUFeatures
 
 if TYPE_CHECKING:
@@ -25,6 +26,8 @@ __all__ = [
     "RandomReLUFeatures",
     "SketchedJacobianRegressor",
     "TaskSequence",
+    "load",
+    "save",
 ]
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 from scipy import sparse
 
+from ._dask import RemoteRows
 from ._sklearn_compat import safe_indexing
 from ._typing import Array, Table
 
@@ -23,7 +24,8 @@ def block_slices(n_rows: int, width: int) -> Iterator[slice]:
 
 def take_rows(X: Table, rows: Array | slice) -> Table:
     """Select rows by position."""
-    return X[rows] if isinstance(X, np.ndarray) or sparse.issparse(X) else safe_indexing(X, rows)
+    is_plain = isinstance(X, np.ndarray | RemoteRows) or sparse.issparse(X)
+    return X[rows] if is_plain else safe_indexing(X, rows)
 
 
 def to_dense(block: Any, dtype: DTypeLike) -> Array:

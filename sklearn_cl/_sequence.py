@@ -22,6 +22,7 @@ from ._guards import (
 )
 from ._sklearn_compat import HasMethods, StrOptions, check_sample_weight
 from ._stages import all_stages, keeps_snapshots, score_of_unmet_class
+from ._storage import Storable
 from ._tables import as_table, drop_column, get_column, read_pair, take_pair
 from ._task_ids import find_task, split_by_task
 from ._typing import Array, Table
@@ -31,7 +32,7 @@ def _learner_has(method: str) -> Callable[["TaskSequence"], bool]:
     return lambda self: hasattr(Chain(getattr(self, "estimator_", self.estimator)).learner, method)
 
 
-class TaskSequence(MetaEstimatorMixin, BaseEstimator):
+class TaskSequence(MetaEstimatorMixin, Storable, BaseEstimator):
     """Learn task after task with any ``partial_fit`` estimator, or a Pipeline ending in one.
 
     Transformers are fitted on the first task's rows and then frozen, so they neither see
@@ -354,6 +355,12 @@ class TaskSequence(MetaEstimatorMixin, BaseEstimator):
             "The list of transformers": describe(chain.transformers),
             "The learner": type(chain.learner).__name__,
         }
+
+    def _descriptions(self) -> dict[str, dict[str, str]]:
+        if not hasattr(self, "estimator_"):
+            return {}
+        learner = Chain(self.estimator).learner
+        return {"_first_structure": self._structure(), "_learner_params": _described(learner)}
 
     def _adopt(self, fitted: Any) -> None:
         self.estimator_ = fitted

@@ -12,6 +12,7 @@ from sklearn.utils.validation import _check_sample_weight as check_sample_weight
 from sklearn.utils.validation import _num_samples as num_samples
 
 __all__ = [
+    "SETTINGS_AND_CACHES",
     "HasMethods",
     "Interval",
     "ScorerParts",
@@ -22,6 +23,9 @@ __all__ = [
     "scorer_parts",
     "stop_search",
 ]
+
+# Attributes that are no part of a model: routing requests, and what SGD rebuilds at each call.
+SETTINGS_AND_CACHES = frozenset({"_metadata_request", "_loss_function_"})
 
 
 class ScorerParts(NamedTuple):

@@ -44,9 +44,31 @@ def is_numeric(X: Table) -> bool:
     """Whether X has rows and columns, and holds only numbers."""
     if len(getattr(X, "shape", ())) != 2:
         return False
-    if _frame_library(X) == "polars":
-        return all(dtype.is_numeric() for dtype in X.dtypes)
-    return all(dtype.kind in "biuf" for dtype in (X.dtypes if _frame_library(X) else [X.dtype]))
+    dtypes = X.dtypes if _frame_library(X) else [X.dtype]
+    if any(dtype is np.dtype(object) for dtype in dtypes):
+        return all(isinstance(value, Number | np.bool_) for value in np.asarray(X).flat)
+    return all(map(_is_number, dtypes))
+
+
+def check_numeric_columns(X: Table) -> None:
+    """Name the columns of a frame that hold text or dates, as scikit-learn's error does not."""
+    if type(X).__name__ != "DataFrame" or not _frame_library(X):
+        return
+    others = [
+        name for name, dtype in zip(X.columns, X.dtypes, strict=True) if not _is_number(dtype)
+    ]
+    if others:
+        raise ValueError(
+            f"The columns {others} of X do not hold numbers. Drop them, or encode them, for "
+            "example with a ColumnTransformer and OneHotEncoder in a TaskSequence's Pipeline."
+        )
+
+
+def _is_number(dtype: Any) -> bool:
+    if hasattr(dtype, "is_numeric"):  # polars
+        return dtype.is_numeric() or str(dtype) == "Boolean"
+    dtype = dtype.categories.dtype if hasattr(dtype, "categories") else dtype
+    return dtype.kind in "biuf" or dtype == np.dtype(object)  # objects are judged one by one
 
 
 def column_position(X: Table, column: str | int) -> int:

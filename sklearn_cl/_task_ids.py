@@ -51,11 +51,14 @@ def split_by_task(
 
 def find_task(tasks: Sequence[Hashable], task: Hashable) -> int:
     """Return the position of ``task`` among ``tasks``, or their number if it is new."""
-    key = _key(task)
-    for position, known in enumerate(tasks):
-        if _key(known) == key:
-            return position
-    for known in tasks:
+    # These loops run in C, so that a call's cost hardly grows with the number of tasks.
+    key, kinds = _key(task), set(map(type, tasks))
+    is_midnight = isinstance(key, dt.datetime) and not key.tzinfo and key.time() == dt.time()
+    for form in (key, key.date()) if is_midnight else (key,):
+        if form in tasks:
+            return tasks.index(form)
+    mixes_types = any(issubclass(kind, str) != isinstance(task, str) for kind in kinds)
+    for known in tasks if mixes_types else ():
         if isinstance(known, str) != isinstance(task, str) and str(known) == str(task):
             raise ValueError(
                 f"task_id={task!r} differs only in type from the earlier task {known!r}. "

@@ -21,6 +21,8 @@ from .._guards import (
 from .._random import draw_seed
 from .._sklearn_compat import Interval, StrOptions, check_sample_weight
 from .._stages import all_stages, keeps_snapshots
+from .._storage import Storable
+from .._tables import check_numeric_columns
 from .._task_ids import find_task, split_by_task
 from .._typing import Array, Table
 from ._call import Call
@@ -28,7 +30,7 @@ from ._call import Call
 DEFAULT_MAX_MEMORY_BYTES = 8 * 2**30
 
 
-class BaseContinualLearner(BaseEstimator, metaclass=ABCMeta):
+class BaseContinualLearner(Storable, BaseEstimator, metaclass=ABCMeta):
     """Validates each call and hands it, one task at a time, to ``_learn``."""
 
     # Task ids reach the learner through a Pipeline or a search without set_fit_request.
@@ -176,6 +178,9 @@ class BaseContinualLearner(BaseEstimator, metaclass=ABCMeta):
         """The parameters that cannot change once learning has begun."""
         return {"penalty": describe(self._penalty), "sketch_size": describe(self.sketch_size)}
 
+    def _descriptions(self) -> dict[str, dict[str, str]]:
+        return {"_first_structure": self._structure()}
+
     def _declare_classes(self, classes: Any) -> None:
         """Only classifiers have classes."""
 
@@ -188,6 +193,7 @@ class BaseContinualLearner(BaseEstimator, metaclass=ABCMeta):
         return self.penalty or "none"
 
     def _read_rows(self, X: Table, *, reset: bool) -> Table:
+        check_numeric_columns(X)
         return validate_data(self, X, accept_sparse="csr", dtype="numeric", reset=reset)
 
     def _read_query(self, X: Table) -> Table:

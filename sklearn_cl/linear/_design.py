@@ -7,11 +7,13 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 from sklearn.base import clone
+from sklearn.preprocessing import FunctionTransformer
 from sklearn.utils import check_array
 from tqdm.auto import tqdm
 
 from .._rows import block_slices, take_rows
 from .._typing import Array, Table
+from ._random_features import RandomReLUFeatures
 
 
 def fit_features(features: Any, X: Table, y: Array, rng: np.random.Generator) -> Any:
@@ -22,6 +24,13 @@ def fit_features(features: Any, X: Table, y: Array, rng: np.random.Generator) ->
             fitted.set_params(**{name: int(rng.integers(2**31))})
     fitted.fit(X, y)
     return fitted
+
+
+def looks_at_columns_only(features: Any) -> bool:
+    """Whether one row fits the transformer as well as all, which need not then be gathered."""
+    return type(features) is RandomReLUFeatures or (
+        type(features) is FunctionTransformer and features.inverse_func is None
+    )
 
 
 def apply_features(features: Any, X: Table) -> Any:

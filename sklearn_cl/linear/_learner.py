@@ -8,12 +8,13 @@ from sklearn.utils import check_array
 from sklearn.utils.validation import validate_data
 
 from .._base import BaseContinualLearner, Call
+from .._dask import RemoteRows, is_dask_array
 from .._guards import check_memory, check_no_overflow, describe
 from .._rows import distinct_rows, take_rows
 from .._sklearn_compat import HasMethods, StrOptions, num_samples
 from .._tables import as_table, is_numeric
 from .._typing import Array, Table
-from ._design import Design, apply_features, fit_features
+from ._design import Design, apply_features, fit_features, looks_at_columns_only
 from ._gcv import choose_alpha
 from ._jacobian import LinearJacobian
 from ._memory import LinearMemory
@@ -24,7 +25,7 @@ from ._summary import MAX_DENSE_ORDER, Summary, summarise
 
 _PENALTIES = {"auto", "none", "l2", "layerwise", "ewc", "sketch", "lowrank", "exact"}
 _DEFAULT_SIZE = 400
-_DEFAULT_BLOCK_VALUES = 2**25
+_DEFAULT_BLOCK_VALUES = 2**24
 _NOT_THIS_CLASS = -1.0
 
 
@@ -64,7 +65,9 @@ class BaseContinualRidge(BaseContinualLearner):
                 "damping, or give alpha a number."
             )
         if self.penalty_ == "sketch" and is_numeric(call.X):
-            values = check_array(call.X, "csr", ensure_all_finite=False)
+            values = call.X
+            if not isinstance(values, RemoteRows):
+                values = check_array(values, "csr", ensure_all_finite=False)
             call = call.select(distinct_rows(values, call.rows, call.targets, call.weight))
         label = f"task {call.task}" if self.verbose else None
         design = Design(call.X, call.rows, self.features_, self._model.coef.shape[1], label)
@@ -133,9 +136,10 @@ class BaseContinualRidge(BaseContinualLearner):
         """Fit the features on the first call's rows, and start from zero weights."""
         self.features_ = None
         if self.features is not None:
-            is_all = len(call.rows) == num_samples(call.X)
-            X = call.X if is_all else take_rows(call.X, call.rows)
-            y = self._original_targets(call)
+            rows = call.rows[:1] if looks_at_columns_only(self.features) else call.rows
+            is_all = len(rows) == num_samples(call.X) and not isinstance(call.X, RemoteRows)
+            X = call.X if is_all else take_rows(call.X, rows)
+            y = self._original_targets(call)[: len(rows)]
             self.features_ = fit_features(self.features, X, y, call.rng("features"))
         width = apply_features(self.features_, take_rows(call.X, slice(1))).shape[1]
 
@@ -180,7 +184,12 @@ class BaseContinualRidge(BaseContinualLearner):
 
     def _read_rows(self, X: Table, *, reset: bool) -> Table:
         """Leave frames and text as they are for ``features``, whose output is checked instead."""
-        if (self.features if reset else self.features_) is None:
+        is_raw = (self.features if reset else self.features_) is None
+        if is_dask_array(X):
+            rows = RemoteRows(X, must_be_finite=is_raw)
+            validate_data(self, X, skip_check_array=True, reset=reset)
+            return rows
+        if is_raw:
             return super()._read_rows(X, reset=reset)
         X = as_table(X)
         is_flat_numbers = isinstance(X, np.ndarray) and X.ndim == 1 and X.dtype.kind in "biuf"

@@ -11,12 +11,16 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from .._guards import all_or_nothing
 from .._random import draw_seed
 from .._sklearn_compat import Interval
+from .._storage import Storable
+from .._tables import check_numeric_columns
 from .._typing import Array, Seed, Table
 
 _FLOATS = [np.float64, np.float32]
 
 
-class RandomReLUFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+class RandomReLUFeatures(
+    ClassNamePrefixFeaturesOutMixin, TransformerMixin, Storable, BaseEstimator
+):
     """Map rows to relu(X·Θ), where Θ has independent N(0, 1/n_features) entries.
 
     Θ depends only on the number of columns, so the map suits later tasks as well as the
@@ -72,6 +76,7 @@ class RandomReLUFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Base
         """
         with all_or_nothing(self):
             self._validate_params()
+            check_numeric_columns(X)
             n_features = validate_data(self, X, accept_sparse="csr").shape[1]
             rng = np.random.default_rng(draw_seed(self.random_state))
             shape = (n_features, self.n_components)
@@ -93,6 +98,7 @@ class RandomReLUFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Base
             In float32 if X is, and otherwise in float64.
         """
         check_is_fitted(self)
+        check_numeric_columns(X)
         X = validate_data(self, X, accept_sparse="csr", dtype=_FLOATS, reset=False)
         features = X @ self.random_weights_.astype(X.dtype, copy=False)
         return np.maximum(features, 0, out=features)

@@ -1,10 +1,13 @@
 """One pass over a call's rows, which leaves all that least squares needs of them."""
 
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 
+from .._dask import RemoteRows
 from .._rows import block_slices
 from .._typing import Array
 from ..curvature import Exact, RowAccumulator, Streamed
@@ -54,11 +57,56 @@ def summarise(
     fits = design.width <= MAX_DENSE_ORDER or len(weight) * design.width <= _MAX_HELD_VALUES
     if not (fits or must_be_exact):
         return _streamed(design, targets, weight, model)
+    if isinstance(design.X, RemoteRows):
+        of_chunk = partial(_summed_chunk, design.features, design.width, model)
+        return design.X.reduce(design.rows, of_chunk, _pooled, targets, weight)
     if _MIN_SINGLE_WIDTH <= design.width < len(weight) and max_error:
         summary = _summed_in_single(design, targets, weight, model, max_error)
         if summary is not None:
             return summary
     return _summed(design, targets, weight, model)
+
+
+def _summed_chunk(
+    features: Any,
+    width: int,
+    model: LinearModel,
+    X: Any,
+    rows: Array,
+    targets: Array,
+    weight: Array,
+) -> Summary:
+    with np.errstate(over="ignore", invalid="ignore"):
+        return _summed(Design(X, rows, features, width), targets, weight, model)
+
+
+def _pooled(a: Summary, b: Summary) -> Summary:
+    """Summarise the rows of both. The gap between their means counts as one more row."""
+    assert isinstance(a.scatter, Exact)
+    assert isinstance(b.scatter, Exact)
+    total = a.weight + b.weight
+    gap, residual_gap = b.mean - a.mean, b.residual_mean - a.residual_mean
+    root, share = np.sqrt(a.weight * b.weight / total), b.weight / total
+    row, residual_row = root * gap[None], root * residual_gap[None]
+    residuals = None
+    if (
+        a.residuals is None
+        or b.residuals is None
+        or len(a.residuals) + len(b.residuals) >= len(gap)
+    ):
+        scatter = Exact(a.scatter.gram() + b.scatter.gram() + row.T @ row, is_factor=False)
+    else:
+        scatter = Exact(np.vstack([a.scatter.matrix, b.scatter.matrix, row]))
+        residuals = np.vstack([a.residuals, b.residuals, residual_row])
+    return Summary(
+        total,
+        a.mean + share * gap,
+        a.residual_mean + share * residual_gap,
+        scatter,
+        a.cross + b.cross + residual_row.T @ row,
+        a.residual_squares + b.residual_squares + np.sum(residual_row**2),
+        residuals,
+    )
 
 
 def _summed_in_single(

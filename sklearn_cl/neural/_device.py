@@ -14,7 +14,7 @@ from .._typing import Array, Table
 from ._scaling import Scaling
 
 # Larger inputs stay where they are, and reach the device one batch at a time.
-_MAX_RESIDENT_BYTES = 2**30
+_MAX_RESIDENT_BYTES = 2**28
 _GPU_BLOCK_FACTOR = 8
 
 

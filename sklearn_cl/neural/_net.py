@@ -1,6 +1,8 @@
 """The estimators that train the user's own module."""
 
 from collections.abc import Callable, Sequence
+from copy import deepcopy
+from itertools import chain
 from typing import Any, Self
 
 import numpy as np
@@ -67,6 +69,20 @@ class _OnModule(BaseContinualNet):
         super().set_params(**params)
         self._extra_params = self._extra_params | options
         return self
+
+    def _stored_params(self) -> dict[str, Any]:
+        """A module that lies on a GPU would keep a pickle from opening without one."""
+        params = super()._stored_params()
+        if isinstance(self.module, nn.Module):
+            tensors = chain(self.module.parameters(), self.module.buffers())
+            if any(not tensor.is_cpu for tensor in tensors):
+                params["module"] = deepcopy(self.module).cpu()
+        return params
+
+    def _adopt_params(self, params: dict[str, Any]) -> None:
+        named = self._get_param_names()
+        self._extra_params = {name: value for name, value in params.items() if name not in named}
+        super()._adopt_params({name: params[name] for name in named})
 
     def _module_options(self) -> dict[str, Any]:
         for name in self._extra_params:

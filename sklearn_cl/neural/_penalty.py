@@ -35,7 +35,10 @@ class Penalty:
         self._strength = strength
         device = module.theta.device
         self._terms = [
-            (slice(start, stop), curvature.map_arrays(lambda array: to_tensor(array, device)))
+            (
+                slice(start, stop),
+                curvature.map_arrays(lambda array: _aligned(to_tensor(array, device))),
+            )
             for start, stop, curvature in terms
         ]
         self._ridge_centre = self._start * ridge_anchor
@@ -82,6 +85,11 @@ class Penalty:
         for place, curvature in self._terms:
             product[place] += curvature.dot(vector[place])
         return product * self._strength
+
+
+def _aligned(tensor: Tensor) -> Tensor:
+    """How BLAS rounds can depend on where an array starts, which changes when it is stored."""
+    return tensor.clone() if tensor.data_ptr() % 64 else tensor
 
 
 def _cost(curvature: Curvature) -> float:

@@ -1,0 +1,127 @@
+"""The file: a prefix, a JSON header, the arrays' bytes, and a SHA-256 of all that."""
+
+import hashlib
+import json
+import math
+import os
+import re
+import shutil
+import struct
+import uuid
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from .._typing import Array
+from ._schema import FORMAT, check_format
+
+# As in PNG, a transfer in text mode spoils these bytes at once.
+_MAGIC = b"\x89SKCL\r\n\x1a"
+_PREFIX = struct.Struct("<8sIQ")  # the magic, the format, the header's length
+_DIGEST_BYTES = 32
+_CHUNK_BYTES = 2**22
+PLAIN_DTYPE = re.compile(r"[<>|](b1|[iu][1248]|f[248]|[US][1-9]\d{0,7}|[Mm]8\[\w+\])")
+
+
+def write_file(path: Path, header: dict[str, Any], arrays: Sequence[Array]) -> None:
+    specs = [
+        {
+            "dtype": array.dtype.str,
+            "shape": array.shape,
+            "order": "F" if np.isfortran(array) else "C",
+        }
+        for array in arrays
+    ]
+    text = json.dumps(header | {"arrays": specs}, allow_nan=False).encode()
+    digest = hashlib.sha256()
+    with _replacing(path) as file:
+        for part in (_PREFIX.pack(_MAGIC, FORMAT, len(text)), text):
+            digest.update(part)
+            file.write(part)
+        for array in arrays:
+            data = array.ravel("F" if np.isfortran(array) else "C").view(np.uint8).data
+            digest.update(data)
+            file.write(data)
+        file.write(digest.digest())
+
+
+def read_file(path: Path) -> tuple[dict[str, Any], list[Array]]:
+    with path.open("rb") as file:
+        prefix = file.read(_PREFIX.size)
+        if not prefix or not _MAGIC.startswith(prefix[: len(_MAGIC)]):
+            raise ValueError(
+                f"{path} was not written by sklearn_cl.save: it starts with {prefix[:8]!r}. If it "
+                "is a pickle that you trust, open it with pickle or joblib."
+            )
+        n_bytes = os.fstat(file.fileno()).st_size - _DIGEST_BYTES
+        if n_bytes < _PREFIX.size or _checksum(file, n_bytes) != file.read():
+            raise damaged(path, "its checksum does not match, so it was cut short or altered")
+        _, version, header_bytes = _PREFIX.unpack(prefix)
+        check_format(version)
+        n_bytes -= _PREFIX.size + header_bytes
+        if n_bytes < 0:
+            raise damaged(path, "its header claims to be longer than the file")
+        file.seek(_PREFIX.size)
+        try:
+            header = json.loads(file.read(header_bytes))
+            claimed = sum(map(_claimed_bytes, header["arrays"]))
+            if claimed != n_bytes:
+                raise ValueError(f"it claims {claimed:,} bytes of arrays, and holds {n_bytes:,}")
+            return header, [_read_array(file, **spec) for spec in header["arrays"]]
+        except (KeyError, RecursionError, TypeError, ValueError) as error:
+            raise damaged(path, f"its header is wrong: {error}") from error
+
+
+def damaged(path: Path, reason: str) -> ValueError:
+    return ValueError(f"{path} is damaged: {reason}. Restore it from a copy.")
+
+
+def _checksum(file: BinaryIO, n_bytes: int) -> bytes:
+    digest = hashlib.sha256()
+    file.seek(0)
+    for start in range(0, n_bytes, _CHUNK_BYTES):
+        digest.update(file.read(min(_CHUNK_BYTES, n_bytes - start)))
+    return digest.digest()
+
+
+def _claimed_bytes(spec: dict[str, Any]) -> int:
+    is_shape = all(type(size) is int and size >= 0 for size in spec["shape"])
+    if not is_shape or not PLAIN_DTYPE.fullmatch(spec["dtype"]):
+        raise ValueError(f"{spec} describes no plain array")
+    return math.prod(spec["shape"]) * np.dtype(spec["dtype"]).itemsize
+
+
+def _read_array(file: Any, dtype: str, shape: list[int], order: Any) -> Array:
+    flat = np.empty(math.prod(shape), dtype)
+    file.readinto(flat.view(np.uint8))
+    return flat.astype(flat.dtype.newbyteorder("="), copy=False).reshape(shape, order=order)
+
+
+@contextmanager
+def _replacing(path: Path) -> Iterator[BinaryIO]:
+    """Write beside ``path``, and take its place only once everything is on the disk."""
+    path = path.resolve()  # a link goes on pointing to the model
+    if not path.parent.is_dir():
+        raise FileNotFoundError(f"Cannot save to {path}: its folder does not exist. Create it.")
+    if path.exists() and not path.is_file():
+        raise ValueError(f"Cannot save to {path}, which is not a plain file. Name a file.")
+    temporary = path.with_name(f".{path.name[:40]}.{uuid.uuid4().hex}.tmp")
+    try:
+        with temporary.open("xb") as file:
+            if path.exists():
+                shutil.copymode(path, temporary)
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(temporary, path)
+    finally:
+        temporary.unlink(missing_ok=True)
+    with suppress(OSError):  # Windows cannot open a folder
+        folder = os.open(path.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)

@@ -1,0 +1,122 @@
+"""From an estimator to a tree of JSON values and a list of arrays."""
+
+import math
+from functools import cache
+from typing import Any
+
+import numpy as np
+from sklearn.utils import all_estimators
+
+from .._sklearn_compat import SETTINGS_AND_CACHES
+from .._typing import Array
+from ._container import PLAIN_DTYPE
+from ._schema import estimator_name
+from ._state import RECORD, Storable, from_plain
+from ._values import CODECS
+
+KIND = "$"
+
+
+class _NoCodecError(Exception):
+    """Holds the value. A parameter like this can be passed to ``load``, but fitted state cannot."""
+
+
+@cache
+def scikit_learn_classes() -> dict[str, Any]:
+    return dict(all_estimators())
+
+
+def type_name(value: Any) -> str:
+    return getattr(value, "__qualname__", None) or type(value).__qualname__
+
+
+class Encoder:
+    """``name`` is always the parameter that holds a value, as ``set_params`` would spell it."""
+
+    def __init__(self) -> None:
+        self.arrays: list[Array] = []
+        self._places: dict[int, int] = {}
+        self._modules: dict[int, Any] = {}
+
+    def encode(self, value: Any, name: str) -> Any:
+        if value is None or type(value) in {bool, int, str}:
+            return value
+        if type(value) is float and math.isfinite(value):
+            return value
+        if type(value) is list:
+            return [self.encode(item, _name_of_item(item, name)) for item in value]
+        if type(value) in {np.ndarray, np.memmap} and PLAIN_DTYPE.fullmatch(value.dtype.str):
+            if self._places.setdefault(id(value), len(self.arrays)) == len(self.arrays):
+                self.arrays.append(value)
+            return {KIND: "array", "index": self._places[id(value)]}
+        if type(value) is dict and KIND not in value and all(type(key) is str for key in value):
+            if value.get(RECORD) == "own_net":
+                value = self._without_module(value)
+            return {key: self.encode(item, name) for key, item in value.items()}
+        if _is_estimator(value):
+            return self._estimator(value, name)
+        for kind, codec in CODECS.items():
+            if codec.matches(value):
+                return {KIND: kind, "of": [self.encode(part, name) for part in codec.split(value)]}
+        raise _NoCodecError(value)
+
+    def _estimator(self, estimator: Any, name: str) -> dict[str, Any]:
+        cls = type(estimator)
+        is_known = estimator_name(estimator) or scikit_learn_classes().get(cls.__name__) is cls
+        node: dict[str, Any] = {
+            KIND: "estimator",
+            "class": cls.__name__,
+            "known": bool(is_known),
+            "name": name,
+        }
+        state = estimator.__getstate__() or {}
+        if not isinstance(state, dict):
+            raise TypeError(f"Cannot save {name}: {cls.__name__} has no plain attributes.")
+        if isinstance(estimator, Storable):
+            node["format"], params, fitted = state["format"], state["params"], state["fitted"]
+        else:
+            keys = estimator.get_params(deep=False) if hasattr(estimator, "get_params") else ()
+            params = {key: value for key, value in state.items() if key in keys}
+            fitted = {key: value for key, value in state.items() if key not in keys}
+        prefix = f"{name}__" if name else ""
+        node["params"] = {key: self._param(value, prefix + key) for key, value in params.items()}
+        node["fitted"] = {}
+        for key, value in fitted.items():
+            if key in SETTINGS_AND_CACHES:
+                continue
+            # Fitted copies take the user's objects from the parameter that they were made of.
+            source = "estimator" if key == "snapshots" else key.strip("_")
+            try:
+                node["fitted"][key] = self.encode(value, prefix + source)
+            except _NoCodecError as error:
+                raise TypeError(
+                    f"Cannot save {prefix}{key} of {cls.__name__}: it holds a "
+                    f"{type_name(error.args[0])}, which is not plain data. Nothing was written. "
+                    "Use arrays, numbers, strings or dates there, or store this model with pickle."
+                ) from None
+        return node
+
+    def _param(self, value: Any, name: str) -> Any:
+        try:
+            return self.encode(value, name)
+        except _NoCodecError:
+            return {KIND: "supplied", "name": name, "was": type_name(value)}
+
+    def _without_module(self, record: dict[str, Any]) -> dict[str, Any]:
+        from ..neural._stored import describe_module, fingerprint
+
+        net = from_plain(record)
+        if id(net.skeleton) not in self._modules:
+            self._modules[id(net.skeleton)] = describe_module(net)
+        return record | {"skeleton": self._modules[id(net.skeleton)], "outputs": fingerprint(net)}
+
+
+def _is_estimator(value: Any) -> bool:
+    return hasattr(value, "fit") and hasattr(value, "__dict__") and not isinstance(value, type)
+
+
+def _name_of_item(item: Any, name: str) -> str:
+    """A step of a Pipeline, or the like, goes by its own name."""
+    if type(item) is tuple and len(item) > 1 and type(item[0]) is str and _is_estimator(item[1]):
+        return "__".join([*name.split("__")[:-1], item[0]])
+    return name

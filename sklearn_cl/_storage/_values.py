@@ -1,0 +1,117 @@
+"""The small types that JSON lacks: how each becomes simpler values, and comes back."""
+
+import datetime as dt
+import uuid
+from collections.abc import Callable
+from decimal import Decimal
+from importlib import import_module
+from typing import Any, NamedTuple
+from zoneinfo import ZoneInfo
+
+import numpy as np
+from scipy import sparse
+
+
+class Codec(NamedTuple):
+    matches: Callable[[Any], bool]
+    split: Callable[[Any], Any]
+    """Returns the arguments for ``join``."""
+    join: Callable[..., Any]
+
+
+def _is(*types: type) -> Callable[[Any], bool]:
+    return lambda value: type(value) in types
+
+
+def _is_named(library: str, name: str) -> Callable[[Any], bool]:
+    """Recognise a type of a library that may not be installed, or not yet imported."""
+    return lambda v: (type(v).__module__.partition(".")[0], type(v).__name__) == (library, name)
+
+
+def _from(library: str, name: str) -> Callable[..., Any]:
+    return lambda *args: getattr(import_module(library), name)(*args)
+
+
+def _datetime(text: str, zone: str | None) -> dt.datetime:
+    moment = dt.datetime.fromisoformat(text)
+    return moment.astimezone(ZoneInfo(zone)) if zone else moment
+
+
+def _random_state(*state: Any) -> np.random.RandomState:
+    generator = np.random.RandomState(0)
+    generator.set_state(state)
+    return generator
+
+
+def _objects(shape: tuple[int, ...], *items: Any) -> Any:
+    return np.fromiter(items, object).reshape(shape)
+
+
+def _csr(is_array: bool, shape: tuple[int, int], *parts: Any) -> Any:
+    matrix = (sparse.csr_array if is_array else sparse.csr_matrix)(parts, shape=shape)
+    matrix.check_format(full_check=True)
+    return matrix
+
+
+_BUILT_IN_TYPES = {cls.__name__: cls for cls in (bool, float, int, object, str)}
+
+CODECS = {
+    "float": Codec(_is(float), lambda v: [repr(v)], float),
+    "tuple": Codec(_is(tuple), list, lambda *items: items),
+    "set": Codec(_is(set), list, lambda *items: set(items)),
+    "frozenset": Codec(_is(frozenset), list, lambda *items: frozenset(items)),
+    "dict": Codec(_is(dict), lambda v: map(list, v.items()), lambda *pairs: dict(pairs)),
+    "range": Codec(_is(range), lambda v: [v.start, v.stop, v.step], range),
+    "slice": Codec(_is(slice), lambda v: [v.start, v.stop, v.step], slice),
+    "bytes": Codec(_is(bytes), lambda v: [v.hex()], bytes.fromhex),
+    "decimal": Codec(_is(Decimal), lambda v: [str(v)], Decimal),
+    "uuid": Codec(_is(uuid.UUID), lambda v: [v.hex], uuid.UUID),
+    "date": Codec(_is(dt.date), lambda v: [v.isoformat()], dt.date.fromisoformat),
+    "datetime": Codec(
+        _is(dt.datetime), lambda v: [v.isoformat(), getattr(v.tzinfo, "key", None)], _datetime
+    ),
+    "timedelta": Codec(
+        _is(dt.timedelta), lambda v: [v.days, v.seconds, v.microseconds], dt.timedelta
+    ),
+    "scalar": Codec(lambda v: isinstance(v, np.generic), lambda v: [np.array(v)], lambda a: a[()]),
+    "objects": Codec(
+        lambda v: isinstance(v, np.ndarray) and v.dtype == object,
+        lambda v: [v.shape, *v.flat],
+        _objects,
+    ),
+    "dtype": Codec(lambda v: isinstance(v, np.dtype) and not v.names, lambda v: [v.str], np.dtype),
+    "scalar_type": Codec(
+        lambda v: isinstance(v, type) and v in np.sctypeDict.values(),
+        lambda v: [np.dtype(v).str],
+        lambda name: np.dtype(name).type,
+    ),
+    "type": Codec(
+        lambda v: isinstance(v, type) and v in _BUILT_IN_TYPES.values(),
+        lambda v: [v.__name__],
+        _BUILT_IN_TYPES.__getitem__,
+    ),
+    "random_state": Codec(
+        lambda v: type(v) is np.random.RandomState and "MT19937" in str(v),
+        np.random.RandomState.get_state,
+        _random_state,
+    ),
+    "csr": Codec(
+        _is(sparse.csr_array, sparse.csr_matrix),
+        lambda v: [type(v) is sparse.csr_array, v.shape, v.data, v.indices, v.indptr],
+        _csr,
+    ),
+    "device": Codec(_is_named("torch", "device"), lambda v: [str(v)], _from("torch", "device")),
+    "period": Codec(
+        _is_named("pandas", "Period"),
+        lambda v: [v.start_time.isoformat(), v.freqstr],
+        _from("pandas", "Period"),
+    ),
+    "timestamp": Codec(
+        _is_named("pandas", "Timestamp"), lambda v: [v.isoformat()], _from("pandas", "Timestamp")
+    ),
+    "interval": Codec(
+        _is_named("pandas", "Interval"),
+        lambda v: [v.left, v.right, v.closed],
+        _from("pandas", "Interval"),
+    ),
+}

@@ -1,0 +1,72 @@
+"""One small model of each kind that the stored format has to hold.
+
+When the format gets a new number, run this file to add fixtures. Never rewrite the old ones.
+"""
+
+import pickle
+from pathlib import Path
+
+import numpy as np
+from modules import cnn, lazy_mlp
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+import sklearn_cl as cl
+from sklearn_cl._storage._schema import FORMAT
+
+FOLDER = Path(__file__).parent / "stored"
+Y = np.tile([0, 1, 0, 1, 2, 2, 3, 1], 3)
+TASK = np.tile([0, 0, 0, 0, 1, 1, 2, 2], 3)
+IMAGES = np.sin(np.arange(24 * 64) ** 2 % 101).reshape(24, 1, 8, 8) + Y[:, None, None, None]
+TABLE = IMAGES[:, 0, 0, :3]
+NET = {"max_epochs": 2, "batch_size": 4, "device": "cpu", "random_state": 0}
+MLP = NET | {"hidden_layer_sizes": 4}
+
+MODELS = {
+    "exact": cl.ContinualRidge(alpha="auto", decay=0.9),
+    "lowrank": cl.ContinualRidgeClassifier(sketch_size=2, features=cl.RandomReLUFeatures(5)),
+    "sketch": cl.ContinualRidgeClassifier(penalty="sketch", sketch_size=2, class_weight={1: 2}),
+    "l2": cl.ContinualRidge(penalty="l2"),
+    "kfac": cl.ContinualMLPClassifier(replay_size=4, **MLP),
+    "net-sketch": cl.ContinualMLPClassifier(penalty="sketch", sketch_size=2, **MLP),
+    "layerwise": cl.SketchedJacobianRegressor(penalty="layerwise", parametrization="ntk", **MLP),
+    "cnn": cl.ContinualNetClassifier(cnn, module__channels=1, replay_size=2, **NET),
+    "ewc": cl.ContinualNetRegressor(lazy_mlp, module__width=3, penalty="ewc", **NET),
+    "sequence": cl.TaskSequence(make_pipeline(StandardScaler(), cl.ContinualRidgeClassifier())),
+}
+
+
+def rows(name):
+    return IMAGES if name == "cnn" else TABLE
+
+
+def objects(name):
+    return {"module": MODELS[name].module} if hasattr(MODELS[name], "module") else {}
+
+
+def after_two_tasks(name):
+    model, early = pickle.loads(pickle.dumps(MODELS[name])), TASK < 2
+    model.set_params(keep_snapshots=True)
+    return model.fit(rows(name)[early], Y[early], task_id=TASK[early])
+
+
+def learn_third_task(name, model):
+    return model.partial_fit(rows(name)[TASK == 2], Y[TASK == 2], 2)
+
+
+def stages(name, model):
+    method = getattr(model, "staged_decision_function", model.staged_predict)
+    return np.array(list(method(rows(name))))
+
+
+if __name__ == "__main__":
+    folder = FOLDER / f"format-{FORMAT}"
+    folder.mkdir()
+    expected = {}
+    for name in MODELS:
+        model = after_two_tasks(name)
+        cl.save(model, folder / f"{name}.skcl")
+        (folder / f"{name}.pickle").write_bytes(pickle.dumps(model))
+        expected[name] = stages(name, model)
+        expected[f"{name}, continued"] = stages(name, learn_third_task(name, model))
+    np.savez(folder / "expected.npz", **expected)
