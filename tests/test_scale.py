@@ -19,7 +19,7 @@ from sklearn_cl import (
     _rows,
 )
 
-NET = {"hidden_layer_sizes": 2, "max_epochs": 1, "batch_size": 64, "device": "cpu"}
+NET = {"hidden_layer_sizes": 2, "max_epochs": 1, "batch_size": 32, "device": "cpu"}
 
 
 def peak_bytes(model, X, y):

@@ -167,8 +167,8 @@ def image_pairs(study):
     mnist = {"m": 500, "activation": "gelu", "loss": "hinge", "images": study.images()}
     fashion = {"m": 2000, "eta": 0.05, "T": 2000, "max_norm": 1, "images": study.images("fashion")}
     experiments = [
-        ("MNIST 0/1, 2/3", 50, ((0, 1), (2, 3)), mnist | {"eta": 3e-4, "T": 50}, 15, 2),
-        ("MNIST 4/5, 6/7", 50, ((4, 5), (6, 7)), mnist | {"eta": 1e-3, "T": 200}, 15, 8),
+        ("MNIST 0/1, 2/3", 50, ((0, 1), (2, 3)), mnist | {"eta": 3e-4, "T": 50}, 15, 1),
+        ("MNIST 4/5, 6/7", 50, ((4, 5), (6, 7)), mnist | {"eta": 1e-3, "T": 200}, 15, 4),
         ("Fashion-MNIST", 200, ((0, 1), (2, 3), (6, 7), (8, 9)), fashion | RELU, 5, 100),
     ]
     for ax, (name, first, pairs, options, n_seeds, merge) in zip(axes, experiments, strict=True):
@@ -178,5 +178,7 @@ def image_pairs(study):
             runs[f"n = {n}"] = traces(study, setting, n_seeds, merge=merge)
         losses = {label: trace.train_loss[..., 0] for label, trace in runs.items()}
         draw_over_time(ax, losses, f"Figure 11, {name}", "task 1's training loss")
-        yield forgets_less(f"Figure 11, {name}: larger later tasks, less forgetting", runs)
+        # These tasks are related, so a later one may lower the first's loss. Keep the sign.
+        rises = {label: trace.rise[:, -1] for label, trace in runs.items()}
+        yield falls(f"Figure 11, {name}: larger later tasks, a smaller rise in loss", rises)
     study.save(figure, "image_pairs")

@@ -43,6 +43,7 @@ class Setting(NamedTuple):
     images: tuple | None = None
     pairs: tuple = ()
     max_norm: float | None = None
+    """The length of the longest image. None keeps pixels from 0 to 255."""
 
 
 class Trace(NamedTuple):
@@ -109,7 +110,7 @@ def draw_tasks(setting, seed):
         train = [(X[N_TEST_ROWS:], y[N_TEST_ROWS:], task) for X, y, task in tasks]
         return train, [(X[:N_TEST_ROWS], y[:N_TEST_ROWS], task) for X, y, task in tasks]
     X, X_test, y, y_test = load_images(*setting.images)
-    scale = setting.max_norm / np.linalg.norm(X, axis=1).max() if setting.max_norm else 1
+    scale = setting.max_norm / np.linalg.norm(X, axis=1).max() if setting.max_norm else 255
     stream = make_split_tasks(X, y, class_groups=setting.pairs, relabel=True)
     test = stream.with_data(X_test, y_test).subsample(50)
     return (

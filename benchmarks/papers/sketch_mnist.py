@@ -58,6 +58,16 @@ def accuracy(model, tasks):
     return 100 * np.mean([model.score(X, y) for X, y, _ in tasks])
 
 
+def best_lam(study, setting, options):
+    """The diagonal penalties have no natural λ, and may have two peaks, so they get two starts."""
+
+    def score(lam):
+        return study.run(learn, setting, options | {"lam": lam}, 0)[0]
+
+    starts = {"sketch": [1.0], "l2": [4.0**4, 4.0**8]}.get(options["penalty"], [1.0, 4.0**4])
+    return tune(score, max(starts, key=score), max_moves=study.pick(quick=1, reduced=8))
+
+
 def compare(study, setting, sizes, name):
     """Tune and run every method, draw the figure, and return {method: (seeds, tasks)}."""
     # The exact closed form is ridge regression on all rows. A net is refitted on them.
@@ -75,14 +85,8 @@ def compare(study, setting, sizes, name):
     for method, options in methods.items():
         label = method
         if method != JOINT:
-            lam = tune(
-                lambda lam, options=options: study.run(learn, setting, options | {"lam": lam}, 0)[
-                    0
-                ],
-                start=256.0 if method == "L2" else 1.0,
-                max_moves=study.pick(quick=1, reduced=8),
-            )
-            options, label = options | {"lam": lam}, f"{method}, λ = {lam:.3g}"
+            lam = best_lam(study, setting, options)
+            options, label = options | {"lam": lam}, f"{method}, λ = {lam:.6g}"
         seeds = range(study.pick(quick=2, reduced=3))
         curves[method] = np.array([study.run(learn, setting, options, s)[1] for s in seeds])
         label += f": {spread(curves[method][:, -1], '.1f')}"

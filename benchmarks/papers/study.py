@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from joblib import Memory
 from matplotlib.figure import Figure
+from matplotlib.ticker import NullFormatter
 from sklearn.datasets import load_digits
 from sklearn.model_selection import train_test_split
 
@@ -48,6 +49,8 @@ class Study:
         return Memory(self.folder / "runs", verbose=0).cache(function)(*args, **options)
 
     def save(self, figure, name):
+        for ax in figure.axes:
+            ax.xaxis.set_minor_formatter(NullFormatter())  # on a log axis they would overlap
         figure.savefig(self.folder / f"{name}.png", dpi=self.pick(quick=20, reduced=80))
 
 
