@@ -15,6 +15,14 @@ from ._typing import Array
 
 def read_labels(y: Any, name: str = "y") -> Array:
     """Return labels as a 1-D array of numbers or of strings."""
+    dtype = getattr(y, "dtype", None)
+    # numpy would spell out the NaN in a list of strings, and make floats of nullable integers.
+    if (
+        isinstance(y, list | tuple)
+        or hasattr(dtype, "na_value")
+        or getattr(dtype, "kind", "") == "T"
+    ):
+        y = np.asarray(y, dtype=object)
     labels = column_or_1d(y, warn=True)
     if labels.dtype == object:
         values = labels.tolist()

@@ -86,6 +86,8 @@ def _plain_id(value: Any) -> Hashable:
         value = value.astype("datetime64[us]")  # Python's dates have no nanoseconds
     if isinstance(value, np.generic):
         return value.item()
+    if hasattr(value, "to_pytimedelta"):
+        return value.to_pytimedelta()
     return value.to_pydatetime(warn=False) if hasattr(value, "to_pydatetime") else value
 
 

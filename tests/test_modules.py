@@ -142,6 +142,33 @@ def test_without_an_output_layer_the_error_asks_for_classes(last):
         model.partial_fit(IMAGES[Y < 2], Y[Y < 2], 0)
     model.partial_fit(IMAGES[Y < 2], Y[Y < 2], 0, classes=[0, 1, 2]).partial_fit(IMAGES, Y, 1)
     assert model.score(IMAGES, Y) > 0.9
+    assert model.fit(IMAGES, Y, task_id=Y // 2).score(IMAGES, Y) > 0.8
+
+
+def test_a_head_without_factors_is_still_the_output_layer():
+    module = built()
+    nn.utils.parametrizations.weight_norm(module[8])
+    net_ = net(module).fit(IMAGES, Y)._model
+    assert [layer.name[0] != "8" for layer in net_.layers] == net_.is_hidden.tolist()
+
+
+def test_nothing_moves_a_recurrent_layers_weights(monkeypatch):
+    """Under cuDNN, ``flatten_parameters`` would copy them out of the vector that is trained."""
+
+    def repack(layer):
+        for weight in layer.parameters() if torch.backends.cudnn.enabled else ():
+            weight.data = weight.data.clone()
+
+    expected = net(Recurrent, penalty="l2").fit(TOKENS, Y).decision_function(TOKENS)
+    monkeypatch.setattr(nn.LSTM, "flatten_parameters", repack)
+    found = net(Recurrent, penalty="l2").fit(TOKENS, Y).decision_function(TOKENS)
+    assert_array_equal(found, expected)
+
+
+def test_a_regressor_that_ends_in_a_sigmoid_gets_y_as_it_is():
+    X = RNG.normal(size=(100, 2))
+    model = ContinualNetRegressor(lambda: lazy_mlp().append(nn.Sigmoid()), alpha=0, random_state=0)
+    assert model.fit(X, 1 / (1 + np.exp(X[:, 0]))).score(X, 1 / (1 + np.exp(X[:, 0]))) > 0.95
 
 
 def test_module_arguments_are_searched():

@@ -28,7 +28,11 @@ from sklearn.kernel_approximation import RBFSampler
 from sklearn.linear_model import SGDClassifier
 from sklearn.neighbors import KNeighborsTransformer
 from sklearn.pipeline import Pipeline, make_pipeline
-from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
+from sklearn.preprocessing import (
+    FunctionTransformer,
+    OneHotEncoder,
+    SplineTransformer,
+)
 from skorch.callbacks import EpochTimer
 from stored_models import IMAGES, MODELS, NET, TABLE, TASK, Y
 from torch import nn
@@ -162,6 +166,7 @@ def test_old_states_are_migrated_and_newer_ones_refused(monkeypatch, path):
         dt.date(2020, 2, 29),
         dt.datetime(2020, 1, 1, tzinfo=ZoneInfo("Asia/Tokyo")),
         dt.timedelta(days=1),
+        dt.time(9),
         pd.Period("2020-02", "M"),
         pd.Interval(0.5, 1.0),
         pd.Interval(pd.Timestamp("2020"), pd.Timestamp("2021")),
@@ -192,7 +197,9 @@ def test_unusual_parameters_and_unfitted_estimators(path):
 
 FRAME = pd.DataFrame({"x": TABLE[:, 0], "kind": list("abc") * 8, "text": ["aa bb", "cc"] * 12})
 COLUMNS = make_column_transformer(
-    (StandardScaler(), ["x"]), (OneHotEncoder(), ["kind"]), (TfidfVectorizer(), "text")
+    (SplineTransformer(), FRAME.columns[:1]),
+    (OneHotEncoder(), ["kind"]),
+    (TfidfVectorizer(), "text"),
 )
 
 
@@ -243,13 +250,56 @@ def test_a_module_gets_its_frozen_weights_from_the_file(path):
     )
 
 
+class Picky(nn.Module):
+    """It refuses most made-up rows, and holds a random tensor that torch does not know of."""
+
+    def __init__(self, pool=torch.mean, p=0.5):
+        super().__init__()
+        self.pool, self.mixing = pool, torch.randn(4, 4)
+        self.embed, self.drop, self.head = nn.Embedding(6, 4), nn.Dropout(p), nn.Linear(4, 2)
+
+    def forward(self, x):
+        return self.head(self.drop(self.pool(self.embed(x.long() - 1), 1) @ self.mixing))
+
+
+def test_a_module_gets_its_plain_attributes_from_the_file(path):
+    X = 1 + np.arange(24 * 5).reshape(24, 5) % 6
+    model = ContinualNetClassifier(Picky, **NET).fit(X, Y)
+    save(model, path)
+    loaded = load(path, module=lambda: Picky(p=0.1))
+    assert_array_equal(*(m.partial_fit(X[::-1], Y).decision_function(X) for m in (loaded, model)))
+    with pytest.raises(ValueError, match="other outputs"):
+        load(path, module=lambda: Picky(torch.amax))
+
+
+def test_a_swapped_function_is_noticed(path):
+    model = ContinualRidge(features=FunctionTransformer(np.sin)).fit(TABLE, Y)
+    save(model, path)
+    with pytest.warns(UserWarning, match="was sin, and is now cos"):
+        load(path, features__func=np.cos)
+    with pytest.raises(TypeError, match="both cos and sin"):
+        save(model.set_params(features__func=np.cos), path)
+
+
+def test_a_transformer_gets_defaults_for_parameters_that_came_later(path):
+    model = ContinualRidge(features=PCA(2)).fit(TABLE, Y)
+    expected = model.predict(TABLE)
+    del model.features_.whiten
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(PCA, "whiten", False, raising=False)
+        save(model, path)
+    assert_array_equal(load(path).predict(TABLE), expected)
+
+
 def with_tanh():
     module = cnn()
     module[5] = nn.Tanh()
     return module
 
 
-@pytest.mark.parametrize("other", [with_tanh, lambda: cnn()[:8], Transformer, "cnn"])
+@pytest.mark.parametrize(
+    "other", [with_tanh, lambda: cnn(8), lambda: cnn()[:8], Transformer, "cnn"]
+)
 def test_another_module_is_refused(other, path):
     save(ContinualNetClassifier(cnn, **NET).fit(IMAGES, Y), path)
     with pytest.raises(ValueError, match="not the module that the model was saved with"):

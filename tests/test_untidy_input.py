@@ -92,6 +92,25 @@ def test_bad_parameters_are_refused_before_training(model, options, monkeypatch)
         model.set_params(**options).fit(X, Y)
 
 
+@pytest.mark.parametrize(("labels", "message"), [(["a", np.nan], "missing"), ([1, "1"], "mixes")])
+def test_lists_of_labels_are_not_coerced(labels, message):
+    with pytest.raises(ValueError, match=message):
+        clone(MODELS[0]).fit(X, labels * 30)
+
+
+def test_nullable_labels_keep_their_kind():
+    assert clone(MODELS[0]).fit(X, pd.Series(Y, dtype="Int64")).classes_.dtype.kind == "i"
+
+
+def test_reordered_targets_and_numbered_columns_are_refused():
+    rows, targets = pd.DataFrame(X), FRAME[["a", "b"]]
+    model = ContinualRidge().fit(rows, targets).partial_fit(rows, targets)
+    with pytest.raises(ValueError, match="columns of y"):
+        model.partial_fit(rows, targets[["b", "a"]])
+    with pytest.raises(ValueError, match="columns of X"):
+        model.predict(rows[[1, 0, 2, 3, 4]])
+
+
 def test_rates_and_epochs_may_change_between_tasks():
     for model in (clone(MODELS[1]), TaskSequence(MODELS[1])):
         prefix = "estimator__" if isinstance(model, TaskSequence) else ""

@@ -55,6 +55,8 @@ class BaseContinualLearner(Storable, BaseEstimator, metaclass=ABCMeta):
     estimated_forgetting_: float
     _n_calls: int
     _seed: int
+    _first_structure: dict[str, str]
+    _column_names: dict[str, list[str]]
     _snapshots: tuple[Any, ...]
     _model: Any
     """The weights, immutable, so that a snapshot is just a reference."""
@@ -124,6 +126,7 @@ class BaseContinualLearner(Storable, BaseEstimator, metaclass=ABCMeta):
                 self._reset()
             check_structure_kept(self._first_structure, self._structure())
             check_y_given(self, y)
+            self._column_names = self._same_columns({"X": X, "y": y})
             X, y = self._read_rows(X, reset=reset), self._read_targets(y)
             check_consistent_length(X, y)
             weight = check_sample_weight(
@@ -131,7 +134,10 @@ class BaseContinualLearner(Storable, BaseEstimator, metaclass=ABCMeta):
             )
             self._declare_classes(classes)
             keep_snapshots = keeps_snapshots(self.keep_snapshots, is_fit)
-            for task, rows in split_by_task(task_id, len(y)):
+            tasks = split_by_task(task_id, len(y))
+            if is_fit and len(tasks) > 1:
+                self._preview(X, y)
+            for task, rows in tasks:
                 self._learn(self._open_call(X, y, weight, task, rows, keep_snapshots))
         return self
 
@@ -169,6 +175,7 @@ class BaseContinualLearner(Storable, BaseEstimator, metaclass=ABCMeta):
         self.tasks_ = []
         self._model = self._memory = None
         self._snapshots = ()
+        self._column_names = {}
         self._n_calls = self.memory_bytes_ = 0
         self.estimated_forgetting_ = np.nan if self._penalty == "none" else 0.0
         self._seed = draw_seed(self.random_state)
@@ -184,6 +191,9 @@ class BaseContinualLearner(Storable, BaseEstimator, metaclass=ABCMeta):
     def _declare_classes(self, classes: Any) -> None:
         """Only classifiers have classes."""
 
+    def _preview(self, X: Table, y: Array) -> None:
+        """Look at all rows of a ``fit`` over several tasks, before any is learned."""
+
     def _count_classes(self, targets: Array, weight: Array, decay: float) -> float:
         """Add a call to the weight of each class, and return its ``label_shift``."""
         return 0.0
@@ -196,8 +206,23 @@ class BaseContinualLearner(Storable, BaseEstimator, metaclass=ABCMeta):
         check_numeric_columns(X)
         return validate_data(self, X, accept_sparse="csr", dtype="numeric", reset=reset)
 
+    def _same_columns(self, tables: dict[str, Any]) -> dict[str, list[str]]:
+        """Check the names that scikit-learn does not: those of y, and numbers as names of X."""
+        known = dict(self._column_names)
+        for role, table in tables.items():
+            names = list(getattr(table, "columns", ()))
+            if len(names) > 1 and not (role == "X" and isinstance(names[0], str)):
+                now = list(map(str, names))
+                if known.setdefault(role, now) != now and len(known[role]) == len(now):
+                    raise ValueError(
+                        f"The columns of {role} are {now}, but earlier they were {known[role]}. "
+                        "Pass the same columns, in the same order."
+                    )
+        return known
+
     def _read_query(self, X: Table) -> Table:
         check_is_fitted(self)
+        self._same_columns({"X": X})
         return self._read_rows(X, reset=False)
 
     def _stages(self) -> tuple[Any, ...]:

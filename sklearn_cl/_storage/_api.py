@@ -15,7 +15,7 @@ def save(estimator: Any, path: str | os.PathLike[str]) -> None:
 
     The file is replaced in one step, so a crash leaves the old one whole. A parameter that is
     code, such as a module, a function or a callback, is left out and passed to ``load`` again.
-    Its weights or fitted attributes are stored.
+    The weights of ``module``, and a transformer's fitted attributes, are stored.
 
     Parameters
     ----------
@@ -62,8 +62,8 @@ def load(path: str | os.PathLike[str], /, **objects: Any) -> Any:
         The file.
     **objects
         The parameters that are code, under the names that ``set_params`` takes, such as
-        ``module=MyNet`` or ``features=MyTransformer()``. They need not be fitted. If any are
-        missing, the error lists them.
+        ``module=MyNet`` or ``features=MyTransformer()``. If any are missing, the error lists
+        them. A function, or an encoder that a transformer holds, must be the same as before.
 
     Returns
     -------

@@ -1,17 +1,21 @@
 """From a tree of JSON values back to an estimator, building only known classes."""
 
+import warnings
 from collections.abc import Mapping, Sequence
+from inspect import signature
 from typing import Any
 
+import sklearn
+
 from .._typing import Array
-from ._encode import KIND, scikit_learn_classes
+from ._encode import KIND, scikit_learn_classes, type_name
 from ._schema import estimator_class
 from ._state import RECORD, Storable, from_plain, upgraded
 from ._values import CODECS
 
 
 class ObjectError(ValueError):
-    """The file is fine, but the objects passed to ``load`` do not suit it."""
+    """The file is fine, but the objects at hand do not suit it."""
 
 
 class Decoder:
@@ -50,7 +54,7 @@ class Decoder:
             case "array":
                 return self._arrays[node["index"]]
             case "supplied":
-                return self._supplied(node["name"])
+                return self._noting_change(node, self._supplied(node["name"]))
             case "estimator":
                 return self._estimator(node)
             case kind:
@@ -63,8 +67,13 @@ class Decoder:
                 raise ObjectError(f"{node['name']} was a {node['class']}, not a {cls.__name__}.")
         elif "format" in node:
             cls = estimator_class(node["class"])
-        else:
+        elif node["class"] in scikit_learn_classes():
             cls = scikit_learn_classes()[node["class"]]
+        else:
+            raise ObjectError(
+                f"scikit-learn {sklearn.__version__} has no {node['class']}. Install the version "
+                f"that the model was saved with: {node['fitted'].get('_sklearn_version')}."
+            )
         estimator = object.__new__(cls)
         params: dict[str, Any] = self._decode(node["params"])
         fitted: dict[str, Any] = self._decode(node["fitted"])
@@ -73,7 +82,10 @@ class Decoder:
             self._rebuild_modules(state, node["name"])
             estimator.__setstate__(state)
         elif hasattr(estimator, "__setstate__"):
-            estimator.__setstate__(params | fitted)
+            # Parameters that the class has gained since take their defaults.
+            known = signature(cls).parameters.values() if node["known"] else ()
+            defaults = {each.name: each.default for each in known if each.default is not each.empty}
+            estimator.__setstate__(defaults | params | fitted)
         else:
             vars(estimator).update(params | fitted)
         return estimator
@@ -86,12 +98,22 @@ class Decoder:
 
                 try:
                     if name not in self._skeletons:
-                        self._skeletons[name] = rebuild_module(from_plain(record), params)
+                        self._skeletons[name] = rebuild_module(
+                            from_plain(record), params, record["probes"]
+                        )
                     record["skeleton"] = self._skeletons[name]
-                    check_fingerprint(from_plain(record), record["outputs"])
-                except (RuntimeError, TypeError, ValueError) as error:
+                    check_fingerprint(from_plain(record), record["probes"])
+                except (LookupError, RuntimeError, TypeError, ValueError) as error:
                     message = f"This is not the module that the model was saved with: {error}"
                     raise ObjectError(message) from error
+
+    def _noting_change(self, node: dict[str, Any], value: Any) -> Any:
+        """Only warn, as the function may have been renamed. A module has a check of its own."""
+        name, was = node["name"], node["was"]
+        if node["is_function"] and type_name(value) != was and not name.endswith("module"):
+            message = f"{name} was {was}, and is now {type_name(value)}. It must compute the same."
+            warnings.warn(message, UserWarning, stacklevel=2)
+        return value
 
     def _source(self, name: str) -> str | None:
         return next((each for each in (name, *_parents(name)) if each in self._objects), None)
@@ -100,7 +122,7 @@ class Decoder:
         """Return the object of this name, or take it from a supplied estimator that holds it."""
         source = self._source(name)
         if source is not None and source != name:
-            params = getattr(self._objects[source], "get_params", dict)()
+            params: dict[str, Any] = getattr(self._objects[source], "get_params", dict)()
             if name.removeprefix(f"{source}__") in params:
                 self._used.add(source)
                 return params[name.removeprefix(f"{source}__")]

@@ -2,6 +2,7 @@
 
 import math
 from functools import cache
+from inspect import isroutine
 from typing import Any
 
 import numpy as np
@@ -30,12 +31,17 @@ def type_name(value: Any) -> str:
     return getattr(value, "__qualname__", None) or type(value).__qualname__
 
 
+def is_function(value: Any) -> bool:
+    return isroutine(value) or isinstance(value, np.ufunc)
+
+
 class Encoder:
     """``name`` is always the parameter that holds a value, as ``set_params`` would spell it."""
 
     def __init__(self) -> None:
         self.arrays: list[Array] = []
         self._places: dict[int, int] = {}
+        self._supplied: dict[str, str] = {}
         self._modules: dict[int, Any] = {}
 
     def encode(self, value: Any, name: str) -> Any:
@@ -100,7 +106,14 @@ class Encoder:
         try:
             return self.encode(value, name)
         except _NoCodecError:
-            return {KIND: "supplied", "name": name, "was": type_name(value)}
+            was = self._supplied.setdefault(name, type_name(value))
+        if was != type_name(value):
+            raise TypeError(
+                f"Cannot save {name}: it stands for both {was} and {type_name(value)}, and load "
+                "could take only one. If it was changed after fitting, set it back. Otherwise "
+                "store this model with pickle."
+            )
+        return {KIND: "supplied", "name": name, "was": was, "is_function": is_function(value)}
 
     def _without_module(self, record: dict[str, Any]) -> dict[str, Any]:
         from ..neural._stored import describe_module, fingerprint
@@ -108,7 +121,7 @@ class Encoder:
         net = from_plain(record)
         if id(net.skeleton) not in self._modules:
             self._modules[id(net.skeleton)] = describe_module(net)
-        return record | {"skeleton": self._modules[id(net.skeleton)], "outputs": fingerprint(net)}
+        return record | {"skeleton": self._modules[id(net.skeleton)], "probes": fingerprint(net)}
 
 
 def _is_estimator(value: Any) -> bool:

@@ -39,7 +39,8 @@ RECORDS = {
     "perceptron": ("neural._perceptron.Perceptron", f"{_NETWORK} activation readout"),
     "own_net": (
         "neural._adopted.Adopted",
-        f"{_NETWORK} skeleton buffers row_shape takes_tokens fixed_outputs scores_from widest",
+        f"{_NETWORK} skeleton buffers row_shape takes_tokens fixed_outputs output_name "
+        "scores_from widest",
     ),
     "net_memory": (
         "neural._memory.NetMemory",
@@ -55,7 +56,7 @@ PRIVATE_ATTRIBUTES = {
         *("model", "memory", "snapshots", "seed", "n_calls", "first_structure"),
         *("labels", "class_totals", "squares", "weight_squares", "n_features_out"),
         *("replay", "last_digest", "has_warned_of_repeat", "calibration_losses"),
-        *("target_scaling", "row_shape", "is_frozen", "learner_params"),
+        *("target_scaling", "row_shape", "is_frozen", "learner_params", "column_names"),
     )
 }
 """The stored name of each private part of a fitted estimator. Public ones keep their names."""

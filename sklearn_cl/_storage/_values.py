@@ -10,6 +10,7 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 from scipy import sparse
+from scipy.interpolate import BSpline
 
 
 class Codec(NamedTuple):
@@ -70,6 +71,7 @@ CODECS = {
     "datetime": Codec(
         _is(dt.datetime), lambda v: [v.isoformat(), getattr(v.tzinfo, "key", None)], _datetime
     ),
+    "time": Codec(_is(dt.time), lambda v: [v.isoformat()], dt.time.fromisoformat),
     "timedelta": Codec(
         _is(dt.timedelta), lambda v: [v.days, v.seconds, v.microseconds], dt.timedelta
     ),
@@ -99,6 +101,13 @@ CODECS = {
         _is(sparse.csr_array, sparse.csr_matrix),
         lambda v: [type(v) is sparse.csr_array, v.shape, v.data, v.indices, v.indptr],
         _csr,
+    ),
+    "spline": Codec(_is(BSpline), lambda v: [v.t, v.c, v.k, v.extrapolate], BSpline),
+    "index": Codec(_is_named("pandas", "Index"), lambda v: [v.tolist()], _from("pandas", "Index")),
+    "series": Codec(
+        lambda v: _is_named("pandas", "Series")(v) and isinstance(v.dtype, np.dtype),
+        lambda v: [v.to_numpy(), v.index.tolist(), None, v.name],
+        _from("pandas", "Series"),
     ),
     "device": Codec(_is_named("torch", "device"), lambda v: [str(v)], _from("torch", "device")),
     "period": Codec(

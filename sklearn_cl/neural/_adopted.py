@@ -31,6 +31,7 @@ class Adopted(Network):
     takes_tokens: bool
     fixed_outputs: int | None
     """The number of outputs, if it cannot change."""
+    output_name: str
     scores_from: str | None
     widest: int
 
@@ -61,6 +62,7 @@ class Adopted(Network):
             row_shape,
             takes_tokens=not x.is_floating_point(),
             fixed_outputs=None if anatomy.has_head else anatomy.n_outputs,
+            output_name=anatomy.output_name,
             scores_from=anatomy.scores_from,
             widest=anatomy.widest,
         )
@@ -75,7 +77,8 @@ class Adopted(Network):
 
     @property
     def is_hidden(self) -> Array:
-        return np.arange(len(self.layers)) < len(self.layers) - self.layers[-1].is_factored
+        output = f"{self.output_name}."
+        return np.array([not f"{layer.name}.".startswith(output) for layer in self.layers])
 
     def adam_rates(self, move: float) -> list[float]:
         fan_ins = [
@@ -127,11 +130,18 @@ def private_module(module: Any, options: Mapping[str, Any]) -> nn.Module:
                 f"module__{next(iter(options))} is an argument for a module's constructor, but "
                 f"module is already built. Pass the class {type(module).__name__} instead."
             )
-        built = deepcopy(module)
+        try:
+            built = deepcopy(module)
+        except (RuntimeError, TypeError, ValueError) as error:
+            raise ValueError(
+                f"module cannot be copied ({error}). Pass its class, or a function that makes it."
+            ) from error
     else:
         built = module(**options)
     if not isinstance(built, nn.Module):
         raise TypeError(f"module must give a torch.nn.Module, but gave {type(built).__name__}.")
+    if isinstance(built, torch.jit.ScriptModule):
+        raise TypeError("A scripted module hides its layers. Pass the module as it was written.")
     dtypes = {parameter.dtype for parameter in built.parameters() if parameter.requires_grad}
     if not dtypes:
         raise ValueError(

@@ -25,6 +25,8 @@ class Anatomy(NamedTuple):
     n_outputs: int
     has_head: bool
     """Whether the last layer gives the outputs, and may have any number of them."""
+    output_name: str
+    """The last submodule to apply a trained matrix."""
     scores_from: str | None
     widest: int
 
@@ -37,6 +39,12 @@ def inspect_module(module: nn.Module, x: Tensor) -> Anatomy:
             if parameter.requires_grad:  # zeros would hide the layers before them
                 parameter.add_((parameter.norm() == 0) * 0.1 * torch.randn_like(parameter))
     outputs, calls = _trace(trial, x)
+    try:
+        trial(x[:1])
+    except (IndexError, RuntimeError, ValueError) as error:
+        raise ValueError(
+            f"module fails on a batch of one row ({error}). If it calls squeeze(), name the axis."
+        ) from error
     last, found = next(
         (
             (name, z)
@@ -60,7 +68,10 @@ def inspect_module(module: nn.Module, x: Tensor) -> Anatomy:
     )
     widths = {layer.name: layer.n_inputs / layer.n_outputs for layer in tapped if layer.is_factored}
     values = sum(z.numel() * (1 + widths.get(name, 0)) for name, z in calls) / len(x)
-    return Anatomy(layers, outputs.shape[1], has_head, scores_from, int(values / 4) + 1)
+    mixers = (name for name, _ in reversed(calls) if _mixes(trial.get_submodule(name)))
+    return Anatomy(
+        layers, outputs.shape[1], has_head, next(mixers, ""), scores_from, int(values / 4) + 1
+    )
 
 
 def copy_sharing_frozen(module: nn.Module, device: torch.device | None = None) -> nn.Module:
@@ -103,6 +114,11 @@ def _trace(module: nn.Module, x: Tensor) -> tuple[Tensor, list[tuple[str, Tensor
             f"requires_grad={outputs.requires_grad}."
         )
     return outputs.detach().reshape(len(x), -1), calls
+
+
+def _mixes(part: nn.Module) -> bool:
+    weight = getattr(part, "weight", None)
+    return isinstance(weight, Tensor) and weight.ndim > 1 and weight.requires_grad
 
 
 def _is_softmax(outputs: Tensor, scores: Tensor) -> bool:

@@ -112,9 +112,8 @@ class Jacobian:
             gradients = [output_gradients(forward.outputs, each, taps) for each in group]
             for depth, tap in taps.items():
                 yield depth, tap.squares([each[depth] for each in gradients], forward.weight)
-            for each in group:
-                weighted = each * forward.weight.sqrt()[:, None]
-                yield from untapped_squares(self.module, forward.x, weighted).items()
+            weighted = torch.stack(group) * forward.weight.sqrt()[:, None]
+            yield from untapped_squares(self.module, forward.x, weighted).items()
 
     def passes(self, rng: np.random.Generator) -> Iterator[Pass]:
         """Run the rows through the net. A large task gets one random probe per row."""

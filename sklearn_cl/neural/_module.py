@@ -134,6 +134,7 @@ class FlatModule:
 
 def first_tensor(outputs: Any) -> Tensor:
     """Take a module's prediction from a tensor, a tuple, or an object with ``logits``."""
+    outputs = outputs.get("logits", outputs) if isinstance(outputs, dict) else outputs
     outputs = getattr(outputs, "logits", outputs)
     outputs = outputs[0] if isinstance(outputs, tuple | list) else outputs
     if not isinstance(outputs, Tensor):

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from .._base import DEFAULT_MAX_MEMORY_BYTES, Call
 from .._guards import describe
 from .._tables import as_table
-from .._typing import Seed, Table
+from .._typing import Array, Seed, Table
 from ._adopted import Adopted
 from ._classifier import BaseNetClassifier
 from ._device import to_numpy
@@ -105,7 +105,10 @@ class _OnModule(BaseContinualNet):
         what, remedy = "targets", "Give it one output per target."
         if is_classifier(self):
             what = "classes"
-            remedy = "Give it one output per class, and pass all classes to the first partial_fit."
+            remedy = (
+                "End it in a Linear, with no sigmoid. Or give it one output per class, and pass "
+                "all classes to the first partial_fit."
+            )
         raise ValueError(
             f"module has {fixed} outputs for {call.n_outputs} {what}, and does not end in a "
             f"trained Linear layer that could be resized. {remedy}"
@@ -113,7 +116,8 @@ class _OnModule(BaseContinualNet):
 
     def _read_rows(self, X: Table, *, reset: bool) -> Table:
         """Flatten each row. The module gets it back in its shape."""
-        X = to_numpy(X) if isinstance(X, Tensor) else X
+        if isinstance(X, Tensor):
+            X = to_numpy(X.float() if X.dtype == torch.bfloat16 else X)
         shaped = X if hasattr(X, "shape") else as_table(X)
         shape = tuple(shaped.shape[1:])
         if reset:
@@ -245,6 +249,12 @@ default="kfac"
         self.class_weight = class_weight
         self._extra_params = module_options
 
+    def _preview(self, X: Table, y: Array) -> None:
+        """``fit`` takes no ``classes``, so tell them all to a module that cannot grow."""
+        options, rng = self._module_options(), np.random.default_rng(0)
+        if not Adopted.build(self.module, options, X[:8], self._row_shape, rng).grows_last_layer:
+            self._labels = self._labels.admit(y)
+
 
 @NET_DOCS
 class ContinualNetRegressor(BaseNetRegressor, _OnModule):
@@ -255,8 +265,8 @@ class ContinualNetRegressor(BaseNetRegressor, _OnModule):
         ½·Σ w·(f(x) − y)²  +  (α/2)·‖θ − c·θ*‖²  +  (λ/2)·(θ − θ*)ᵀ·H·(θ − θ*)
 
     θ* are the weights before the call, H approximates the old rows' Σ JᵀJ, and
-    c = min(1, λ·decay). y is standardised by the first call's mean and spread. A final
-    ``Linear`` layer is resized to the number of targets.
+    c = min(1, λ·decay). If the module ends in a ``Linear`` layer, that is resized to the
+    number of targets, and y is standardised by the first call's mean and spread.
 
     Parameters
     ----------

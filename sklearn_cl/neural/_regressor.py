@@ -20,9 +20,9 @@ class BaseNetRegressor(BaseContinualRegressor, BaseContinualNet):
 
     def _begin(self, call: Call) -> None:
         super()._begin(call)
-        self._target_scaling = (
-            Scaling() if self._is_ntk else Scaling.of_targets(call.targets, call.weight)
-        )
+        self._target_scaling = Scaling()
+        if self._model.grows_last_layer:  # any other ending, such as a sigmoid, has its own range
+            self._target_scaling = Scaling.of_targets(call.targets, call.weight)
 
     def _n_net_outputs(self, call: Call) -> int:
         return call.n_outputs

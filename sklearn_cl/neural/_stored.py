@@ -1,10 +1,12 @@
 """A user's module as data, so that a file can hold it without its code."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor, nn
 
 from .._typing import Array
 from ._adopted import Adopted, private_module
@@ -13,47 +15,85 @@ from ._device import seeded, to_numpy
 _CPU = torch.device("cpu")
 
 
-def describe_module(net: Adopted) -> dict[str, Array]:
-    """Return the frozen parameters. The net itself holds all other values."""
+def describe_module(net: Adopted) -> dict[str, Any]:
+    """Return the values that the net holds only in its skeleton."""
     parameters = net.skeleton.named_parameters()
-    return {name: to_numpy(values) for name, values in parameters if not values.requires_grad}
+    attributes = {name: value for name, _, value in _plain_attributes(net.skeleton)}
+    return {
+        "frozen": {
+            name: to_numpy(values) for name, values in parameters if not values.requires_grad
+        },
+        "attributes": {
+            k: to_numpy(v) if isinstance(v, Tensor) else v for k, v in attributes.items()
+        },
+    }
 
 
-def fingerprint(net: Adopted) -> Array:
-    """Return the outputs on made-up rows, by which another module is told from this one."""
-    with seeded(_CPU, np.random.default_rng(0)):
-        return net.outputs(_made_up_rows(net), np.arange(2), _CPU)
+def fingerprint(net: Adopted) -> list[tuple[Array, Array]]:
+    """Return made-up rows and their outputs, by which another module is told from this one."""
+    width = int(np.prod(net.row_shape))
+    ramp = (np.arange(1, 2 * width + 1).reshape(2, width) * 0.618) % 1
+    tables = [part for part in net.skeleton.modules() if isinstance(part, nn.Embedding)]
+    n_tokens = min((table.num_embeddings for table in tables), default=3)
+    tokens = 1 + np.floor(ramp * (n_tokens - 1))
+    pairs = []
+    for rows in [tokens, np.ones_like(ramp)] + ([] if net.takes_tokens else [ramp, 100 * ramp]):
+        with suppress(Exception):  # a module may refuse made-up rows, in any way it likes
+            pairs.append((rows, _outputs(net, rows)))
+    return pairs
 
 
-def check_fingerprint(net: Adopted, expected: Array) -> None:
-    found = fingerprint(net)
-    tolerance = 1e-3 * np.abs(np.nan_to_num(expected)).max() + 1e-6
-    if found.shape != expected.shape or not np.allclose(found, expected, 0, tolerance, True):
-        raise ValueError(
-            "with the stored weights it gives other outputs. Its forward must be the same, and "
-            "any tensor that it holds must be a parameter or a buffer."
-        )
+def check_fingerprint(net: Adopted, pairs: list[tuple[Array, Array]]) -> None:
+    for rows, expected in pairs:
+        found = _outputs(net, rows)
+        tolerance = 1e-3 * np.abs(np.nan_to_num(expected)).max() + 1e-6
+        if found.shape != expected.shape or not np.allclose(found, expected, 0, tolerance, True):
+            raise ValueError("with the stored weights, it gives other outputs.")
 
 
-def rebuild_module(net: Adopted, params: Mapping[str, Any]) -> torch.nn.Module:
+def rebuild_module(
+    net: Adopted, params: Mapping[str, Any], pairs: list[tuple[Array, Array]]
+) -> nn.Module:
     """Return the skeleton for a net that has the result of ``describe_module`` in its place."""
-    frozen: Any = net.skeleton
+    stored: Any = net.skeleton
     options = {k.removeprefix("module__"): v for k, v in params.items() if k.startswith("module__")}
     with seeded(_CPU, np.random.default_rng(0)), torch.inference_mode(False), torch.no_grad():
         module = private_module(params["module"], options).to(getattr(torch, net.theta.dtype.name))
-        module(net.read(_made_up_rows(net), np.arange(2), _CPU).take(np.arange(2)))  # lazy layers
-        trained = {name for layer in net.layers for name in layer.parameter_names}
-        found = {name: values for name, values in module.named_parameters() if values.numel()}
-        if odd := sorted(found.keys() ^ (trained | frozen.keys())):
-            raise ValueError(f"only one of them has the parameters {odd}.")
-        for name, parameter in found.items():
-            parameter.requires_grad_(name in trained)
-            is_frozen = name in frozen
-            parameter.data = torch.from_numpy(frozen[name]) if is_frozen else parameter.new_empty(0)
+        for rows, _ in pairs[:1]:  # this starts lazy layers
+            module(net.read(rows, np.arange(2), _CPU).take(np.arange(2)))
+        _check_parameters(module, net, stored["frozen"])
+        for name, parameter in module.named_parameters():
+            frozen = stored["frozen"].get(name)
+            parameter.requires_grad_(frozen is None)
+            parameter.data = parameter.new_empty(0) if frozen is None else torch.from_numpy(frozen)
+        for name, part, value in list(_plain_attributes(module)):
+            if name in stored["attributes"]:
+                old = stored["attributes"][name]
+                old = torch.from_numpy(old) if isinstance(value, Tensor) else old
+                vars(part)[name.rpartition(".")[2]] = old
     return module
 
 
-def _made_up_rows(net: Adopted) -> Array:
-    width = int(np.prod(net.row_shape))
-    values = (np.arange(2 * width).reshape(2, width) * 0.618) % 1
-    return 0 * values if net.takes_tokens else values
+def _check_parameters(module: nn.Module, net: Adopted, frozen: Mapping[str, Array]) -> None:
+    found = {name: values for name, values in module.named_parameters() if values.numel()}
+    trained = {name for layer in net.layers for name in layer.parameter_names}
+    if odd := sorted(found.keys() ^ (trained | frozen.keys())):
+        raise ValueError(f"only one of them has the parameters {odd}.")
+    for layer in net.layers[: len(net.layers) - net.grows_last_layer]:
+        weight = layer.parameter_names[0]
+        if found[weight].numel() != layer.n_outputs * layer.n_inputs:
+            raise ValueError(f"its {weight} has another size.")
+
+
+def _plain_attributes(module: nn.Module) -> Iterator[tuple[str, nn.Module, Any]]:
+    """Yield numbers and tensors that are neither parameters nor buffers, such as dropout's p."""
+    for prefix, part in module.named_modules():
+        for name, value in vars(part).items():
+            is_number = type(value) in {int, float} and not name.startswith("_")
+            if is_number or isinstance(value, Tensor | np.ndarray):
+                yield f"{prefix}.{name}", part, value
+
+
+def _outputs(net: Adopted, rows: Array) -> Array:
+    with seeded(_CPU, np.random.default_rng(0)):
+        return net.outputs(rows, np.arange(len(rows)), _CPU)

@@ -97,8 +97,8 @@ def output_gradients(outputs: Tensor, cotangent: Tensor, taps: dict[int, Tap]) -
     return {i: tap.like_outputs([next(found) for _ in tap.returned]) for i, tap in taps.items()}
 
 
-def untapped_squares(module: FlatModule, x: Tensor, cotangent: Tensor) -> dict[int, Tensor]:
-    """Return Σ (a row's gradient)² for the lone parameters, by their place in ``layers``."""
+def untapped_squares(module: FlatModule, x: Tensor, cotangents: Tensor) -> dict[int, Tensor]:
+    """Sum each lone parameter's squared gradient over the rows and a stack of cotangents."""
     layers = {i: layer for i, layer in enumerate(module.layers) if not layer.is_tapped}
     if not layers:
         return {}
@@ -108,18 +108,18 @@ def untapped_squares(module: FlatModule, x: Tensor, cotangent: Tensor) -> dict[i
     def overlap(values: dict[str, Tensor], row: Tensor, direction: Tensor) -> Tensor:
         return module(row[None], values)[0] @ direction
 
-    for rows in block_slices(len(x), 2 * sum(layer.size for layer in layers.values())):
-        try:
-            with torch.no_grad(), quiet_vmap():
-                each = torch.func.vmap(torch.func.grad(overlap), in_dims=(None, 0, 0))
-                gradients = each(values, x[rows], cotangent[rows])
-            for name, total in totals.items():
-                total += gradients[name].square().sum(0)
-        except RuntimeError:  # vmap cannot run every module: one that branches on values, say
-            for row, direction in zip(x[rows], cotangent[rows], strict=True):
-                matrices = module.matrices(module.differentiate(module(row[None])[0], direction))
-                for depth, layer in layers.items():
-                    totals[layer.name] += matrices[depth].square().view(layer.dims)
+    each_row = torch.func.vmap(torch.func.grad(overlap), in_dims=(None, 0, 0))
+    try:
+        for rows in block_slices(len(x), 2 * sum(layer.size for layer in layers.values())):
+            for cotangent in cotangents:
+                with torch.no_grad(), quiet_vmap():
+                    for name, gradients in each_row(values, x[rows], cotangent[rows]).items():
+                        totals[name] += gradients.square().sum(0)
+    except RuntimeError:  # vmap cannot run every module: a recurrent one, or one that branches
+        squares = torch.zeros_like(module.theta)
+        for row, directions in zip(x.split(1), cotangents.split(1, dim=1), strict=True):
+            squares += module.differentiate_many(module(row), directions).square().sum(0)
+        return {depth: module.matrices(squares)[depth] for depth in layers}
     return {depth: totals[layer.name].view(layer.shape) for depth, layer in layers.items()}
 
 

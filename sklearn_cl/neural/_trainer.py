@@ -38,9 +38,7 @@ class Trainer(NeuralNet):
         read_rows: Callable[[Any, Any], Batches | None],
         **kwargs: Any,
     ) -> None:
-        super().__init__(
-            flat.inner, train_split=None, verbose=0, device=flat.theta.device, **kwargs
-        )
+        super().__init__(flat.inner, train_split=None, verbose=0, device=None, **kwargs)
         self.flat = flat
         self.holds_statistics = holds_statistics
         self.penalty = penalty
@@ -53,6 +51,8 @@ class Trainer(NeuralNet):
     def learn(self, batches: Batches) -> Self:
         """Train as ``fit`` would, except that ``fit`` hides Ctrl-C."""
         self.initialize()
+        # Only now, or skorch would move the module, which repacks an RNN's weights outside θ.
+        self.device = self.flat.theta.device
         self.n_steps_ = 0
         self.best_losses_: dict[str, float] = {}
         self.loss_scale_ = 1 + batches.targets.square().max()
