@@ -10,6 +10,7 @@ from scipy.linalg import block_diag
 from scipy.special import expit, softmax
 
 from sklearn_cl import _rows
+from sklearn_cl.curvature import RowAccumulator
 from sklearn_cl.neural import _jacobian, _moments
 from sklearn_cl.neural._device import DeviceRows
 from sklearn_cl.neural._jacobian import Jacobian
@@ -213,3 +214,19 @@ def test_fisher_of_a_logistic_model_sums_over_rows(penalty):
     case.X, case.weight = np.ones((2, 1)), np.ones(2)
     case.loss = RowLoss("log_loss", is_binary=True)
     assert_allclose(dense(case.memory(penalty)), [[0.5]])
+
+
+def test_a_gram_matrix_summed_in_strips_is_whole(rng):
+    rows, total = rng.normal(size=(1000, 350)), RowAccumulator()
+    for block in torch.tensor(rows).split(300):
+        total.add(block)
+    assert_allclose(total.result().matrix, rows.T @ rows, atol=1e-10)
+
+
+def test_the_diagonal_of_a_thinned_task_nears_the_exact_one(monkeypatch):
+    case = Case(n_rows=8000)
+    case.weight[:4] = 2000  # a sample that ignored weights would miss half of H
+    exact = np.diag(dense(case.memory("ewc")))
+    monkeypatch.setattr(_jacobian, "_MAX_DIAGONAL_ROWS", 2000)
+    error = np.diag(dense(case.memory("ewc"))) - exact
+    assert 0 < np.linalg.norm(error) < 0.05 * np.linalg.norm(exact)

@@ -10,6 +10,9 @@ from scipy import linalg
 from .._typing import Array
 from ._base import Parts, StoredCurvature, Vectors, column_squares, pad_columns
 
+# torch has no product that knows its result is symmetric, so the upper half is summed in strips.
+_STRIP = 160
+
 
 @dataclass(frozen=True, eq=False)
 class Exact(StoredCurvature):
@@ -84,10 +87,17 @@ class RowAccumulator:
             block = self._held.pop()
             if self._gram is None:
                 self._gram = block.T @ block
-            else:
+            elif isinstance(block, np.ndarray):  # numpy skips the mirrored half by itself
                 self._gram += block.T @ block
+            else:
+                for start in range(0, block.shape[1], _STRIP):
+                    strip = slice(start, start + _STRIP)
+                    self._gram[strip, start:].addmm_(block[:, strip].T, block[:, start:])
 
     def result(self, to_numpy: Any = np.asarray) -> Exact:
         if self._gram is None:
             return Exact(np.vstack([to_numpy(block) for block in self._held]))
-        return Exact(to_numpy(self._gram), is_factor=False)
+        gram = self._gram
+        if not isinstance(gram, np.ndarray):
+            gram = gram.triu() + gram.triu(1).T
+        return Exact(to_numpy(gram), is_factor=False)

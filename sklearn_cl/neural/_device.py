@@ -1,8 +1,10 @@
 """Choosing a device, and moving rows to it."""
 
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from copy import copy
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -89,6 +91,9 @@ class DeviceRows:
             and X.flags.c_contiguous
             and scaling.is_mild
         )
+        if self._are_ready:
+            with warnings.catch_warnings(action="ignore"):  # X may be read-only, and is only read
+                self._shared = torch.from_numpy(X)
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -110,9 +115,19 @@ class DeviceRows:
     def row_bytes(self) -> int:
         return self.width * self._row_dtype.itemsize
 
+    @property
+    def is_sparse(self) -> bool:
+        return sparse.issparse(self._X)
+
+    def subset(self, positions: Array) -> Self:
+        part = copy(self)
+        part._rows = self._rows[positions]
+        part._resident = None if self._resident is None else self.take(positions)
+        return part
+
     def preload(self) -> None:
         """Copy the rows to the device once, if they are dense and few enough."""
-        if sparse.issparse(self._X) or (self._are_ready and self.device.type == "cpu"):
+        if self.is_sparse or (self._are_ready and self.device.type == "cpu"):
             return
         if len(self) * self.row_bytes > _room_for_rows(self.device):
             return
@@ -135,9 +150,9 @@ class DeviceRows:
 
     def _read(self, rows: Array) -> Tensor:
         if self._are_ready:
-            values = self._X.take(rows, axis=0)
+            tensor = self._shared.index_select(0, torch.from_numpy(rows))
             if self._scaling.unit != 1:
-                values *= 1 / self._scaling.unit
+                tensor *= 1 / float(self._scaling.unit)
         else:
             # Scaling first lets float32 hold values that it could not as they came.
             exact = self._scaling.apply(to_dense(self._X[rows], np.float64))
@@ -145,7 +160,8 @@ class DeviceRows:
                 values = exact.astype(self._row_dtype, copy=False)
             if values.dtype.kind == "i" and (values != exact).any():
                 raise ValueError("module takes integer tokens, but X holds other numbers.")
-        return send(torch.from_numpy(values).view(-1, *self._row_shape), self.device)
+            tensor = torch.from_numpy(values)
+        return send(tensor.view(-1, *self._row_shape), self.device)
 
 
 def _room_for_rows(device: torch.device) -> int:

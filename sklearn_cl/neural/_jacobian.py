@@ -1,10 +1,10 @@
 """What each penalty needs of a net's Jacobian J, computed without forming more of it."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
@@ -23,6 +23,8 @@ _EXACT_BATCH_ROWS = 32
 # Past this many (row, output) pairs, a sum over them is as good as exact when sampled.
 _MAX_EXACT_PROBES = 2**16
 _PROBES_AT_ONCE = 10
+# A mean of squares over this many rows is right to a few percent, which is ample for a diagonal.
+_MAX_DIAGONAL_ROWS = 2**14
 
 
 class Pass(NamedTuple):
@@ -100,10 +102,19 @@ class Jacobian:
     def diagonal(self, rng: np.random.Generator) -> Diagonal:
         diagonal = torch.zeros_like(self.module.theta)
         matrices = self.module.matrices(diagonal)
-        for forward in self.passes(rng):
+        for forward in self._sampled(rng).passes(rng):
             for depth, squares in self.squares(forward, forward.taps):
                 matrices[depth] += squares
         return Diagonal(to_numpy(diagonal))
+
+    def _sampled(self, rng: np.random.Generator) -> Self:
+        """Thin a large task by weight. Not sparse rows, in which most columns are rare."""
+        if len(self.weight) <= _MAX_DIAGONAL_ROWS or self.inputs.is_sparse:
+            return self
+        stride = self.weight.sum() / _MAX_DIAGONAL_ROWS
+        counts = np.diff(np.floor(np.cumsum(self.weight) / stride + rng.random()), prepend=0)
+        kept = np.flatnonzero(counts)
+        return replace(self, inputs=self.inputs.subset(kept), weight=counts[kept] * stride)
 
     def squares(self, forward: Pass, taps: dict[int, Tap]) -> Iterator[tuple[int, Tensor]]:
         """Yield (layer, a part of its diag(H)) for ``taps`` and for all lone parameters."""

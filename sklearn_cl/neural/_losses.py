@@ -33,6 +33,15 @@ class RowLoss(nn.Module):
                 terms = torch.where(targets > 0, -outputs.log_softmax(dim=1), 0)
         return terms.sum(dim=1)
 
+    def with_slopes(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the losses, and their derivatives by the outputs."""
+        if self.name == "squared_error":  # the default is worth sparing autograd's overhead
+            errors = outputs - targets
+            return torch.linalg.vecdot(errors, errors) / 2, errors
+        outputs = outputs.detach().requires_grad_()
+        losses = self(outputs, targets)
+        return losses.detach(), torch.autograd.grad(losses.sum(), outputs)[0]
+
     def root_curvature(self, outputs: Tensor, probes: Tensor) -> Tensor:
         """Return L·probe for each row, where L·Lᵀ = Λ. Probes have shape (..., n, n_outputs).
 

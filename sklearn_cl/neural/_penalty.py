@@ -1,9 +1,11 @@
 """The two quadratic terms of the objective, on the training device."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
-from ..curvature import Curvature, Kronecker
+from ..curvature import Curvature, Diagonal, Kronecker
 from ._device import to_tensor
 from ._memory import Term
 from ._module import FlatModule
@@ -12,6 +14,7 @@ from ._module import FlatModule
 # do not depend on the machine.
 _STEP_OVERHEAD = 3e7
 _COST_PER_BYTE_READ = 5
+_SHARE = 0.4
 _MAX_INTERVAL = 8
 _MIN_APPLICATIONS = 100
 
@@ -32,9 +35,10 @@ class Penalty:
     ) -> None:
         self._theta = module.theta
         self._start = module.theta.clone()
+        self._moved = torch.empty_like(self._start)
         self._strength = strength
         device = module.theta.device
-        self._terms = [
+        self._terms: list[tuple[slice, Any]] = [
             (
                 slice(start, stop),
                 curvature.map_arrays(lambda array: _aligned(to_tensor(array, device))),
@@ -51,18 +55,25 @@ class Penalty:
         self._intervals = [1] * len(terms)
 
     def space_out(self, batch_rows: int, n_steps: int) -> None:
-        """Apply each term so seldom that it costs no more than the steps in between."""
+        """Apply each term so seldom that it costs only a share of the steps in between."""
         step_cost = 3 * batch_rows * len(self._theta) + _STEP_OVERHEAD
         longest = max(1, min(_MAX_INTERVAL, n_steps // _MIN_APPLICATIONS))
-        self._intervals = [min(max(round(cost / step_cost), 1), longest) for cost in self._costs]
+        self._intervals = [
+            min(max(round(cost / (_SHARE * step_cost)), 1), longest) for cost in self._costs
+        ]
 
     def add_gradient(self, gradient: Tensor, step: int) -> None:
         """Add the gradient for the ``step``-th update. Costly terms come seldom, scaled up."""
         if self._ridge is not None:
             gradient.addcmul_(self._ridge, self._theta - self._ridge_centre)
         for (place, curvature), interval in zip(self._terms, self._intervals, strict=True):
-            if step % interval == 0:
-                moved = self._theta[place] - self._start[place]
+            if step % interval:
+                continue
+            moved = torch.sub(self._theta[place], self._start[place], out=self._moved[place])
+            if type(curvature) is Diagonal:  # one pass over memory instead of two
+                values: Any = curvature.values
+                gradient[place].addcmul_(moved, values, value=self._strength * interval)
+            else:
                 gradient[place].add_(curvature.dot(moved), alpha=self._strength * interval)
 
     def value(self) -> Tensor:

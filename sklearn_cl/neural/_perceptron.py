@@ -94,7 +94,7 @@ class Perceptron(Network):
     def to_module(self, device: torch.device) -> FlatModule:
         theta = torch.tensor(self.theta, device=device)
         widest = max(max(layer.shape) for layer in self.layers)
-        return FlatModule(_Stack(self, theta), theta, self.layers, widest)
+        return _FlatStack(_Stack(self, theta), theta, self.layers, widest)
 
     def read(self, X: Table, rows: Array, device: torch.device) -> DeviceRows:
         return DeviceRows(X, rows, self.input_scaling, self.theta.dtype, device)
@@ -113,6 +113,13 @@ def dense_layers(widths: Sequence[int], *, has_bias: bool) -> tuple[Layer, ...]:
     )
 
 
+class _Dense(nn.Linear):
+    def forward(self, x: Tensor) -> Tensor:
+        # The bias is a column of θ, and would be slow to spread over a batch from there.
+        bias = self.bias
+        return functional.linear(x, self.weight, bias if bias is None else bias.contiguous())
+
+
 class _Stack(nn.Module):
     """The torch form, with empty parameters for a ``FlatModule`` to fill."""
 
@@ -120,9 +127,11 @@ class _Stack(nn.Module):
         super().__init__()
         self.activation = net.activation
         self.readout = None if net.readout is None else like.new_tensor(net.readout)
+        self.trace: list[tuple[Tensor, Tensor]] = []
+        """Each layer's input and output in the last forward pass."""
         self.linears = nn.ModuleList()
         for layer in net.layers:
-            linear = nn.Linear(layer.n_inputs, layer.n_outputs, layer.has_bias, device="meta")
+            linear = _Dense(layer.n_inputs, layer.n_outputs, layer.has_bias, device="meta")
             linear.weight = nn.Parameter(like.new_empty(0))
             if layer.has_bias:
                 linear.bias = nn.Parameter(like.new_empty(0))
@@ -130,9 +139,36 @@ class _Stack(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         activation = ACTIVATIONS[self.activation]
+        self.trace = []
         for depth, linear in enumerate(self.linears):
-            x = linear(activation(x) if depth else x)
+            inputs = activation(x) if depth else x
+            x = linear(inputs)
+            if x.requires_grad:
+                self.trace.append((inputs.detach(), x))
         return x if self.readout is None else activation(x) @ self.readout.T
+
+
+class _FlatStack(FlatModule):
+    """Writes each layer's gradient straight into its place, which spares a copy of it per step."""
+
+    inner: _Stack
+
+    def __call__(self, x: Tensor, replacements: dict[str, Tensor] | None = None) -> Tensor:
+        return self.inner(x)
+
+    def differentiate(
+        self, outputs: Tensor, cotangent: Tensor | None = None, *, keep_graph: bool = False
+    ) -> Tensor:
+        trace, self.inner.trace = self.inner.trace, []
+        if len(trace) < len(self.layers):
+            return super().differentiate(outputs, cotangent, keep_graph=keep_graph)
+        by_layer = torch.autograd.grad(outputs, [z for _, z in trace], cotangent, keep_graph)
+        views = iter(self._gradient_views)
+        for layer, (inputs, _), gradient in zip(self.layers, trace, by_layer, strict=True):
+            torch.mm(gradient.T, inputs, out=next(views))
+            if layer.has_bias:
+                next(views).copy_(gradient.sum(dim=0))
+        return self.gradient
 
 
 def _shuffled_rows(row: Array, count: int, rng: np.random.Generator) -> Array:

@@ -117,10 +117,12 @@ class Trainer(NeuralNet):
 
     def train_step(self, batch: Batch, **_: Any) -> dict[str, Tensor]:
         module = self.flat
-        step = self._evaluate(batch)
-        module.differentiate(step["loss"])
+        outputs = module(batch[0])
+        losses, slopes = self.criterion_.with_slopes(outputs.detach(), batch[1])
+        module.differentiate(outputs, slopes * batch.weight[:, None])
+        step = {"loss": losses @ batch.weight, "y_pred": outputs}
         if not self.n_steps_:
-            self.loss_scale_ += step["loss"].detach().abs()
+            self.loss_scale_ += step["loss"].abs()
         self.n_steps_ += 1
         self.penalty.add_gradient(module.gradient, self.n_steps_)
         if self.records_batches:
@@ -147,7 +149,8 @@ class Trainer(NeuralNet):
 
     def validation_step(self, batch: Batch, **_: Any) -> dict[str, Tensor]:
         with torch.no_grad():
-            return self._evaluate(batch)
+            outputs = self.flat(batch[0])
+        return {"loss": self.criterion_(outputs, batch[1]) @ batch.weight, "y_pred": outputs}
 
     def run_single_epoch(
         self,
@@ -163,12 +166,14 @@ class Trainer(NeuralNet):
         self._set_mode(training)  # a callback that predicts may have changed it
         total = self.flat.theta.new_zeros(())
         for batch in iterator:
+            if not self.records_batches:
+                total += step_fn(batch)["loss"]
+                continue
             self.notify("on_batch_begin", batch=batch, training=training)
             step = step_fn(batch)
-            total += step["loss"].detach()
-            if self.records_batches:
-                self.history.record_batch(f"{prefix}_loss", step["loss"].item())
-                self.history.record_batch(f"{prefix}_batch_size", len(batch.weight))
+            total += step["loss"]
+            self.history.record_batch(f"{prefix}_loss", step["loss"].item())
+            self.history.record_batch(f"{prefix}_batch_size", len(batch.weight))
             self.notify("on_batch_end", batch=batch, training=training, **step)
         loss = float(total) / iterator.n_batches
         if not math.isfinite(loss) or loss > _DIVERGENCE_FACTOR * float(self.loss_scale_):
@@ -183,7 +188,3 @@ class Trainer(NeuralNet):
 
     def _set_mode(self, training: bool) -> None:
         self.flat.set_mode(training, holds_statistics=self.holds_statistics)
-
-    def _evaluate(self, batch: Batch) -> dict[str, Tensor]:
-        outputs = self.flat(batch[0])
-        return {"loss": self.criterion_(outputs, batch[1]) @ batch.weight, "y_pred": outputs}
