@@ -1,7 +1,7 @@
 """Time this library and its peers in turn, with the same net, batch, epochs and threads.
 
 Each run has a process of its own. Run it again to resume; delete the output folder to start
-anew. It takes about 45 minutes on two cores, and needs Linux.
+anew. It takes about an hour on two cores, and needs Linux.
 """
 
 import argparse
@@ -27,26 +27,26 @@ class Entry(NamedTuple):
 
 
 AVALANCHE = "with_avalanche.Strategy"
-NETS = [
+DEFAULT = Entry("ours, default", "ours.mlp", {})
+ON_BOTH = [
     Entry("Avalanche EWC", AVALANCHE, {"lam": "tuned"}),
-    Entry("Avalanche replay, 500 rows", AVALANCHE, {"replay_size": 500}),
     Entry("scikit-learn MLPClassifier", "scikit_learn.mlp", {}),
-    Entry("scikit-learn SGDClassifier", "scikit_learn.sgd", {}),
+    Entry("ours, EWC", "ours.mlp", {"penalty": "ewc"}),
+    DEFAULT,
+]
+FLOORS = [
     Entry("plain torch loop", "plain_torch.Loop", {}),
     Entry("ours, no penalty", "ours.mlp", {"penalty": "none"}),
-    Entry("ours, EWC", "ours.mlp", {"penalty": "ewc"}),
-    Entry("ours, default", "ours.mlp", {}),
+]
+FOR_NEW_CLASSES = [
+    Entry("scikit-learn SGDClassifier", "scikit_learn.sgd", {}),
+    Entry("Avalanche replay, 500 rows", AVALANCHE, {"replay_size": 500}),
+    Entry("ours, default and 500 rows", "ours.mlp", {"replay_size": 500}),
 ]
 # name: (stream, tasks, epochs, batch size, entries)
 TABLES = {
-    "permuted": ("permuted", 10, 2, 256, NETS),
-    "split": (
-        "split",
-        5,
-        4,
-        128,
-        [*NETS, Entry("ours, default and 500 rows", "ours.mlp", {"replay_size": 500})],
-    ),
+    "permuted": ("permuted", 10, 2, 256, ON_BOTH + FLOORS),
+    "split": ("split", 5, 4, 128, ON_BOTH + FOR_NEW_CLASSES),
     "closed-form": (
         "split",
         5,
@@ -58,8 +58,8 @@ TABLES = {
             Entry("ours, 2,048 patch features", "ours.ridge_on_patches", {"n_filters": 128}),
         ],
     ),
-    "5-epochs": ("permuted", 10, 5, 256, NETS[-1:]),
-    "50-tasks": ("permuted", 50, 2, 256, NETS[-1:]),
+    "5-epochs": ("permuted", 10, 5, 256, [DEFAULT]),
+    "50-tasks": ("permuted", 50, 2, 256, [DEFAULT]),
     "rsj-400": (
         "permuted",
         10,

@@ -21,13 +21,16 @@ class Pace(NamedTuple):
     max_epochs: int
     adam_move: float
     """Adam's rate times a layer's fan-in."""
+    max_batch_factor: float
+    """How far that may grow with the batch."""
 
 
 # Late classes need a well-converged output layer. Noisy targets need a short run, which
 # does not overfit one task's corner of the inputs.
-CLASSIFIER_PACE = Pace(steps=1000, max_epochs=200, adam_move=0.6)
-REGRESSOR_PACE = Pace(steps=400, max_epochs=100, adam_move=3.0)
+CLASSIFIER_PACE = Pace(steps=1000, max_epochs=200, adam_move=0.6, max_batch_factor=3.0)
+REGRESSOR_PACE = Pace(steps=400, max_epochs=100, adam_move=3.0, max_batch_factor=1.0)
 _MIN_EPOCHS = 4
+_USUAL_BATCH_ROWS = 128
 
 # The cost, in units of a row's loss, of moving a layer's pre-activations by their own length.
 _DAMPING = 0.15
@@ -44,6 +47,11 @@ _OUTPUT_DAMPING_FOR_NEW_CLASSES = 0.5
 def epochs(n_batches: int, pace: Pace) -> int:
     """Small tasks need as many steps as large ones, and so more passes."""
     return min(max(math.ceil(pace.steps / n_batches), _MIN_EPOCHS), pace.max_epochs)
+
+
+def adam_move(batch_rows: float, pace: Pace) -> float:
+    """Larger batches make fewer steps, with less noise in each, and so take longer ones."""
+    return pace.adam_move * min(max(batch_rows / _USUAL_BATCH_ROWS, 1), pace.max_batch_factor)
 
 
 def sgd_rate(jacobian: Jacobian, penalty: Penalty, rng: np.random.Generator) -> float:

@@ -54,7 +54,8 @@ NET_DOCS = shared_docs(
         It starts afresh at each call. "sgd" has no momentum.
     learning_rate : float or "auto", default="auto"
         The peak step size on the objective divided by the call's total weight. "auto"
-        follows each layer's width for Adam, and the largest curvature for SGD.
+        follows each layer's width for Adam, and in a classifier the batch size. For SGD it
+        follows the largest curvature.
     learning_rate_schedule : {"linear", "constant"}, default="linear"
         "linear" warms up over the first 5%% of a call's steps, then falls to zero.
     max_epochs : int or "auto", default="auto"

@@ -241,7 +241,8 @@ class BaseContinualNet(BaseContinualLearner):
         rate = self.learning_rate
         if rate == "auto":
             if self.optimizer == "adam":
-                return network.adam_rates(self._pace.adam_move)
+                batch_rows = min(self.batch_size or math.inf, len(call.rows))
+                return network.adam_rates(_auto.adam_move(batch_rows, self._pace))
             rate = _auto.sgd_rate(jacobian, penalty, call.rng("rate"))
         return [float(rate)] * len(jacobian.module.layers)
 
