@@ -14,7 +14,6 @@ from ._module import FlatModule
 # do not depend on the machine.
 _STEP_OVERHEAD = 3e7
 _COST_PER_BYTE_READ = 5
-_SHARE = 0.4
 _MAX_INTERVAL = 8
 _MIN_APPLICATIONS = 100
 
@@ -55,12 +54,13 @@ class Penalty:
         self._intervals = [1] * len(terms)
 
     def space_out(self, batch_rows: int, n_steps: int) -> None:
-        """Apply each term so seldom that it costs only a share of the steps in between."""
+        """Apply each term so seldom that it costs no more than the steps in between.
+
+        Any rarer, and its scaled-up gradient unsettles Adam, which costs accuracy.
+        """
         step_cost = 3 * batch_rows * len(self._theta) + _STEP_OVERHEAD
         longest = max(1, min(_MAX_INTERVAL, n_steps // _MIN_APPLICATIONS))
-        self._intervals = [
-            min(max(round(cost / (_SHARE * step_cost)), 1), longest) for cost in self._costs
-        ]
+        self._intervals = [min(max(round(cost / step_cost), 1), longest) for cost in self._costs]
 
     def add_gradient(self, gradient: Tensor, step: int) -> None:
         """Add the gradient for the ``step``-th update. Costly terms come seldom, scaled up."""
