@@ -33,6 +33,13 @@ def lazy_mlp(width=16):
     return nn.Sequential(nn.LazyLinear(width), nn.ReLU(), nn.LazyLinear(1)).double()
 
 
+class LazyMLP(nn.Sequential):
+    """Unlike a function, a class prints the same in every process, as test ids must."""
+
+    def __init__(self):
+        super().__init__(*lazy_mlp())
+
+
 class Transformer(nn.Module):
     def __init__(self, width=4, batch_first=True):
         super().__init__()

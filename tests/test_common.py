@@ -1,7 +1,7 @@
 """scikit-learn's own checks, on every estimator and every penalty."""
 
 import pytest
-from modules import lazy_mlp
+from modules import LazyMLP
 from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MaxAbsScaler, StandardScaler
@@ -30,8 +30,8 @@ DEFAULTS = [
     ContinualRidgeClassifier(),
     ContinualMLPClassifier(),
     SketchedJacobianRegressor(),
-    ContinualNetClassifier(lazy_mlp, max_epochs=25, learning_rate=0.05),
-    ContinualNetRegressor(lazy_mlp, max_epochs=25, learning_rate=0.05),
+    ContinualNetClassifier(LazyMLP, max_epochs=25, learning_rate=0.05),
+    ContinualNetRegressor(LazyMLP, max_epochs=25, learning_rate=0.05),
     RandomReLUFeatures(),
     TaskSequence(ContinualRidge()),
 ]
