@@ -26,8 +26,7 @@ def as_table(X: Any) -> Table:
         return np.asarray(X)
     # Text stays as objects: numpy would pad it all to the longest, and spell numbers out.
     objects = np.array(X, dtype=object)
-    is_numbers = all(isinstance(value, Number | np.bool_) for value in objects.flat)
-    return np.asarray(X) if is_numbers else objects
+    return np.asarray(X) if _holds_numbers(objects) else objects
 
 
 def read_pair(X: Any, y: Any) -> Pair:
@@ -46,7 +45,7 @@ def is_numeric(X: Table) -> bool:
         return False
     dtypes = X.dtypes if _frame_library(X) else [X.dtype]
     if any(dtype is np.dtype(object) for dtype in dtypes):
-        return all(isinstance(value, Number | np.bool_) for value in np.asarray(X).flat)
+        return _holds_numbers(np.asarray(X))
     return all(map(_is_number, dtypes))
 
 
@@ -62,6 +61,10 @@ def check_numeric_columns(X: Table) -> None:
             f"The columns {others} of X do not hold numbers. Drop them, or encode them, for "
             "example with a ColumnTransformer and OneHotEncoder in a TaskSequence's Pipeline."
         )
+
+
+def _holds_numbers(objects: Array) -> bool:
+    return all(isinstance(value, Number | np.bool_) for value in objects.flat)
 
 
 def _is_number(dtype: Any) -> bool:

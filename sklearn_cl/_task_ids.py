@@ -52,11 +52,12 @@ def split_by_task(
 def find_task(tasks: Sequence[Hashable], task: Hashable) -> int:
     """Return the position of ``task`` among ``tasks``, or their number if it is new."""
     # These loops run in C, so that a call's cost hardly grows with the number of tasks.
-    key, kinds = _key(task), set(map(type, tasks))
+    key = _key(task)
     is_midnight = isinstance(key, dt.datetime) and not key.tzinfo and key.time() == dt.time()
     for form in (key, key.date()) if is_midnight else (key,):
         if form in tasks:
             return tasks.index(form)
+    kinds = set(map(type, tasks))
     mixes_types = any(issubclass(kind, str) != isinstance(task, str) for kind in kinds)
     for known in tasks if mixes_types else ():
         if isinstance(known, str) != isinstance(task, str) and str(known) == str(task):

@@ -20,7 +20,7 @@ default="auto"
     %(lam)s
     sketch_size : int, default=None
         s, for "sketch" and "lowrank". None takes 400, or fewer if s·D floats would
-        exceed 256 MiB.
+        exceed 128 MiB.
     sketch : {"gaussian", "count"}, default="gaussian"
         The kind of random matrix, for "sketch".
     damping : float or "auto", default="auto"

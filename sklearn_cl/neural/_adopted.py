@@ -11,12 +11,12 @@ from torch import Tensor, nn
 
 from .._rows import to_dense
 from .._typing import Array, Table
-from ._device import DeviceRows, seeded, to_numpy
+from ._device import CPU, DeviceRows, seeded, to_numpy
 from ._inspect import copy_sharing_frozen, gather, inspect_module
 from ._module import FlatModule
 from ._network import Network
 
-_CPU = torch.device("cpu")
+MODULE_PREFIX = "module__"
 # Odd and prime, so that no other axis is easily taken for that of the rows.
 _TRIAL_ROWS = 3
 _MAX_ADAM_RATE = 0.01
@@ -46,7 +46,7 @@ class Adopted(Network):
     ) -> Self:
         """Copy or construct the module, and try it on the first rows of X."""
         values = to_dense(X[np.arange(_TRIAL_ROWS) % X.shape[0]], np.float64)
-        with seeded(_CPU, rng):
+        with seeded(CPU, rng):
             skeleton = private_module(module, options)
             x = _accepted_rows(skeleton, values.reshape(-1, *row_shape))
             anatomy = inspect_module(skeleton, x)
@@ -115,11 +115,17 @@ class Adopted(Network):
 
     def standalone(self) -> nn.Module:
         """Return the trained module on the CPU, sharing nothing with this net."""
-        inner = self.to_module(_CPU).inner
+        inner = self.to_module(CPU).inner
         for parameter in inner.parameters():
             parameter.grad = None
             parameter.data = parameter.data.clone(memory_format=torch.contiguous_format)
         return inner
+
+
+def module_options(params: Mapping[str, Any]) -> dict[str, Any]:
+    """Pick the module's own arguments out of an estimator's parameters."""
+    names = sorted(name for name in params if name.startswith(MODULE_PREFIX))
+    return {name.removeprefix(MODULE_PREFIX): params[name] for name in names}
 
 
 def private_module(module: Any, options: Mapping[str, Any]) -> nn.Module:
@@ -152,7 +158,7 @@ def private_module(module: Any, options: Mapping[str, Any]) -> nn.Module:
     for part in built.modules():
         if isinstance(part, nn.Embedding | nn.EmbeddingBag):
             part.sparse = False  # a penalty gives every weight a gradient
-    return built.to(_CPU, torch.float64 if torch.float64 in dtypes else torch.float32).eval()
+    return built.to(CPU, torch.float64 if torch.float64 in dtypes else torch.float32).eval()
 
 
 def _accepted_rows(module: nn.Module, values: Array) -> Tensor:

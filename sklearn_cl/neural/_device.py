@@ -15,6 +15,8 @@ from .._rows import block_slices, to_dense
 from .._typing import Array, Table
 from ._scaling import Scaling
 
+CPU = torch.device("cpu")
+
 # Larger inputs stay where they are, and reach the device one batch at a time.
 _MAX_RESIDENT_BYTES = 2**28
 _GPU_BLOCK_FACTOR = 8
@@ -109,7 +111,7 @@ class DeviceRows:
 
     @property
     def index_device(self) -> torch.device:
-        return torch.device("cpu") if self._resident is None else self.device
+        return CPU if self._resident is None else self.device
 
     @property
     def row_bytes(self) -> int:

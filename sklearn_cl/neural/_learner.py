@@ -21,7 +21,7 @@ from .._typing import Array, Pair, Table
 from . import _auto
 from ._batches import Batches, OldRows
 from ._callbacks import EpochBar, LossRecorder
-from ._device import DeviceRows, resolve_device, seeded, to_numpy, to_tensor
+from ._device import CPU, DeviceRows, resolve_device, seeded, to_numpy, to_tensor
 from ._jacobian import Jacobian
 from ._losses import RowLoss
 from ._memory import DIAGONAL_PENALTIES, Damping, NetMemory
@@ -102,8 +102,8 @@ class BaseContinualNet(BaseContinualLearner):
             self._replay.scaled(call.decay) if self._replay and self.replay_size else None
         )
 
+        self._check_memory(network, call)
         jacobian = self._jacobian(network, call.X, call.rows, call.weight)
-        self._check_memory(network, call, jacobian.inputs)
         with seeded(jacobian.inputs.device, call.rng("dropout")):
             self._train(call, network, jacobian)
             self._model = network.trained_as(jacobian.module)
@@ -254,9 +254,11 @@ class BaseContinualNet(BaseContinualLearner):
             return _auto.damping(self._memory, is_hidden, call.label_shift, bool(self._replay))
         return Damping(float(self.damping) * is_hidden)
 
-    def _check_memory(self, network: Network, call: Call, inputs: DeviceRows) -> None:
+    def _check_memory(self, network: Network, call: Call) -> None:
         n_replayed = len(call.rows) + (len(self._replay.rows) if self._replay else 0)
-        replayed = min(self.replay_size, n_replayed) * inputs.row_bytes
+        replayed = (
+            min(self.replay_size, n_replayed) * network.read(call.X, call.rows, CPU).row_bytes
+        )
         what = f"replay_size={self.replay_size}"
         check_memory(replayed, self.max_memory_bytes, what, "a smaller replay_size")
         memory = self._memory

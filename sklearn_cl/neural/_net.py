@@ -16,15 +16,13 @@ from .._base import DEFAULT_MAX_MEMORY_BYTES, Call
 from .._guards import describe
 from .._tables import as_table
 from .._typing import Array, Seed, Table
-from ._adopted import Adopted
+from ._adopted import MODULE_PREFIX, Adopted, module_options
 from ._classifier import BaseNetClassifier
 from ._device import to_numpy
 from ._docs import NET_DOCS
 from ._learner import BaseContinualNet
 from ._network import Network
 from ._regressor import BaseNetRegressor
-
-_PREFIX = "module__"
 
 
 class _OnModule(BaseContinualNet):
@@ -65,7 +63,9 @@ class _OnModule(BaseContinualNet):
         self : object
             The estimator.
         """
-        options = {name: params.pop(name) for name in list(params) if name.startswith(_PREFIX)}
+        options = {
+            name: params.pop(name) for name in list(params) if name.startswith(MODULE_PREFIX)
+        }
         super().set_params(**params)
         self._extra_params = self._extra_params | options
         return self
@@ -86,12 +86,12 @@ class _OnModule(BaseContinualNet):
 
     def _module_options(self) -> dict[str, Any]:
         for name in self._extra_params:
-            if not name.startswith(_PREFIX):
+            if not name.startswith(MODULE_PREFIX):
                 raise TypeError(
                     f"{type(self).__name__} has no parameter {name!r}. To pass it to the "
-                    f"module's constructor, write {_PREFIX}{name}."
+                    f"module's constructor, write {MODULE_PREFIX}{name}."
                 )
-        return {k.removeprefix(_PREFIX): v for k, v in sorted(self._extra_params.items())}
+        return module_options(self._extra_params)
 
     def _first_network(self, call: Call) -> Adopted:
         sample, rng = call.X[call.rows[:8]], call.rng("weights")
@@ -252,7 +252,7 @@ default="kfac"
     def _preview(self, X: Table, y: Array) -> None:
         """``fit`` takes no ``classes``, so tell them all to a module that cannot grow."""
         options, rng = self._module_options(), np.random.default_rng(0)
-        if not Adopted.build(self.module, options, X[:8], self._row_shape, rng).grows_last_layer:
+        if not Adopted.build(self.module, options, X, self._row_shape, rng).grows_last_layer:
             self._labels = self._labels.admit(y)
 
 

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from .._typing import Array, Table
-from ._device import DeviceRows
+from ._device import CPU, DeviceRows
 from ._layer import Layer
 from ._module import FlatModule
 from ._network import Network
@@ -102,7 +102,7 @@ class Perceptron(Network):
     def outputs(self, X: Table, rows: Array, device: torch.device) -> Array:
         """Predict in float64, in which a row's result does not depend on its neighbours."""
         if device.type == "mps":  # it has no float64
-            device = torch.device("cpu")
+            device = CPU
         return Network.outputs(replace(self, theta=self.theta.astype(np.float64)), X, rows, device)
 
 

@@ -9,10 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from .._typing import Array
-from ._adopted import Adopted, private_module
-from ._device import seeded, to_numpy
-
-_CPU = torch.device("cpu")
+from ._adopted import Adopted, module_options, private_module
+from ._device import CPU, seeded, to_numpy
 
 
 def describe_module(net: Adopted) -> dict[str, Any]:
@@ -56,11 +54,11 @@ def rebuild_module(
 ) -> nn.Module:
     """Return the skeleton for a net that has the result of ``describe_module`` in its place."""
     stored: Any = net.skeleton
-    options = {k.removeprefix("module__"): v for k, v in params.items() if k.startswith("module__")}
-    with seeded(_CPU, np.random.default_rng(0)), torch.inference_mode(False), torch.no_grad():
+    options = module_options(params)
+    with seeded(CPU, np.random.default_rng(0)), torch.inference_mode(False), torch.no_grad():
         module = private_module(params["module"], options).to(getattr(torch, net.theta.dtype.name))
         for rows, _ in pairs[:1]:  # this starts lazy layers
-            module(net.read(rows, np.arange(2), _CPU).take(np.arange(2)))
+            module(net.read(rows, np.arange(2), CPU).take(np.arange(2)))
         _check_parameters(module, net, stored["frozen"])
         for name, parameter in module.named_parameters():
             frozen = stored["frozen"].get(name)
@@ -95,5 +93,5 @@ def _plain_attributes(module: nn.Module) -> Iterator[tuple[str, nn.Module, Any]]
 
 
 def _outputs(net: Adopted, rows: Array) -> Array:
-    with seeded(_CPU, np.random.default_rng(0)):
-        return net.outputs(rows, np.arange(len(rows)), _CPU)
+    with seeded(CPU, np.random.default_rng(0)):
+        return net.outputs(rows, np.arange(len(rows)), CPU)

@@ -163,7 +163,7 @@ class Trainer(NeuralNet):
         """Sum the losses on the device: skorch reads each one back, which stalls a GPU."""
         if iterator is None:
             return
-        self._set_mode(training)  # a callback that predicts may have changed it
+        self._set_mode(training)
         total = self.flat.theta.new_zeros(())
         for batch in iterator:
             if not self.records_batches:
