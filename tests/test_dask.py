@@ -77,8 +77,8 @@ def test_rows_and_features_stay_on_the_workers(tmp_path, monkeypatch):
 
 def test_very_wide_rows_are_streamed_to_the_same_result(monkeypatch):
     expected = ContinualRidge(sketch_size=6).fit(X, Y).coef_
-    monkeypatch.setattr("sklearn_cl.linear._summary.MAX_DENSE_ORDER", 0)
-    monkeypatch.setattr("sklearn_cl.linear._summary._MAX_HELD_VALUES", 0)
+    monkeypatch.setattr("sklearn_cl.linear._summing.MAX_DENSE_ORDER", 0)
+    monkeypatch.setattr("sklearn_cl.linear._summing._MAX_HELD_VALUES", 0)
     assert_allclose(ContinualRidge(sketch_size=6).fit(remote(), Y).coef_, expected, atol=1e-6)
 
 

@@ -8,7 +8,7 @@ from sklearn.linear_model import Ridge, RidgeClassifier
 
 from sklearn_cl import ContinualRidge, ContinualRidgeClassifier, RandomReLUFeatures, _rows
 from sklearn_cl.datasets import make_split_tasks
-from sklearn_cl.linear import _learner, _solvers, _summary
+from sklearn_cl.linear import _learner, _solvers, _summing
 
 PENALTIES = ["none", "l2", "layerwise", "ewc", "sketch", "lowrank", "exact"]
 TIGHT = {"rtol": 0, "atol": 1e-8}
@@ -171,9 +171,9 @@ def test_very_wide_data_is_solved_iteratively_to_the_same_result(
     X[X < 1] = 0
     model = ContinualRidge(penalty=penalty, sketch_size=5, random_state=0)
     direct = model.fit(X, y, task_id=np.arange(60) // 20).predict(X)
-    for module in (_learner, _solvers, _summary):
+    for module in (_learner, _solvers, _summing):
         monkeypatch.setattr(module, "MAX_DENSE_ORDER", 4)
-    monkeypatch.setattr(_summary, "_MAX_HELD_VALUES", 0)
+    monkeypatch.setattr(_summing, "_MAX_HELD_VALUES", 0)
     monkeypatch.setattr(_solvers, "_cholesky_solve", None)
     model.fit(container(X), y, task_id=np.arange(60) // 20)
     assert_allclose(model.predict(X), direct, atol=1e-5)
@@ -267,7 +267,7 @@ def test_tiny_calls_with_one_column_in_huge_units(rng):
 def test_float32_is_multiplied_as_such_only_where_the_ridge_hides_it(
     rng, monkeypatch, scale, alpha, is_single
 ):
-    monkeypatch.setattr("sklearn_cl.linear._summary._MIN_SINGLE_WIDTH", 1)
+    monkeypatch.setattr("sklearn_cl.linear._summing._MIN_SINGLE_WIDTH", 1)
     monkeypatch.setattr("sklearn_cl._rows._MAX_BLOCK_ROWS", 100)
     X = np.tile(1000 + rng.normal(size=(600, 10)), 2).astype(np.float32)
     X[500:] = (X[500:] - 1000) * scale + 1000  # the first block does not show this

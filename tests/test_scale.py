@@ -44,7 +44,7 @@ def peak_bytes(model, X, y):
 )
 def test_sparse_rows_are_never_densified_whole(model, monkeypatch):
     monkeypatch.setattr(_rows, "_BLOCK_VALUES", 2**17)
-    monkeypatch.setattr("sklearn_cl.linear._summary._MAX_HELD_VALUES", 2**17)
+    monkeypatch.setattr("sklearn_cl.linear._summing._MAX_HELD_VALUES", 2**17)
     X = sparse.random_array((600, 17_000), density=5e-4, format="csr", random_state=0)
     assert peak_bytes(model, X, np.arange(600) % 3) < 8 * np.prod(X.shape) / 5
 

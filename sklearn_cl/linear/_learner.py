@@ -21,7 +21,8 @@ from ._memory import LinearMemory
 from ._model import LinearModel
 from ._problem import Problem
 from ._solvers import solve
-from ._summary import MAX_DENSE_ORDER, Summary, summarise
+from ._summary import Summary
+from ._summing import MAX_DENSE_ORDER, summarise
 
 _PENALTIES = {"auto", "none", "l2", "layerwise", "ewc", "sketch", "lowrank", "exact"}
 _DEFAULT_SIZE = 400

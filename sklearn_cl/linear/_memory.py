@@ -23,7 +23,7 @@ from ..curvature import (
     Sum,
 )
 from ._model import LinearModel
-from ._summary import Summary
+from ._summary import Summary, link_row
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,11 +97,9 @@ class LinearMemory:
         return self._pooled(new, self.curvature.absorb((position, draw(self._link_row(new)))))
 
     def _link_row(self, new: Summary) -> Array:
-        """The one row by which the pooled scatter exceeds the old plus the new."""
         if self.mean is None:
             return np.sqrt(new.weight) * new.mean[None]
-        harmonic = self.weight * new.weight / (self.weight + new.weight)
-        return np.sqrt(harmonic) * (new.mean - self.mean)[None]
+        return link_row(self.weight, new.weight, new.mean - self.mean)
 
     def _pooled(self, new: Summary, curvature: StoredCurvature) -> Self:
         weight = self.weight + new.weight

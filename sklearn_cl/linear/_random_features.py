@@ -66,7 +66,7 @@ class RandomReLUFeatures(
         ----------
         X : {array-like, sparse matrix} of shape (n_samples, n_features)
             Only its columns matter.
-        y : None
+        y : object, default=None
             Ignored.
 
         Returns

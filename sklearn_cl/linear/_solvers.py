@@ -10,7 +10,7 @@ from sklearn.exceptions import ConvergenceWarning
 from .._typing import Array
 from ..curvature import Exact, Parts
 from ._problem import Problem
-from ._summary import MAX_DENSE_ORDER
+from ._summing import MAX_DENSE_ORDER
 
 _EPS = float(np.finfo(np.float64).eps)
 _MAX_ITERATIONS = 2000
