@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from inspect import signature
 from typing import Any, Self
 
+from sklearn.base import is_classifier
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import has_fit_parameter
 
@@ -30,6 +31,13 @@ class Chain:
         *head, last = (step for _, step in self.estimator.steps)
         active = [step for step in head if step is not None and step != "passthrough"]
         return active + Chain(last).transformers
+
+    @property
+    def must_be_told_classes(self) -> bool:
+        """A learner that takes task ids is trusted to take new classes as they come."""
+        if not hasattr(self.learner, "partial_fit") or not is_classifier(self.learner):
+            return False
+        return self.accepts("classes") and not self.accepts("task_id")
 
     def with_learner(self, learner: Any) -> Self:
         """Return a chain that shares this one's transformers."""

@@ -1,13 +1,12 @@
 """The meta-estimator that gives any incremental learner, or Pipeline, a sense of tasks."""
 
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from copy import copy
 from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone, is_classifier
-from sklearn.dummy import DummyClassifier
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, validate_data
@@ -294,7 +293,7 @@ class TaskSequence(MetaEstimatorMixin, Storable, BaseEstimator):
             X = self._without_task_column(X)
             if sample_weight is not None:
                 sample_weight = check_sample_weight(sample_weight, y, ensure_non_negative=True)
-            if is_fit and self._must_be_told_classes():
+            if is_fit and Chain(self.estimator).must_be_told_classes:
                 classes = np.unique(y)
             keep_snapshots = keeps_snapshots(self.keep_snapshots, is_fit)
             for task, rows in tasks:
@@ -367,13 +366,6 @@ class TaskSequence(MetaEstimatorMixin, Storable, BaseEstimator):
         if is_classifier(self):
             self.classes_: Array = Chain(fitted).learner.classes_
 
-    def _must_be_told_classes(self) -> bool:
-        """A learner that takes task ids is trusted to take new classes as they come."""
-        chain = Chain(self.estimator)
-        if not hasattr(chain.learner, "partial_fit"):
-            return False
-        return is_classifier(self) and chain.accepts("classes") and not chain.accepts("task_id")
-
     def _split(self, X: Table, task_id: Any) -> list[tuple[Hashable, Array]]:
         if self.task_column is None:
             return split_by_task(task_id, X.shape[0])
@@ -430,38 +422,12 @@ class TaskSequence(MetaEstimatorMixin, Storable, BaseEstimator):
             stages[-1].estimator_ = fitted
         return stages
 
-    def _fitted_jointly(self, X: Table, y: Any) -> Self:
-        """Return a clone whose estimator has had an ordinary ``fit`` on all these rows."""
-        joint = clone(self)
-        joint._check_columns(X, reset=True)
-        # Most classifiers refuse a single class, for which there is only one answer.
-        is_trivial = is_classifier(self) and len(np.unique(y)) == 1 and self._must_be_told_classes()
-        estimator = DummyClassifier() if is_trivial else clone(self.estimator)
-        joint._adopt(estimator.fit(self._without_task_column(X), y))
-        return joint
-
-    def _record_losses(
-        self, X: Table, y: Any, tasks: Iterable[tuple[Table, Any, Hashable]], every: int | None
-    ) -> Any:
-        """Freeze the transformers on (X, y), and have a net measure its losses on ``tasks``."""
+    def _freeze_on(self, X: Table, y: Any) -> None:
+        """Fit the transformers as the first call would, and learn nothing yet."""
         self._reset()
-        chain = Chain(self.estimator_)
-        if not hasattr(chain.learner, "_loss_recorder"):
-            raise ValueError(
-                f"curves needs one of this library's nets, not {type(chain.learner).__name__}."
-            )
         self._check_columns(X, reset=True)
-        chain.fit_transformers(self._without_task_column(X), y, None)
+        Chain(self.estimator_).fit_transformers(self._without_task_column(X), y, None)
         self._is_frozen = True
-        recorder = chain.learner._loss_recorder(
-            [(chain.transform(self._without_task_column(X)), y) for X, y, _ in tasks], every
-        )
-        chain.learner.callbacks = [*(chain.learner.callbacks or ()), recorder]
-        return recorder
-
-    def _stop_recording(self) -> None:
-        learner = Chain(self.estimator_).learner
-        learner.callbacks = learner.callbacks[:-1] or None
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -2,6 +2,7 @@
 
 import pickle
 from collections.abc import Hashable, Iterable, Sequence
+from contextlib import nullcontext
 from time import perf_counter
 from typing import Any
 
@@ -16,6 +17,7 @@ from .._tables import concatenate
 from .._typing import Array, Table
 from ..datasets import TaskStream
 from ..metrics._task_score import ScoringError, score_task
+from ._extras import fitted_jointly, recording_losses
 from ._result import StreamResult
 
 Stream = TaskStream | Iterable[tuple[Table, Any, Hashable]]
@@ -79,27 +81,25 @@ def evaluate_stream(
     is_wrapped = isinstance(estimator, TaskSequence)
     model = clone(estimator) if is_wrapped else TaskSequence(estimator)
     classes = None
-    if model._must_be_told_classes():
+    if Chain(model.estimator).must_be_told_classes:
         classes = np.unique(np.concatenate([np.unique(y) for _, y, _ in train]))
 
     n_tasks = len(train)
     scores, joint_scores = np.full((2, n_tasks, n_tasks), np.nan)
     times, memory = np.empty(n_tasks), np.empty(n_tasks, dtype=np.int64)
-    recorder, seen = None, []
-    for i, (X, y, task) in enumerate(tqdm(train, unit="task", disable=not verbose)):
-        if curves and recorder is None:
-            recorder = model._record_losses(X, y, test or train, None if curves is True else curves)
-        start = perf_counter()
-        model.partial_fit(X, y, task if model.task_column is None else None, classes=classes)
-        times[i] = perf_counter() - start
-        memory[i] = _memory_bytes(model)
-        scores[i] = _score_row(model, scoring, i, train, test)
-        if reference:
-            seen.append((X, y))
-            joint = model._fitted_jointly(*map(concatenate, zip(*seen, strict=True)))
-            joint_scores[i] = _score_row(joint, scoring, i, train, test)
-    if recorder is not None:
-        model._stop_recording()
+    seen, every = [], None if curves is True else curves
+    recording = recording_losses(model, train, test or train, every) if curves else nullcontext()
+    with recording as recorder:
+        for i, (X, y, task) in enumerate(tqdm(train, unit="task", disable=not verbose)):
+            start = perf_counter()
+            model.partial_fit(X, y, task if model.task_column is None else None, classes=classes)
+            times[i] = perf_counter() - start
+            memory[i] = _memory_bytes(model)
+            scores[i] = _score_row(model, scoring, i, train, test)
+            if reference:
+                seen.append((X, y))
+                joint = fitted_jointly(model, *map(concatenate, zip(*seen, strict=True)))
+                joint_scores[i] = _score_row(joint, scoring, i, train, test)
 
     return StreamResult(
         task_ids=train.task_ids,
@@ -108,8 +108,8 @@ def evaluate_stream(
         memory_bytes=memory,
         estimator=model if is_wrapped or isinstance(estimator, Pipeline) else model.estimator_,
         reference_scores=joint_scores if reference else None,
-        curve_steps=recorder and np.array(recorder.steps),
-        curve_losses=recorder and np.array(recorder.losses),
+        curve_steps=np.array(recorder.steps) if recorder else None,
+        curve_losses=np.array(recorder.losses) if recorder else None,
     )
 
 
