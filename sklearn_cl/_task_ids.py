@@ -60,7 +60,7 @@ def find_task(tasks: Sequence[Hashable], task: Hashable) -> int:
     kinds = set(map(type, tasks))
     mixes_types = any(issubclass(kind, str) != isinstance(task, str) for kind in kinds)
     for known in tasks if mixes_types else ():
-        if isinstance(known, str) != isinstance(task, str) and str(known) == str(task):
+        if isinstance(known, str) != isinstance(task, str) and _spellings(known) & _spellings(task):
             raise ValueError(
                 f"task_id={task!r} differs only in type from the earlier task {known!r}. "
                 "Give task ids one type throughout."
@@ -90,6 +90,12 @@ def _plain_id(value: Any) -> Hashable:
     if hasattr(value, "to_pytimedelta"):
         return value.to_pytimedelta()
     return value.to_pydatetime(warn=False) if hasattr(value, "to_pydatetime") else value
+
+
+def _spellings(task: Hashable) -> set[str]:
+    """How an id may come back from a text file."""
+    is_whole = isinstance(task, int | float) and task % 1 == 0
+    return {str(task), *((f"{task:.0f}", f"{task:.1f}") if is_whole else ())}
 
 
 def _key(task: Hashable) -> Any:

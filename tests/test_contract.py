@@ -228,6 +228,7 @@ def test_snapshots_under_partial_fit(model):
         ({"task_id": [1, None] * 30}, "missing"),
         ({"task_id": np.where(TASK, 1, np.nan)}, "missing"),
         ({"task_id": "0"}, "only in type"),
+        ({"task_id": "0.0"}, "only in type"),
         ({"sample_weight": -np.ones(60)}, "Negative"),
         ({"task_id": TASK, "sample_weight": TASK < 2}, "task 2 has weight zero"),
     ],
