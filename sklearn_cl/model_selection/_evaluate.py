@@ -17,7 +17,8 @@ from .._tables import concatenate
 from .._typing import Array, Table
 from ..datasets import TaskStream
 from ..metrics._task_score import ScoringError, score_task
-from ._extras import fitted_jointly, recording_losses
+from ._curves import recording_losses
+from ._reference import fitted_jointly
 from ._result import StreamResult
 
 Stream = TaskStream | Iterable[tuple[Table, Any, Hashable]]
