@@ -82,7 +82,7 @@ class DeviceRows:
     ) -> None:
         self._X, self._rows, self._scaling, self._dtype = X, rows, scaling, np.dtype(dtype)
         self._row_dtype = np.dtype(np.int64) if are_tokens else self._dtype
-        self.device = device
+        self.device, self.are_tokens = device, are_tokens
         self.width: int = X.shape[1]
         self._row_shape = row_shape or (self.width,)
         self._resident: Tensor | None = None

@@ -71,8 +71,8 @@ NET_DOCS = shared_docs(
     n_iter_no_change : int, default=10
         The epochs without progress after which to stop early.
     replay_size : int, default=0
-        The number of old rows to keep and train on again, beside any penalty. They are a
-        random sample, shared evenly between the classes, or a regressor's tasks.
+        The number of old rows to keep and train on again, beside any penalty. They are
+        shared evenly between the classes, or a regressor's tasks, and chosen to cover each.
     callbacks : list of skorch callbacks, default=None
         They see a fresh skorch net at each call, whose targets are coded as for the loss.
     device : str or torch.device, default="auto"

@@ -21,13 +21,13 @@ from .._typing import Array, Pair, Table
 from . import _auto
 from ._batches import Batches, OldRows
 from ._callbacks import EpochBar, LossRecorder
-from ._device import CPU, DeviceRows, resolve_device, seeded, to_numpy, to_tensor
+from ._device import CPU, DeviceRows, resolve_device, seeded, to_tensor
 from ._jacobian import Jacobian
 from ._losses import RowLoss
 from ._memory import DIAGONAL_PENALTIES, Damping, NetMemory
 from ._network import Network
 from ._penalty import Penalty
-from ._replay import ReplayBuffer, choose, draw_keys
+from ._replay import ReplayBuffer
 from ._trainer import Trainer
 
 _PENALTIES = {"none", "l2", "layerwise", "ewc", "sketch", "exact", "kfac"}
@@ -123,10 +123,9 @@ class BaseContinualNet(BaseContinualLearner):
                 jacobian, position=call.position, size=size, kind=self.sketch, rng=call.rng("H")
             )
         if self.replay_size:
-            groups, keys = self._replay_groups(call), draw_keys(call.weight, call.rng("replay"))
-            kept = choose(groups, keys, self.replay_size)
-            rows, totals = to_numpy(jacobian.inputs.take(kept)), np.bincount(groups, call.weight)
-            new = ReplayBuffer(rows, call.targets[kept], groups[kept], keys[kept], totals)
+            new = ReplayBuffer.drawn(
+                call, jacobian.inputs, self._replay_groups(call), self.replay_size
+            )
             self._replay = self._replay.merged(new, self.replay_size) if self._replay else new
         self.memory_bytes_ = sum(part.nbytes for part in (self._memory, self._replay) if part)
 

@@ -5,20 +5,34 @@ from typing import Self
 
 import numpy as np
 
+from .._base import Call
 from .._typing import Array
+from ._device import DeviceRows, to_numpy
+from ._herding import herd_keys
 
 
 @dataclass(frozen=True, eq=False)
 class ReplayBuffer:
-    """Each group keeps its rows of smallest key, which is a random sample by weight."""
+    """Each group keeps its rows of smallest key, so that its calls share the places by weight."""
 
     rows: Array
     targets: Array
     groups: Array
     keys: Array
-    """The logarithm of an exponential variate over the row's weight."""
+    """Logarithms of exponential variates over the rows' weights, dealt out by herding."""
     totals: Array
     """The weight of all rows that each group has had."""
+
+    @classmethod
+    def drawn(cls, call: Call, inputs: DeviceRows, groups: Array, size: int) -> Self:
+        """Return a buffer of the call's rows alone."""
+        keys = draw_keys(call.weight, call.rng("replay"))
+        if not inputs.are_tokens:  # the distance between two tokens' numbers means nothing
+            places = np.bincount(groups[choose(groups, keys, size)])
+            keys = herd_keys(inputs, call.weight, keys, groups, places)
+        kept = choose(groups, keys, size)
+        rows, totals = to_numpy(inputs.take(kept)), np.bincount(groups, call.weight)
+        return cls(rows, call.targets[kept], groups[kept], keys[kept], totals)
 
     @property
     def nbytes(self) -> int:
