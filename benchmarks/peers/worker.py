@@ -30,8 +30,14 @@ def peak_bytes():
 def run(data, stream, n_tasks, learner, options):
     arrays = np.load(data)
     module, name = learner.split(".")
-    model = getattr(import_module(f"{__package__}.{module}"), name)(**options)
-    seconds, kept = [], []
+    make = getattr(import_module(f"{__package__}.{module}"), name)
+    # What a process does once, such as importing torch's optimisers, falls in one library's
+    # constructor and in another's first call. A throw-away model keeps it out for all.
+    warmed = make(**options)
+    for task, (X, y) in enumerate(tasks(arrays["X"][:200], arrays["y"][:200], stream, 2)):
+        warmed.partial_fit(X, y, task)
+    del warmed
+    model, seconds, kept = make(**options), [], []
     for task, (X, y) in enumerate(tasks(arrays["X"], arrays["y"], stream, n_tasks)):
         start = perf_counter()
         model.partial_fit(X, y, task)
