@@ -1,8 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 MKL_NUM_THREADS=1
+PYTEST := pytest -q -n 2 --dist loadfile
 
-.PHONY: demo test install
+.PHONY: demo test test-lowest docs install
 
 demo: $(INSTALLED)
 	$(BIN)/python examples/demo.py
@@ -11,7 +13,16 @@ test: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 MKL_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadfile
+	$(ONE_THREAD) $(BIN)/$(PYTEST)
+
+test-lowest:
+	$(PYTHON) -m venv build/lowest
+	build/lowest/bin/pip install --quiet --requirement requirements-lowest.txt --editable .
+	$(ONE_THREAD) build/lowest/bin/$(PYTEST)
+
+docs: $(INSTALLED)
+	$(BIN)/sphinx-build --quiet --fail-on-warning docs build/docs
+	@echo "The manual is in build/docs/index.html."
 
 install: $(INSTALLED)
 

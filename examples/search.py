@@ -18,7 +18,6 @@ from sklearn_cl.datasets import make_split_tasks
 from sklearn_cl.metrics import make_continual_scorer
 from sklearn_cl.model_selection import TaskKFold
 
-sklearn.set_config(enable_metadata_routing=True)
 X, y, task = make_split_tasks(*load_digits(return_X_y=True), n_tasks=5).stack()
 
 lams, sizes = [0.01, 0.1, 1, 10, 100], [5, 20, 80]
@@ -29,7 +28,9 @@ search = GridSearchCV(
     cv=TaskKFold(3),
     scoring={name: make_continual_scorer(name) for name in ("average_score", "neg_forgetting")},
     refit="average_score",  # forgetting alone would pick a model that learns nothing new
-).fit(X, y, task_id=task)
+)
+with sklearn.config_context(enable_metadata_routing=True):
+    search.fit(X, y, task_id=task)
 print(f"best: {search.best_params_}, average accuracy {search.best_score_:.3f}")
 
 figure, axes = plt.subplots(1, 2, figsize=(9, 4), layout="constrained")

@@ -47,7 +47,7 @@ _COMMON = {
         a distance under "l2".
     n_features_in_ : int
         The number of columns of X.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (n_features,)
         Their names, if X had string column names.
     """,
 }

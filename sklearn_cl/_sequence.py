@@ -63,7 +63,7 @@ class TaskSequence(MetaEstimatorMixin, Storable, BaseEstimator):
         The learner's, if it has that attribute.
     n_features_in_ : int
         The number of columns of X, with the task column.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (n_features,)
         Their names, if X had string column names.
 
     Examples

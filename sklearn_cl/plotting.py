@@ -129,7 +129,9 @@ class ScoreMatrixDisplay:
 
         Parameters
         ----------
-        estimator, train, test, scoring : object
+        estimator, train, test : object
+            Passed to ``evaluate_stream``.
+        scoring : str or callable, default=None
             Passed to ``evaluate_stream``.
         **options : dict
             Passed to ``from_result``.
@@ -265,7 +267,9 @@ class ScoreCurveDisplay:
         ----------
         estimator : estimator, or dict of them by name
             What to run.
-        train, test, scoring : object
+        train : TaskStream
+            Passed to ``evaluate_stream``.
+        test, scoring : object, default=None
             Passed to ``evaluate_stream``.
         **options : dict
             Passed to ``from_result``.

@@ -7,7 +7,6 @@ from pathlib import Path
 import matplotlib
 import pytest
 from matplotlib import pyplot
-from sklearn import config_context
 
 ROOT = Path(__file__).parents[1]
 EXPECTED = {
@@ -16,6 +15,7 @@ EXPECTED = {
     "search": ("search.png", "'estimator__model__lam': 1,"),
     "score_against_memory": ("score_against_memory.png", "lowrank"),
     "estimated_forgetting": ("estimated_forgetting.png", "kfac"),
+    "search_cnn": (None, "best: {'lam': 1, 'sketch_size': 32}"),
     "data_frame": (None, "mean score before learning"),
 }
 
@@ -24,18 +24,17 @@ EXPECTED = {
 def sandbox(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     matplotlib.use("Agg")
-    with config_context():
-        yield
+    yield
     pyplot.close("all")
 
 
-OFFLINE = [p for p in ROOT.glob("examples/*.py") if "**Needs a" not in p.read_text("utf-8")]
+OFFLINE = [p for p in ROOT.glob("examples/*.py") if not p.name.startswith("needs_")]
 
 
 @pytest.mark.parametrize("path", sorted(OFFLINE), ids=lambda path: path.stem)
 def test_example(path, capsys):
     picture, text = EXPECTED[path.stem]
-    runpy.run_path(path)
+    runpy.run_path(str(path))
     assert text in capsys.readouterr().out
     assert [file.name for file in Path().glob("*.png")] == ([picture] if picture else [])
 

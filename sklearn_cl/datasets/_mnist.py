@@ -32,6 +32,13 @@ def load_mnist(folder: Folder = None) -> Split:
         Pixels divided by 255, in float32.
     y_train, y_test : ndarray of shape (n_samples,)
         The digits.
+
+    Examples
+    --------
+    >>> from sklearn_cl.datasets import load_mnist
+    >>> X_train, X_test, y_train, y_test = load_mnist()  # doctest: +SKIP
+    >>> X_train.shape, X_test.shape  # doctest: +SKIP
+    ((60000, 784), (10000, 784))
     """
     return _load(folder, openml_name="mnist_784")
 
@@ -51,6 +58,13 @@ def load_fashion_mnist(folder: Folder = None) -> Split:
         Pixels divided by 255, in float32.
     y_train, y_test : ndarray of shape (n_samples,)
         The kinds of clothing, from 0 to 9.
+
+    Examples
+    --------
+    >>> from sklearn_cl.datasets import load_fashion_mnist
+    >>> X_train, X_test, y_train, y_test = load_fashion_mnist()  # doctest: +SKIP
+    >>> X_train.shape, X_test.shape  # doctest: +SKIP
+    ((60000, 784), (10000, 784))
     """
     return _load(folder, openml_name="Fashion-MNIST")
 

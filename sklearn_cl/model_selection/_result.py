@@ -14,7 +14,9 @@ from ..metrics import average_incremental_score, average_score, forgetting, intr
 class StreamResult:
     """The result of :func:`evaluate_stream`. Printing it gives a summary.
 
-    Attributes
+    Each parameter is also an attribute.
+
+    Parameters
     ----------
     task_ids : list
         The tasks, in order.
@@ -27,12 +29,26 @@ class StreamResult:
         ``memory_bytes_`` after each task, or the pickled size of a learner without it.
     estimator : estimator
         The fitted copy. A Pipeline comes back inside a ``TaskSequence``.
-    reference_scores : ndarray of shape (n_tasks, n_tasks) or None
+    reference_scores : ndarray of shape (n_tasks, n_tasks), default=None
         R for a model fitted anew, after each task, on all rows so far.
-    curve_steps : ndarray of shape (n_points,) or None
+    curve_steps : ndarray of shape (n_points,), default=None
         The training steps, counted over the whole stream, at which losses were measured.
-    curve_losses : ndarray of shape (n_points, n_tasks) or None
+    curve_losses : ndarray of shape (n_points, n_tasks), default=None
         Each task's mean loss at those steps. It is NaN until the task's classes are known.
+
+    Attributes
+    ----------
+    scores_before_learning : ndarray of shape (n_tasks,)
+        Each task's score just before it was learned, which is NaN for the first.
+
+    Examples
+    --------
+    >>> from sklearn_cl import ContinualRidge
+    >>> from sklearn_cl.datasets import make_regression_tasks
+    >>> from sklearn_cl.model_selection import evaluate_stream
+    >>> result = evaluate_stream(ContinualRidge(), *make_regression_tasks(3).train_test_split())
+    >>> result.task_ids, result.scores.shape
+    ([0, 1, 2], (3, 3))
     """
 
     task_ids: list[Hashable]
@@ -46,7 +62,6 @@ class StreamResult:
 
     @property
     def scores_before_learning(self) -> Array:
-        """Each task's score just before it was learned, which is NaN for the first."""
         return np.append(np.nan, np.diagonal(self.scores, 1))
 
     def to_frame(self) -> Any:

@@ -121,7 +121,7 @@ class TaskKFold(BaseCrossValidator):
 
         Parameters
         ----------
-        X, y, groups, task_id : object
+        X, y, groups, task_id : object, default=None
             Ignored.
 
         Returns
