@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from scipy.linalg import block_diag
 from scipy.special import expit, softmax
 
-from sklearn_cl import _rows
+from sklearn_cl import ContinualMLPClassifier, _rows
 from sklearn_cl.curvature import RowAccumulator
 from sklearn_cl.neural import _jacobian, _moments
 from sklearn_cl.neural._device import DeviceRows
@@ -230,3 +230,14 @@ def test_the_diagonal_of_a_thinned_task_nears_the_exact_one(monkeypatch):
     monkeypatch.setattr(_jacobian, "_MAX_DIAGONAL_ROWS", 2000)
     error = np.diag(dense(case.memory("ewc"))) - exact
     assert 0 < np.linalg.norm(error) < 0.05 * np.linalg.norm(exact)
+
+
+@pytest.mark.parametrize(
+    ("penalty", "sketch"), [("sketch", "count"), ("sketch", "gaussian"), ("ewc", "count")]
+)
+def test_moments_that_share_the_penaltys_pass_are_those_of_all_rows(rng, penalty, sketch):
+    X, y, weight = rng.normal(size=(50, 3)), rng.integers(3, size=50), rng.uniform(0.5, 2, 50)
+    model = ContinualMLPClassifier(hidden_layer_sizes=5, max_epochs=1, damping=1.0, sketch_size=4)
+    model.set_params(penalty=penalty, sketch=sketch, random_state=0).fit(X, y, sample_weight=weight)
+    rows = np.c_[model._model.input_scaling.apply(X), np.ones(50)]
+    assert_allclose(model._memory.inputs[0].gram(), rows.T * weight @ rows, atol=1e-4)

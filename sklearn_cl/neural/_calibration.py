@@ -1,7 +1,6 @@
 """Probabilities for losses that give none: softmax(sharpness·outputs), fitted on the stream."""
 
 import numpy as np
-from scipy.special import log_softmax
 
 from .._typing import Array
 
@@ -15,9 +14,7 @@ def log_losses(outputs: Array, targets: Array, weight: Array) -> Array:
     """
     n_rows = len(outputs)
     doubt = 2 / (n_rows + 2)
-    losses = []
-    for sharpness in SHARPNESS_GRID:
-        log_p = log_softmax(sharpness * outputs, axis=1)
-        by_row = (1 - doubt) * log_p[np.arange(n_rows), targets] + doubt * log_p.mean(axis=1)
-        losses.append(-np.average(by_row, weights=weight))
-    return np.array(losses)
+    below_top = np.ascontiguousarray((outputs - outputs.max(axis=1, keepdims=True)).T)
+    wanted = (1 - doubt) * below_top[targets, np.arange(n_rows)] + doubt * below_top.mean(axis=0)
+    by_row = [np.log(np.exp(s * below_top).sum(axis=0)) - s * wanted for s in SHARPNESS_GRID]
+    return np.average(by_row, axis=1, weights=weight)

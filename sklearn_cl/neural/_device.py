@@ -57,6 +57,13 @@ def seeded(device: torch.device, rng: np.random.Generator) -> Iterator[None]:
         yield
 
 
+@contextmanager
+def backward_in_this_thread() -> Iterator[None]:
+    """torch hands a GPU's backward pass to a thread that warns if a matrix product comes first."""
+    with torch.autograd.set_multithreading_enabled(False):
+        yield
+
+
 def send(tensor: Tensor, device: torch.device) -> Tensor:
     """Move a tensor. From pinned memory, the host need not wait for a GPU to take it."""
     if device.type == "cuda" and tensor.is_cpu:

@@ -13,7 +13,7 @@ from torch import Tensor
 from .._rows import block_slices
 from .._typing import Array
 from ..curvature import Diagonal, Exact, RowAccumulator, count_buckets, random_signs
-from ._device import DeviceRows, to_numpy
+from ._device import DeviceRows, backward_in_this_thread, to_numpy
 from ._losses import RowLoss
 from ._module import FlatModule
 from ._taps import Tap, output_gradients, tapped_forward, untapped_squares
@@ -47,6 +47,8 @@ class Jacobian:
     inputs: DeviceRows
     weight: Array
     n_outputs: int
+    on_pass: Callable[[Pass], None] | None = None
+    """Sees the forward passes of ``sketch``, ``diagonal`` and ``passes``, and so needs none."""
 
     def exact(self) -> Exact:
         accumulator = RowAccumulator()
@@ -57,11 +59,12 @@ class Jacobian:
             accumulator.add(self._pull_back(rows, self.module(self.inputs.take(rows)), probes))
         return accumulator.result(to_numpy)
 
+    @backward_in_this_thread()
     def dot(self, vector: Array) -> Array:
         """Return H·vector. Jᵀ·u is linear in u, so its derivative by u gives J·vector."""
         direction = self.inputs.alongside(vector)
         product = torch.zeros_like(direction)
-        for rows, x in self.inputs.blocks(16 * self.module.widest):
+        for rows, x in self.inputs.blocks(self._values_per_row):
             outputs = self.module(x)
             probe = torch.zeros_like(outputs, requires_grad=True)
             overlap = self.module.derivative_along(
@@ -71,14 +74,15 @@ class Jacobian:
             product += self.module.differentiate(outputs, self._cotangents(rows, outputs, image))
         return to_numpy(product)
 
+    @backward_in_this_thread()
     def sketch(self, size: int, kind: str, rng: np.random.Generator) -> Array:
         return (self._count_sketch if kind == "count" else self._gaussian_sketch)(size, rng)
 
     def _gaussian_sketch(self, size: int, rng: np.random.Generator) -> Array:
         """Each row of S·J is a backward pass with a random cotangent."""
         sketch = self.module.theta.new_zeros((size, len(self.module.theta)))
-        for rows, x in self.inputs.blocks(max(4 * self.module.widest, size * self.n_outputs)):
-            outputs = self.module(x)
+        for rows, x in self.inputs.blocks(max(self._values_per_row, size * self.n_outputs)):
+            outputs = self._forward(rows, x)
             probes = rng.normal(scale=size**-0.5, size=(len(x), size, self.n_outputs))
             per_probe = max(len(x) * self.module.widest, sketch.shape[1])
             for part in block_slices(size, 4 * per_probe):
@@ -92,9 +96,9 @@ class Jacobian:
         signs = random_signs((len(self.weight), self.n_outputs), rng)
         for bucket in np.unique(buckets):
             members = np.flatnonzero(buckets == bucket)
-            for block in block_slices(len(members), 4 * self.module.widest):
+            for block in block_slices(len(members), self._values_per_row):
                 rows = members[block]
-                outputs = self.module(self.inputs.take(rows))
+                outputs = self._forward(rows, self.inputs.take(rows))
                 cotangent = self._cotangents(rows, outputs, signs[rows])
                 sketch[bucket] += self.module.differentiate(outputs, cotangent)
         return to_numpy(sketch)
@@ -130,14 +134,28 @@ class Jacobian:
         """Run the rows through the net. A large task gets one random probe per row."""
         shape = (len(self.weight), self.n_outputs)
         signs = random_signs(shape, rng) if np.prod(shape) > _MAX_EXACT_PROBES else None
-        for rows, x in self.inputs.blocks(16 * self.module.widest):
-            outputs, taps = tapped_forward(self.module, x)
-            probes = np.eye(self.n_outputs) if signs is None else signs[None, rows]
-            cotangents = partial(self._each_cotangent, outputs, self.inputs.alongside(probes))
-            yield Pass(x, outputs, self.inputs.alongside(self.weight[rows]), taps, cotangents)
+        for rows, x in self.inputs.blocks(self._values_per_row):
+            yield self._pass(rows, x, None if signs is None else signs[None, rows])
 
-    def _each_cotangent(self, outputs: Tensor, probes: Tensor) -> Iterator[Tensor]:
-        return (self.loss.root_curvature(outputs.detach(), p.expand_as(outputs)) for p in probes)
+    @property
+    def _values_per_row(self) -> int:
+        return 16 * self.module.widest
+
+    def _forward(self, rows: slice | Array, x: Tensor) -> Tensor:
+        return self.module(x) if self.on_pass is None else self._pass(rows, x).outputs
+
+    def _pass(self, rows: slice | Array, x: Tensor, probes: Array | None = None) -> Pass:
+        outputs, taps = tapped_forward(self.module, x)
+        cotangents = partial(self._each_cotangent, outputs, probes)
+        forward = Pass(x, outputs, self.inputs.alongside(self.weight[rows]), taps, cotangents)
+        if self.on_pass is not None:
+            self.on_pass(forward)
+        return forward
+
+    def _each_cotangent(self, outputs: Tensor, probes: Array | None) -> Iterator[Tensor]:
+        """Without ``probes``, each output is one."""
+        stack = self.inputs.alongside(np.eye(self.n_outputs) if probes is None else probes)
+        return (self.loss.root_curvature(outputs.detach(), p.expand_as(outputs)) for p in stack)
 
     def _pull_back(self, rows: slice | Array, outputs: Tensor, probes: Array) -> Tensor:
         """Return probeᵀ·J for each of a stack of probes, flattened as θ is."""

@@ -21,7 +21,7 @@ from .._typing import Array, Pair, Table
 from . import _auto
 from ._batches import Batches, OldRows
 from ._callbacks import EpochBar, LossRecorder
-from ._device import CPU, DeviceRows, resolve_device, seeded, to_tensor
+from ._device import CPU, DeviceRows, backward_in_this_thread, resolve_device, seeded, to_tensor
 from ._jacobian import Jacobian
 from ._losses import RowLoss
 from ._memory import DIAGONAL_PENALTIES, Damping, NetMemory
@@ -89,6 +89,7 @@ class BaseContinualNet(BaseContinualLearner):
         return 0.0
 
     @torch.inference_mode(False)  # this also turns gradients on, whatever the caller has set
+    @backward_in_this_thread()
     def _learn(self, call: Call) -> None:
         distinct = distinct_rows(call.X, call.rows, call.targets, call.weight)
         call = call.select(distinct)
@@ -167,7 +168,7 @@ class BaseContinualNet(BaseContinualLearner):
             n_epochs = _auto.epochs(batches.n_batches, self._pace)
         n_steps = n_epochs * batches.n_batches
         if self.optimizer == "adam" and batches.n_batches > 1:
-            penalty.space_out(self.batch_size, n_steps)
+            penalty.space_out(self.batch_size, batches.n_batches, n_epochs)
 
         callbacks = list(self.callbacks or ())
         if self.verbose:
@@ -284,7 +285,7 @@ class BaseContinualNet(BaseContinualLearner):
                 "These are the previous call's rows again, and they now count twice. To make "
                 "several passes over a task, raise max_epochs and call partial_fit once.",
                 UserWarning,
-                stacklevel=6,
+                stacklevel=7,
             )
             self._has_warned_of_repeat = True
         self._last_digest = digest

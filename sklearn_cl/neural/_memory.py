@@ -19,7 +19,7 @@ from ..curvature import (
 )
 from ._jacobian import Jacobian
 from ._layer import Layer
-from ._moments import Sides, absorb_moments, empty_side, max_bytes
+from ._moments import MomentSums, Sides, empty_side, max_bytes
 
 DIAGONAL_PENALTIES = ("l2", "layerwise", "ewc")
 
@@ -197,20 +197,25 @@ class NetMemory:
         self, jacobian: Jacobian, *, position: int, size: int, kind: str, rng: np.random.Generator
     ) -> Self:
         """Fold a call's rows in. The keywords place and shape a sketch."""
+        moments = MomentSums(jacobian, self.inputs, self.outputs)
+        if any(self.inputs):
+            jacobian = replace(jacobian, on_pass=moments.add)
         new: Any = None
         if isinstance(self.whole, Sketch):
             new = (position, jacobian.sketch(size, kind, rng))
-        elif isinstance(self.whole, Exact):
-            new = jacobian.exact()
         elif isinstance(self.whole, Diagonal | Layerwise):
             new = jacobian.diagonal(rng)
-        memory = self._absorb_layers(jacobian, rng) if any(self.inputs) else self
-        return replace(
-            memory,
+        else:
+            if isinstance(self.whole, Exact):
+                new = jacobian.exact()
+            for _ in jacobian.passes(rng) if any(self.inputs) else ():
+                pass  # the moments are all that is wanted of these
+        memory = replace(
+            self,
             whole=self.whole and self.whole.absorb(new),
             weight=self.weight + float(jacobian.weight.sum()),
         )
-
-    def _absorb_layers(self, jacobian: Jacobian, rng: np.random.Generator) -> Self:
-        inputs, outputs, activity = absorb_moments(jacobian, self.inputs, self.outputs, rng)
-        return replace(self, inputs=inputs, outputs=outputs, activity=self.activity + activity)
+        if not any(self.inputs):
+            return memory
+        inputs, outputs, activity = moments.result()
+        return replace(memory, inputs=inputs, outputs=outputs, activity=self.activity + activity)

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -33,42 +32,49 @@ def max_bytes(side: StoredCurvature) -> int:
     return diagonal.nbytes * (len(diagonal) if isinstance(side, Exact) else 1)
 
 
-def absorb_moments(
-    jacobian: Jacobian, inputs: Sides, outputs: Sides, rng: np.random.Generator
-) -> tuple[Sides, Sides, Array]:
-    """Return both sides with the new rows in them, and those rows' Σ w·‖z‖² per layer.
+class MomentSums:
+    """Adds rows to both sides of each layer, one forward pass at a time.
 
     Where a layer acts at several positions, its inputs and z are averaged over them and its
     gradients summed, as if the positions were independent (Grosse and Martens).
     """
-    module, total = jacobian.module, float(jacobian.weight.sum())
-    input_sums, output_sums = list(map(_SideSum, inputs)), list(map(_SideSum, outputs))
-    activity = module.theta.new_zeros(len(module.layers))
-    for forward in jacobian.passes(rng):
+
+    def __init__(self, jacobian: Jacobian, inputs: Sides, outputs: Sides) -> None:
+        self._jacobian, self._inputs, self._outputs = jacobian, inputs, outputs
+        self._input_sums = list(map(_SideSum, inputs))
+        self._output_sums = list(map(_SideSum, outputs))
+        self._activity = jacobian.module.theta.new_zeros(len(inputs))
+
+    def add(self, forward: Pass) -> None:
         for depth, tap in forward.taps.items():
             z = tap.like_outputs(tap.returned)
             share = (forward.weight / z.shape[1])[:, None].expand(z.shape[:2]).flatten()
-            activity[depth] += torch.linalg.vector_norm(z, dim=2).flatten().square() @ share
-            if inputs[depth] is None:
+            self._activity[depth] += torch.linalg.vector_norm(z, dim=2).flatten().square() @ share
+            if self._inputs[depth] is None:
                 continue
             values = tap.inputs().flatten(0, 1)
             if tap.layer.is_factored:
-                input_sums[depth].add_rows(values * share.sqrt()[:, None])
+                self._input_sums[depth].add_rows(values * share.sqrt()[:, None])
             else:
                 uses = share.new_zeros(tap.layer.n_outputs).index_add_(0, values, share)
-                input_sums[depth].add_diagonal(uses)
-        if any(outputs):
-            _add_gradients(jacobian, forward, output_sums)
-    for depth, matrix in enumerate(module.matrices(module.theta)):
-        layer = module.layers[depth]
-        if not layer.is_tapped:
-            # With no z to measure, a lone parameter's own size stands in. Gains and biases
-            # may be near zero, but act on values of about 1.
-            least = layer.size if layer.kind == "vector" else 0
-            activity[depth] = total * matrix.square().sum().clamp(min=least)
-            input_sums[depth].add_diagonal(matrix.new_full((layer.n_outputs,), total))
-    new_inputs, new_outputs = ([s.result() for s in sums] for sums in (input_sums, output_sums))
-    return tuple(new_inputs), tuple(new_outputs), to_numpy(activity)
+                self._input_sums[depth].add_diagonal(uses)
+        if any(self._outputs):
+            _add_gradients(self._jacobian, forward, self._output_sums)
+
+    def result(self) -> tuple[Sides, Sides, Array]:
+        """Return both sides with the new rows in them, and those rows' Σ w·‖z‖² per layer."""
+        module, total = self._jacobian.module, float(self._jacobian.weight.sum())
+        for depth, matrix in enumerate(module.matrices(module.theta)):
+            layer = module.layers[depth]
+            if not layer.is_tapped:
+                # With no z to measure, a lone parameter's own size stands in. Gains and biases
+                # may be near zero, but act on values of about 1.
+                least = layer.size if layer.kind == "vector" else 0
+                self._activity[depth] = total * matrix.square().sum().clamp(min=least)
+                self._input_sums[depth].add_diagonal(matrix.new_full((layer.n_outputs,), total))
+        inputs = tuple(sums.result() for sums in self._input_sums)
+        outputs = tuple(sums.result() for sums in self._output_sums)
+        return inputs, outputs, to_numpy(self._activity)
 
 
 def _add_gradients(jacobian: Jacobian, forward: Pass, sums: list["_SideSum"]) -> None:

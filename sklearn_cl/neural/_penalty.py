@@ -16,6 +16,7 @@ _STEP_OVERHEAD = 3e7
 _COST_PER_BYTE_READ = 5
 _MAX_INTERVAL = 8
 _MIN_APPLICATIONS = 100
+_SHORT_RUN_EPOCHS = 4
 
 
 class Penalty:
@@ -53,14 +54,16 @@ class Penalty:
         self._costs = [_cost(term.curvature) for term in terms]
         self._intervals = [1] * len(terms)
 
-    def space_out(self, batch_rows: int, n_steps: int) -> None:
+    def space_out(self, batch_rows: int, n_batches: int, n_epochs: int) -> None:
         """Apply each term so seldom that it costs no more than the steps in between.
 
-        Any rarer, and its scaled-up gradient unsettles Adam, which costs accuracy.
+        Any rarer, and its scaled-up gradient unsettles Adam, which costs accuracy. In a long run
+        that loses more than further epochs would gain, so there it may cost up to twice as much.
         """
         step_cost = 3 * batch_rows * len(self._theta) + _STEP_OVERHEAD
-        longest = max(1, min(_MAX_INTERVAL, n_steps // _MIN_APPLICATIONS))
-        self._intervals = [min(max(round(cost / step_cost), 1), longest) for cost in self._costs]
+        budget = step_cost * min(max(n_epochs / _SHORT_RUN_EPOCHS, 1), 2)
+        longest = max(1, min(_MAX_INTERVAL, n_batches * n_epochs // _MIN_APPLICATIONS))
+        self._intervals = [min(max(round(cost / budget), 1), longest) for cost in self._costs]
 
     def add_gradient(self, gradient: Tensor, step: int) -> None:
         """Add the gradient for the ``step``-th update. Costly terms come seldom, scaled up."""
