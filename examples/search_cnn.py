@@ -2,7 +2,8 @@
 Tuning λ and s for a CNN
 ========================
 
-Any torch module can be searched. The digits arrive in three tasks, each turned further.
+Any torch module can be searched. The digits arrive in three tasks, each turned further, and
+the net keeps a sketch of s rows of each task's Jacobian.
 """
 
 import sklearn
@@ -27,7 +28,9 @@ stream = make_rotated_tasks(X / 16, y, angles=[0, 45, 90]).subsample(400)
 X, y, task = stream.stack()
 
 search = GridSearchCV(
-    ContinualNetClassifier(cnn, module__channels=8, max_epochs=25, random_state=0),
+    ContinualNetClassifier(
+        cnn, module__channels=8, penalty="sketch", max_epochs=25, random_state=0
+    ),
     {"lam": [0.01, 1, 100], "sketch_size": [2, 32]},
     cv=TaskKFold(2),
     scoring=make_continual_scorer("average_score"),

@@ -10,6 +10,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import has_fit_parameter
 
 from ._base import BaseContinualLearner
+from ._tables import check_rows_kept
 from ._typing import Array, Table
 
 
@@ -65,14 +66,21 @@ class Chain:
             is_weighted = sample_weight is not None and has_fit_parameter(step, "sample_weight")
             options = {"sample_weight": sample_weight} if is_weighted else {}
             if hasattr(step, "fit_transform"):
-                X = step.fit_transform(X, y, **options)
+                values = step.fit_transform(X, y, **options)
             else:
-                X = step.fit(X, y, **options).transform(X)
+                values = step.fit(X, y, **options).transform(X)
+            X = check_rows_kept(step, X, values)
         return X
 
     def transform(self, X: Table) -> Table:
         for step in self.transformers:
-            X = step.transform(X)
+            try:
+                X = check_rows_kept(step, X, step.transform(X))
+            except ValueError as error:
+                error.add_note(
+                    f"{type(step).__name__} was fitted on the first task, and is frozen."
+                )
+                raise
         return X
 
     def accepts(self, name: str) -> bool:

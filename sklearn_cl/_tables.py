@@ -10,10 +10,11 @@ from scipy import sparse
 from sklearn.utils import check_consistent_length
 
 from ._rows import take_rows
-from ._sklearn_compat import safe_indexing
+from ._sklearn_compat import num_samples, safe_indexing
 from ._typing import Array, Pair, Table
 
 _FRAMES = {"DataFrame", "Series"}
+_MAY_BE_TEXT = {"object", "category"}
 
 
 def as_table(X: Any) -> Table:
@@ -22,6 +23,8 @@ def as_table(X: Any) -> Table:
         return X.tocsr()
     if _frame_library(X) or isinstance(X, np.ndarray):
         return X
+    if isinstance(X, str):
+        raise ValueError(f"Expected rows, but got the one string {X[:40]!r}. Put it in a list.")
     if not isinstance(X, list | tuple) or (X and isinstance(X[0], np.ndarray)):
         return np.asarray(X)
     # Text stays as objects: numpy would pad it all to the longest, and spell numbers out.
@@ -49,18 +52,41 @@ def is_numeric(X: Table) -> bool:
     return all(map(_is_number, dtypes))
 
 
+def check_rows_kept(transformer: Any, before: Table, after: Table) -> Table:
+    """Return ``after``. A text vectoriser reads a frame's column names as if they were its rows."""
+    if num_samples(after) != num_samples(before):
+        raise ValueError(
+            f"{type(transformer).__name__} turned {num_samples(before)} rows into "
+            f"{num_samples(after)}. If it takes text, pass df['text'], not df[['text']]."
+        )
+    return after
+
+
 def check_numeric_columns(X: Table) -> None:
-    """Name the columns of a frame that hold text or dates, as scikit-learn's error does not."""
+    """Say where X holds text or dates, and what to do, as scikit-learn's error does not."""
+    is_flat = isinstance(X, list | tuple) or len(getattr(X, "shape", ())) == 1
+    if is_flat and _starts_with_text(X):
+        raise ValueError(
+            "X holds text. Turn it into numbers with a HashingVectorizer, given as features to "
+            "the closed form or as a step in a TaskSequence's Pipeline."
+        )
     if type(X).__name__ != "DataFrame" or not _frame_library(X):
         return
     others = [
-        name for name, dtype in zip(X.columns, X.dtypes, strict=True) if not _is_number(dtype)
+        name
+        for position, (name, dtype) in enumerate(zip(X.columns, X.dtypes, strict=True))
+        if not _is_number(dtype)
+        or (str(dtype) in _MAY_BE_TEXT and _starts_with_text(get_column(X, position)))
     ]
     if others:
         raise ValueError(
             f"The columns {others} of X do not hold numbers. Drop them, or encode them, for "
             "example with a ColumnTransformer and OneHotEncoder in a TaskSequence's Pipeline."
         )
+
+
+def _starts_with_text(values: Any) -> bool:
+    return isinstance(next(iter(values), None), str)
 
 
 def _holds_numbers(objects: Array) -> bool:

@@ -58,6 +58,10 @@ def test_only_the_entries_that_are_read_must_be_known():
         forward_transfer(lower)
 
 
+def test_rows_may_hold_only_the_tasks_so_far():
+    assert forgetting([[0.9], [0.7, 0.8], [0.6, 0.7, 1.0]]) == pytest.approx(0.2)
+
+
 def test_one_task_has_forgotten_nothing():
     assert forgetting([[0.5]]) == 0
     assert forgetting([[0.5]], average=False).shape == (0,)

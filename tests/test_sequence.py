@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
-from sklearn.compose import make_column_transformer
+from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.datasets import make_blobs
 from sklearn.feature_extraction.text import HashingVectorizer
 from sklearn.linear_model import Ridge, SGDClassifier, SGDRegressor
@@ -19,7 +19,10 @@ from sklearn_cl import (
     ContinualRidge,
     ContinualRidgeClassifier,
     TaskSequence,
+    load,
+    save,
 )
+from sklearn_cl.model_selection import evaluate_stream
 
 X, Y = make_blobs(80, centers=4, random_state=0)
 
@@ -94,6 +97,46 @@ def test_text():
     )
     model.fit(["cat purrs", "dog barks", "cow moos"], ["cat", "dog", "cow"], task_id=[0, 0, 1])
     assert_array_equal(model.predict(["dog barks", "cow moos"]), ["dog", "cow"])
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        ContinualRidgeClassifier(features=HashingVectorizer(n_features=8)),
+        TaskSequence(make_pipeline(HashingVectorizer(n_features=8), ContinualRidgeClassifier())),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:X has feature names")
+def test_mistakes_with_text_are_named(model):
+    texts = ["red apple", "green pear", "ripe plum"]
+    with pytest.raises(ValueError, match=r"X holds text.*HashingVectorizer"):
+        ContinualRidgeClassifier().fit(texts, [0, 1, 2])
+    with pytest.raises(ValueError, match="turned 3 rows into 1"):
+        model.fit(pd.DataFrame({"text": texts}), [0, 1, 2])
+    model.fit(texts, [0, 1, 2])
+    with pytest.raises(ValueError, match="turned 3 rows into 1"):
+        model.predict(pd.DataFrame({"text": texts}))
+    with pytest.raises(ValueError, match="Put it in a list"):
+        model.predict("red apple")
+
+
+def test_a_late_category_is_blamed_on_the_frozen_encoder_and_not_on_the_metric():
+    stream = [([["a"], ["b"]], [0, 1], 0), ([["a"], ["c"]], [0, 1], 1)]
+    with pytest.raises(ValueError, match=r"(?s)^Found unknown.*OneHotEncoder was fitted on"):
+        evaluate_stream(make_pipeline(OneHotEncoder(), ContinualRidge()), stream)
+
+
+def test_a_column_selector_is_saved(tmp_path):
+    frame = pd.DataFrame({"size": [1.0, 2.0, 4.0], "kind": ["a", "b", "a"]})
+    columns = make_column_transformer(
+        (StandardScaler(), make_column_selector(dtype_include=np.number)),
+        (OneHotEncoder(), make_column_selector("^k", dtype_exclude="number")),
+    )
+    model = TaskSequence(make_pipeline(columns, ContinualRidge())).fit(frame, [0, 1, 3])
+    save(model, tmp_path / "model")
+    loaded = load(tmp_path / "model")
+    assert_array_equal(loaded.predict(frame), model.predict(frame))
+    assert_array_equal(loaded.fit(frame, [0, 1, 3]).predict(frame), model.predict(frame))
 
 
 def test_the_learners_parameters_may_change_between_calls():

@@ -70,6 +70,7 @@ def test_containers_of_labels_and_ids(model, convert):
         (FRAME.astype("Int64").mask(FRAME == 5), "NaN"),
         (FRAME.replace(5, np.inf), "infinity"),
         (FRAME.assign(c=pd.Categorical(["u", "v"] * 30)), r"'c'.*OneHotEncoder"),
+        (FRAME.assign(c="u").astype({"c": object}), r"'c'.*OneHotEncoder"),
         (FRAME.assign(c=pd.Timestamp("2020")), r"'c'.*OneHotEncoder"),
         (pl.DataFrame(FRAME.to_dict("list")).with_columns(c=pl.lit("u")), r"'c'.*OneHotEncoder"),
     ],

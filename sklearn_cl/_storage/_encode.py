@@ -28,7 +28,8 @@ def scikit_learn_classes() -> dict[str, Any]:
 
 
 def type_name(value: Any) -> str:
-    return getattr(value, "__qualname__", None) or type(value).__qualname__
+    own = value.__name__ if isinstance(value, np.ufunc) else getattr(value, "__qualname__", None)
+    return own or type(value).__qualname__
 
 
 def is_function(value: Any) -> bool:

@@ -11,6 +11,7 @@ from zoneinfo import ZoneInfo
 import numpy as np
 from scipy import sparse
 from scipy.interpolate import BSpline
+from sklearn.compose import make_column_selector
 
 
 class Codec(NamedTuple):
@@ -54,7 +55,7 @@ def _csr(is_array: bool, shape: tuple[int, int], *parts: Any) -> Any:
     return matrix
 
 
-_BUILT_IN_TYPES = {cls.__name__: cls for cls in (bool, float, int, object, str)}
+_NAMED_TYPES = {cls.__name__: cls for cls in (bool, float, int, object, str, np.number)}
 
 CODECS = {
     "float": Codec(_is(float), lambda v: [repr(v)], float),
@@ -88,9 +89,9 @@ CODECS = {
         lambda name: np.dtype(name).type,
     ),
     "type": Codec(
-        lambda v: isinstance(v, type) and v in _BUILT_IN_TYPES.values(),
+        lambda v: isinstance(v, type) and v in _NAMED_TYPES.values(),
         lambda v: [v.__name__],
-        _BUILT_IN_TYPES.__getitem__,
+        _NAMED_TYPES.__getitem__,
     ),
     "random_state": Codec(
         lambda v: type(v) is np.random.RandomState and "MT19937" in str(v),
@@ -103,6 +104,11 @@ CODECS = {
         _csr,
     ),
     "spline": Codec(_is(BSpline), lambda v: [v.t, v.c, v.k, v.extrapolate], BSpline),
+    "column_selector": Codec(
+        _is(make_column_selector),
+        lambda v: [v.pattern, v.dtype_include, v.dtype_exclude],
+        lambda pattern, i, e: make_column_selector(pattern, dtype_include=i, dtype_exclude=e),
+    ),
     "index": Codec(_is_named("pandas", "Index"), lambda v: [v.tolist()], _from("pandas", "Index")),
     "series": Codec(
         lambda v: _is_named("pandas", "Series")(v) and isinstance(v.dtype, np.dtype),

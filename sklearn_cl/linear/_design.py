@@ -12,6 +12,7 @@ from sklearn.utils import check_array
 from tqdm.auto import tqdm
 
 from .._rows import block_slices, take_rows
+from .._tables import check_rows_kept
 from .._typing import Array, Table
 from ._random_features import RandomReLUFeatures
 
@@ -36,7 +37,8 @@ def looks_at_columns_only(features: Any) -> bool:
 def apply_features(features: Any, X: Table) -> Any:
     """Return the features of a block of rows, as a float array or a float64 CSR array."""
     if features is not None:
-        X = check_array(features.transform(X), accept_sparse="csr", input_name="features(X)")
+        values = check_array(features.transform(X), accept_sparse="csr", input_name="features(X)")
+        X = check_rows_kept(features, X, values)
     return sparse.csr_array(X, dtype=np.float64) if sparse.issparse(X) else X
 
 

@@ -141,7 +141,8 @@ class ContinualRidgeClassifier(BaseContinualClassifier, BaseContinualRidge):
     It is :class:`ContinualRidge` on targets of +1 for a row's class and −1 for the others.
     A class that arrives late is held to −1 on the old rows, so with the exact H and λ = 1
     the result is :class:`sklearn.linear_model.RidgeClassifier` on all rows so far. Memory
-    does not depend on the number of classes.
+    does not depend on the number of classes. It gives no probabilities: for those, take
+    ``ContinualMLPClassifier(hidden_layer_sizes=())``.
 
     Parameters
     ----------

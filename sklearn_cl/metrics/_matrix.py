@@ -291,6 +291,8 @@ def delayed_generalization_gap(train_losses: Any, test_losses: Any, *, average: 
 def _read(scores: Any) -> LazyScores:
     if isinstance(scores, LazyScores):
         return scores
+    if isinstance(scores, list) and all(np.shape(row) == (i + 1,) for i, row in enumerate(scores)):
+        scores = [[*row] + [np.nan] * (len(scores) - len(row)) for row in scores]
     matrix = np.asarray(scores, dtype=np.float64)
     if matrix.ndim != 2 or not 0 < len(matrix) == matrix.shape[1]:
         raise ValueError(

@@ -42,7 +42,8 @@ def make_continual_scorer(name: str, scoring: Any = None, **options: Any) -> "Co
     routing, or from the ``task_column`` of a ``TaskSequence``. If ids are missing, a fold
     lacks a task or the metric is undefined on one, it stops the search.
 
-    Refit on "average_score": a model that learns nothing also forgets nothing.
+    Refit on "average_score": a model that learns nothing also forgets nothing. If the data
+    drifts, refit on "forward_transfer", each task's score just before it is learned.
 
     Parameters
     ----------

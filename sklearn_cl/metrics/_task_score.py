@@ -50,6 +50,8 @@ def score_task(
         if not np.isfinite(score):
             raise ValueError(f"it is {score}")
     except (ValueError, UndefinedMetricWarning) as error:
+        if hasattr(estimator, "predict"):
+            estimator.predict(X)  # if the model cannot take these rows, its own error says why
         raise ScoringError(
             f"scoring={scoring!r} cannot be computed on task {task!r}: {error}\n"
             "Choose a metric that is defined on every task, or give the task more rows."

@@ -116,7 +116,7 @@ class StreamResult:
             "task": [str(task) for task in self.task_ids],
             **{name: [_format(value) for value in values] for name, values in scores.items()},
             "seconds": [f"{seconds:.2f}" for seconds in self.fit_times],
-            "memory (kB)": [f"{size / 1000:,.0f}" for size in self.memory_bytes],
+            "memory (kB)": [f"{size / 1000:,.1f}" for size in self.memory_bytes],
         }
         cells = [[name, *texts] for name, texts in columns.items()]
         padded = [[cell.rjust(max(map(len, column))) for cell in column] for column in cells]

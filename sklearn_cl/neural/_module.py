@@ -81,7 +81,7 @@ class FlatModule:
             outputs, parameters, cotangent, retain_graph=keep_graph, materialize_grads=True
         )
         for i, gradient in zip(free, gradients, strict=True):
-            self._gradient_views[i].copy_(gradient)
+            self._gradient_views[i].copy_(gradient.detach())
         return self.gradient
 
     def zero_frozen_gradients(self) -> None:
