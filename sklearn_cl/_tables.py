@@ -14,7 +14,6 @@ from ._sklearn_compat import num_samples, safe_indexing
 from ._typing import Array, Pair, Table
 
 _FRAMES = {"DataFrame", "Series"}
-_MAY_BE_TEXT = {"object", "category"}
 
 
 def as_table(X: Any) -> Table:
@@ -76,7 +75,7 @@ def check_numeric_columns(X: Table) -> None:
         name
         for position, (name, dtype) in enumerate(zip(X.columns, X.dtypes, strict=True))
         if not _is_number(dtype)
-        or (str(dtype) in _MAY_BE_TEXT and _starts_with_text(get_column(X, position)))
+        or (str(dtype) == "object" and _starts_with_text(get_column(X, position)))
     ]
     if others:
         raise ValueError(
@@ -96,7 +95,8 @@ def _holds_numbers(objects: Array) -> bool:
 def _is_number(dtype: Any) -> bool:
     if hasattr(dtype, "is_numeric"):  # polars
         return dtype.is_numeric() or str(dtype) == "Boolean"
-    dtype = dtype.categories.dtype if hasattr(dtype, "categories") else dtype
+    if hasattr(dtype, "categories"):
+        return _holds_numbers(np.asarray(dtype.categories))
     return dtype.kind in "biuf" or dtype == np.dtype(object)  # objects are judged one by one
 
 
