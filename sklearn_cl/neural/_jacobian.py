@@ -48,7 +48,7 @@ class Jacobian:
     weight: Array
     n_outputs: int
     on_pass: Callable[[Pass], None] | None = None
-    """Sees the forward passes of ``sketch``, ``diagonal`` and ``passes``, and so needs none."""
+    """Is shown the forward passes of ``sketch`` and ``diagonal``, to spare it its own."""
 
     def exact(self) -> Exact:
         accumulator = RowAccumulator()
@@ -81,7 +81,7 @@ class Jacobian:
     def _gaussian_sketch(self, size: int, rng: np.random.Generator) -> Array:
         """Each row of S·J is a backward pass with a random cotangent."""
         sketch = self.module.theta.new_zeros((size, len(self.module.theta)))
-        for rows, x in self.inputs.blocks(max(self._values_per_row, size * self.n_outputs)):
+        for rows, x in self.inputs.blocks(max(4 * self.module.widest, size * self.n_outputs)):
             outputs = self._forward(rows, x)
             probes = rng.normal(scale=size**-0.5, size=(len(x), size, self.n_outputs))
             per_probe = max(len(x) * self.module.widest, sketch.shape[1])

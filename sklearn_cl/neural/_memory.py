@@ -198,18 +198,18 @@ class NetMemory:
     ) -> Self:
         """Fold a call's rows in. The keywords place and shape a sketch."""
         moments = MomentSums(jacobian, self.inputs, self.outputs)
-        if any(self.inputs):
-            jacobian = replace(jacobian, on_pass=moments.add)
+        shared = replace(jacobian, on_pass=moments.add) if any(self.inputs) else jacobian
         new: Any = None
         if isinstance(self.whole, Sketch):
-            new = (position, jacobian.sketch(size, kind, rng))
+            new = (position, shared.sketch(size, kind, rng))
         elif isinstance(self.whole, Diagonal | Layerwise):
-            new = jacobian.diagonal(rng)
+            new = shared.diagonal(rng)
         else:
             if isinstance(self.whole, Exact):
                 new = jacobian.exact()
-            for _ in jacobian.passes(rng) if any(self.inputs) else ():
-                pass  # the moments are all that is wanted of these
+            if any(self.inputs):
+                for forward in jacobian.passes(rng):
+                    moments.add(forward)
         memory = replace(
             self,
             whole=self.whole and self.whole.absorb(new),
