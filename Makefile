@@ -21,7 +21,7 @@ test-lowest:
 	$(ONE_THREAD) build/lowest/bin/$(PYTEST)
 
 docs: $(INSTALLED)
-	$(BIN)/sphinx-build --quiet --fail-on-warning docs build/docs
+	$(ONE_THREAD) $(BIN)/sphinx-build --quiet --fail-on-warning docs build/docs
 	@echo "The manual is in build/docs/index.html."
 
 install: $(INSTALLED)
