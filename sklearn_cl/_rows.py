@@ -68,7 +68,8 @@ def _hash_rows(X: Table, rows: Array, salt: int) -> Array:
     multipliers = np.random.default_rng(salt).integers(2**64, size=X.shape[1], dtype=np.uint64)
     hashes = np.empty(len(rows), dtype=np.uint64)
     is_sparse = sparse.issparse(X)
-    are_all = not is_sparse and np.array_equal(rows, np.arange(X.shape[0]))  # a slice is no copy
+    # All rows in order can be sliced, which makes no copy.
+    are_all = not is_sparse and len(rows) == X.shape[0] and (np.diff(rows) == 1).all()
     # Dense blocks are kept small enough to stay in the cache.
     for block in block_slices(len(rows), 1 if is_sparse else 64 * X.shape[1]):
         values = X[block if are_all else rows[block]]

@@ -57,8 +57,8 @@ class Penalty:
     def space_out(self, batch_rows: int, n_batches: int, n_epochs: int) -> None:
         """Apply each term so seldom that it costs no more than the steps in between.
 
-        Any rarer, and its scaled-up gradient unsettles Adam, which costs accuracy. In a long run
-        that loses more than further epochs would gain, so there it may cost up to twice as much.
+        Any rarer, and its scaled-up gradient unsettles Adam, which costs accuracy. A run of many
+        epochs asks for accuracy over speed, so there a term may cost up to twice as much.
         """
         step_cost = 3 * batch_rows * len(self._theta) + _STEP_OVERHEAD
         budget = step_cost * min(max(n_epochs / _SHORT_RUN_EPOCHS, 1), 2)
