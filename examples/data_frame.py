@@ -44,6 +44,7 @@ search = GridSearchCV(
     {"estimator__ridge__decay": [0.0, 0.5, 0.8, 1.0]},
     cv=TaskKFold(3, task_column="month"),
     scoring=make_continual_scorer("forward_transfer", "neg_mean_absolute_error"),
+    error_score="raise",
 ).fit(sales, price)
 print("Best at predicting the next month:", search.best_params_)
 

@@ -28,6 +28,7 @@ search = GridSearchCV(
     cv=TaskKFold(3),
     scoring={name: make_continual_scorer(name) for name in ("average_score", "neg_forgetting")},
     refit="average_score",  # forgetting alone would pick a model that learns nothing new
+    error_score="raise",
 )
 with sklearn.config_context(enable_metadata_routing=True):
     search.fit(X, y, task_id=task)

@@ -34,6 +34,7 @@ search = GridSearchCV(
     {"lam": [0.01, 1, 100], "sketch_size": [2, 32]},
     cv=TaskKFold(2),
     scoring=make_continual_scorer("average_score"),
+    error_score="raise",
 )
 with sklearn.config_context(enable_metadata_routing=True):
     search.fit(X.reshape(-1, 1, 8, 8), y, task_id=task)

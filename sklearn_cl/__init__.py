@@ -3,9 +3,11 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from ._sequence import TaskSequence
-from ._storage import load, save
-from .linear import ContinualRidge, ContinualRidgeClassifier, RandomReLUFeatures
+from ._compose import TaskSequence
+from ._storage import load, register_on_demand, save
+from ._version import __version__ as __version__
+from .features import RandomReLUFeatures
+from .linear import ContinualRidge, ContinualRidgeClassifier
 
 if TYPE_CHECKING:
     from .neural import (
@@ -14,8 +16,6 @@ if TYPE_CHECKING:
         ContinualNetRegressor,
         SketchedJacobianRegressor,
     )
-
-__version__ = "0.1.0"
 
 __all__ = [
     "ContinualMLPClassifier",
@@ -31,10 +31,15 @@ __all__ = [
 ]
 
 
+@register_on_demand
+def _nets() -> Any:
+    """The nets load on first use, so that users of the closed form never wait for torch."""
+    return import_module(".neural", __name__)
+
+
 def __getattr__(name: str) -> Any:
-    # The nets load on first use, so that users of the closed form never wait for torch.
     if name in __all__:
-        return getattr(import_module(".neural", __name__), name)
+        return getattr(_nets(), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

@@ -12,7 +12,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import sklearn_cl as cl
-from sklearn_cl._storage._schema import FORMAT
+from sklearn_cl._storage._formats import FORMAT
 
 FOLDER = Path(__file__).parent / "stored"
 Y = np.tile([0, 1, 0, 1, 2, 2, 3, 1], 3)

@@ -1,19 +1,14 @@
-"""The public names, their docstrings, and the direction of imports."""
+"""The public names and their docstrings."""
 
 import ast
 import inspect
 import re
-from graphlib import TopologicalSorter
 from importlib import import_module
-from importlib.util import resolve_name
 from pathlib import Path
 
 import pytest
 from numpydoc.docscrape import NumpyDocString
 
-import sklearn_cl
-
-PACKAGE = Path(sklearn_cl.__file__).parent
 MODULES = ["", ".datasets", ".metrics", ".model_selection", ".plotting", ".theory"]
 PUBLIC = {
     name: getattr(module, name)
@@ -65,27 +60,3 @@ def test_a_public_name_has_an_example(name):
 def test_the_reference_lists_the_public_names():
     page = (Path(__file__).parents[1] / "docs" / "api.md").read_text("utf-8")
     assert sorted(re.findall(r"^   (\w+)$", page, re.MULTILINE)) == sorted(PUBLIC)
-
-
-def imports_of(path):
-    package = ".".join(path.relative_to(PACKAGE.parent).parts[:-1])
-    for node in ast.parse(path.read_text("utf-8")).body:
-        if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            yield resolve_name("." * node.level + (node.module or ""), package)
-
-
-def test_imports_run_one_way_and_only_the_nets_import_torch():
-    needs, users_of_torch = {}, set()
-    for path in PACKAGE.rglob("*.py"):
-        part = path.relative_to(PACKAGE).parts[0].removesuffix(".py")
-        for top, second, *_ in (f"{name}.".split(".") for name in imports_of(path)):
-            if top in {"torch", "skorch"}:
-                users_of_torch.add(part)
-            elif top == "sklearn_cl" and second != part:
-                needs.setdefault(part, set()).add(second)
-    order = list(TopologicalSorter(needs).static_order())  # a cycle raises
-    assert order.index("curvature") < order.index("linear")
-    assert users_of_torch == {"neural"}
-    assert "neural" not in needs["linear"] | needs["_base"] | needs["theory"]

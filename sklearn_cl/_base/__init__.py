@@ -1,14 +1,36 @@
-"""The base classes of both families of learners."""
+"""The contract of a call: validation, tasks, labels, snapshots, and one state that is replaced."""
 
-from ._call import Call
-from ._classifier import BaseContinualClassifier
-from ._learner import DEFAULT_MAX_MEMORY_BYTES, BaseContinualLearner
+from ._backend import Backend
+from ._call import Call, Outlook, TaskRows
+from ._classifier import BaseContinualClassifier, score_of_unmet_class
+from ._columns import Columns
+from ._fitted import fitted
+from ._labels import Labels
+from ._learner import BaseContinualLearner, for_predicting, jacobian_of
 from ._regressor import BaseContinualRegressor
+from ._state import LearnerState, State, TaskState
+from ._stateful import StatefulEstimator, state_of
+from ._task_estimator import TaskEstimator, stages_of
 
 __all__ = [
-    "DEFAULT_MAX_MEMORY_BYTES",
+    "Backend",
     "BaseContinualClassifier",
     "BaseContinualLearner",
     "BaseContinualRegressor",
     "Call",
+    "Columns",
+    "Labels",
+    "LearnerState",
+    "Outlook",
+    "State",
+    "StatefulEstimator",
+    "TaskEstimator",
+    "TaskRows",
+    "TaskState",
+    "fitted",
+    "for_predicting",
+    "jacobian_of",
+    "score_of_unmet_class",
+    "stages_of",
+    "state_of",
 ]

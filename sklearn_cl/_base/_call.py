@@ -1,18 +1,44 @@
-"""What a learner is handed at each step."""
+"""What an estimator is handed for each task of a call."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from .._rows import DistinctRows
-from .._typing import Array, Table
+from .._utils.typing import Array, Table
+
+
+class TaskRows(NamedTuple):
+    """One task's share of the arguments. X, y and ``weight`` are those of the whole call."""
+
+    X: Table
+    y: Any
+    weight: Array
+    is_weighted: bool
+    """Whether the user gave the weights."""
+    classes: Any
+    rows: Array
+    """The task's rows of positive weight."""
+    id: Hashable
+    position: int
+    """The task's place in ``tasks_``."""
+    is_new: bool
+
+
+class Outlook(NamedTuple):
+    """Where the whole call will end, so that one that is too large is refused before it starts."""
+
+    n_tasks: int
+    n_rows: int
+    """Of this task and those after it."""
+    n_classes: int
+    """0 unless the estimator gives classes their outputs itself."""
 
 
 @dataclass(frozen=True, eq=False)
 class Call:
-    """The rows of one task that one call brings, validated, all of positive weight."""
+    """The rows of one task that one call brings a learner, validated, all of positive weight."""
 
     X: Table
     rows: Array
@@ -20,29 +46,34 @@ class Call:
     targets: Array
     """An output number per row, or for regression an (n, n_outputs) array."""
     weight: Array
-    n_outputs: int
     task: Hashable
     position: int
-    """The task's place in ``tasks_``."""
+    is_first: bool
     decay: float
-    """The factor that H takes before training: 1 unless a task starts."""
-    strength: float
-    """λ, or 0 where there is nothing to protect."""
-    label_shift: float
-    """The total variation distance, from 0 to 1, between its mix of classes and the old rows'."""
+    """The factor on the old rows' weight: 1 unless a task starts."""
+    outlook: Outlook
     seed: tuple[int, int]
+    n_outputs: int = 0
+    classes: Array | None = None
+    """The label of each output, or None for regression."""
+    label_shift: float = 0.0
+    """The total variation distance, from 0 to 1, between its mix of classes and the old rows'."""
+    read_rows: Callable[[Table], Table] = NotImplemented
+    read_targets: Callable[[Any], Array | None] = NotImplemented
+    """These two prepare other rows, such as a callback's. Unknown classes give None."""
 
-    @property
-    def ridge_anchor(self) -> float:
-        """The c of ‖θ − c·θ*‖², which makes the ridge count once over the whole stream."""
-        return min(1.0, self.strength * self.decay)
+    def y_of(self, positions: Array | slice) -> Array:
+        """Return some of the targets as the user gave them."""
+        targets = self.targets[positions]
+        if self.classes is not None:
+            return self.classes[targets]
+        return targets[:, 0] if self.n_outputs == 1 else targets
 
     def rng(self, purpose: str) -> np.random.Generator:
-        """A generator of its own per purpose, so that a penalty never shifts the batches."""
+        """A generator of its own per purpose, so that one use never shifts another's draws."""
         return np.random.default_rng([*self.seed, *purpose.encode()])
 
-    def select(self, distinct: DistinctRows) -> Self:
-        first = distinct.first
+    def select(self, positions: Array, weight: Array) -> Self:
         return replace(
-            self, rows=self.rows[first], targets=self.targets[first], weight=distinct.weight
+            self, rows=self.rows[positions], targets=self.targets[positions], weight=weight
         )

@@ -1,22 +1,34 @@
 """What all classifiers share."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin
 
-from .._labels import Labels, read_labels
-from .._stages import score_of_unmet_class
-from .._typing import Array, Table
+from .._utils.labels import read_labels
+from .._utils.typing import Array, Table
+from ._call import Call
+from ._fitted import fitted
+from ._labels import Labels
 from ._learner import BaseContinualLearner
+from ._state import LearnerState
+
+
+def score_of_unmet_class(scores: Array) -> Array:
+    """Return a score that loses to every class met, and is finite, as metrics require."""
+    return scores.min(axis=1, keepdims=True) - 1
 
 
 class BaseContinualClassifier(ClassifierMixin, BaseContinualLearner):
     """Classes that may arrive at any time."""
 
-    _labels: Labels
-    _class_totals: Array
+    _parameter_constraints = BaseContinualLearner._parameter_constraints | {
+        "class_weight": [dict, None]
+    }
+
+    classes_ = fitted(lambda state: state.labels.classes)
 
     def partial_fit(
         self,
@@ -64,8 +76,8 @@ class BaseContinualClassifier(ClassifierMixin, BaseContinualLearner):
             Columns follow ``classes_``. With two classes there is one score per row,
             positive for ``classes_[1]``.
         """
-        X = self._read_query(X)
-        return self._decide(self._model, X)
+        now, X = self._read_query(X)
+        return now._decide(now._state.model, X)
 
     def predict(self, X: Table) -> Array:
         """Predict among all classes met so far, whichever task the rows come from.
@@ -80,8 +92,8 @@ class BaseContinualClassifier(ClassifierMixin, BaseContinualLearner):
         y : ndarray of shape (n_samples,)
             The labels.
         """
-        X = self._read_query(X)
-        return self._predict(self._model, X)
+        now, X = self._read_query(X)
+        return now._predict(now._state.model, X)
 
     def staged_decision_function(self, X: Table) -> Iterator[Array]:
         """Yield what ``decision_function`` gave after each task. See ``keep_snapshots``.
@@ -97,8 +109,8 @@ class BaseContinualClassifier(ClassifierMixin, BaseContinualLearner):
             One array per entry of ``tasks_``. Columns follow the final ``classes_``, and
             a class that had not yet arrived scores below all that had.
         """
-        X = self._read_query(X)
-        return (self._decide(model, X) for model in self._stages())
+        now, X = self._read_query(X)
+        return (now._decide(model, X) for model in now._state.stages)
 
     def staged_predict(self, X: Table) -> Iterator[Array]:
         """Yield what ``predict`` gave after each task. See ``keep_snapshots``.
@@ -113,57 +125,70 @@ class BaseContinualClassifier(ClassifierMixin, BaseContinualLearner):
         stages : iterator of ndarray
             One array of labels per entry of ``tasks_``.
         """
-        X = self._read_query(X)
-        return (self._predict(model, X) for model in self._stages())
+        now, X = self._read_query(X)
+        return (now._predict(model, X) for model in now._state.stages)
 
     def _by_class(self, outputs: Array, filler: Array | float) -> Array:
         """Sort columns as ``classes_``, filling in those of classes that came later."""
-        columns = np.empty((len(outputs), len(self.classes_)))
+        order = self._state.labels.sorted_outputs
+        columns = np.empty((len(outputs), len(order)))
         columns[:] = filler
         columns[:, : outputs.shape[1]] = outputs
-        return columns[:, self._labels.sorted_outputs]
+        return columns[:, order]
 
-    def _scores(self, model: Any, X: Table) -> Array:
-        outputs = self._outputs(model, X)
-        return self._by_class(outputs, filler=score_of_unmet_class(outputs))
+    def _score_blocks(self, model: Any, X: Table) -> Iterator[Array]:
+        for outputs in self._backend().output_blocks(self._state, model, X):
+            yield self._by_class(outputs, filler=score_of_unmet_class(outputs))
 
     def _decide(self, model: Any, X: Table) -> Array:
-        scores = self._scores(model, X)
-        return self._margin(scores[:, 1] - scores[:, 0]) if scores.shape[1] == 2 else scores
-
-    def _margin(self, difference: Array) -> Array:
-        """Turn the difference of two outputs, coded ±1, into one output coded ±1."""
-        return difference / 2
+        scores = np.vstack(list(self._score_blocks(model, X)))
+        if scores.shape[1] != 2:
+            return scores
+        return (scores[:, 1] - scores[:, 0]) * self._backend().margin_scale
 
     def _predict(self, model: Any, X: Table) -> Array:
-        return self.classes_[self._scores(model, X).argmax(axis=1)]
+        best = [scores.argmax(axis=1) for scores in self._score_blocks(model, X)]
+        return self.classes_[np.concatenate(best)]
 
-    def _reset(self) -> None:
-        super()._reset()
-        self._labels = Labels()
-        self._class_totals = np.zeros(0)
-
-    def _count_classes(self, targets: Array, weight: Array, decay: float) -> float:
-        new = np.bincount(targets, weight, len(self.classes_))
-        old = decay * np.pad(self._class_totals, (0, len(new) - len(self._class_totals)))
-        self._class_totals = old + new
-        return float(np.abs(old / old.sum() - new / new.sum()).sum() / 2) if old.any() else 0.0
-
-    def _declare_classes(self, classes: Any) -> None:
-        if classes is not None:
-            self._labels = self._labels.declare(classes)
-
-    def _read_targets(self, y: Any) -> Array:
+    def _read_targets(self, state: LearnerState, y: Any) -> Array:
         return read_labels(y)
 
-    def _encode(self, y: Array, weight: Array) -> tuple[Array, Array, int]:
-        self._labels = self._labels.admit(y)
-        self.classes_: Array = np.sort(self._labels.by_output)
-        outputs = self._labels.encode(y)
-        if self.class_weight and len(y):
-            weight = weight * self._labels.weights(self.class_weight)[outputs]
-        return outputs, weight, len(self.classes_)
+    def _prepare(
+        self, state: LearnerState, X: Table, y: Array, classes: Any, is_stream: bool
+    ) -> Any:
+        labels = state.labels or Labels()
+        if classes is not None:
+            labels = labels.declare(classes)
+        if is_stream and self._backend().has_fixed_outputs(state, X):
+            labels = labels.admit(y)  # fit takes no classes, so it tells them all itself
+        return replace(state, labels=labels)
 
-    def _encode_known(self, y: Any) -> Array | None:
+    def _count_classes(self, state: LearnerState, y: Array, weight: Array) -> int:
+        assert state.labels is not None
+        return len(state.labels.admit(y[weight > 0]).by_output)
+
+    def _encode(self, state: LearnerState, call: Call) -> tuple[LearnerState, Call]:
+        assert state.labels is not None
+        labels = state.labels.admit(call.targets)
+        outputs, weight = labels.encode(call.targets), call.weight
+        if self.class_weight:
+            weight = weight * labels.weights(self.class_weight)[outputs]
+        new = np.bincount(outputs, weight, len(labels.by_output))
+        old = np.zeros(0) if state.class_totals is None else state.class_totals
+        old = call.decay * np.pad(old, (0, len(new) - len(old)))
+        is_mixed = old.any() and new.any()
+        return replace(state, labels=labels, class_totals=old + new), replace(
+            call,
+            targets=outputs,
+            weight=weight,
+            n_outputs=len(new),
+            classes=labels.by_output,
+            label_shift=float(np.abs(old / old.sum() - new / new.sum()).sum() / 2)
+            if is_mixed
+            else 0.0,
+        )
+
+    def _encode_known(self, state: LearnerState, y: Any) -> Array | None:
+        assert state.labels is not None
         y = read_labels(y)
-        return self._labels.encode(y) if np.isin(y, self.classes_).all() else None
+        return state.labels.encode(y) if state.labels.holds(y) else None

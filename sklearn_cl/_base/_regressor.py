@@ -1,18 +1,24 @@
 """What all regressors share."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import RegressorMixin
 from sklearn.utils import Tags, check_array
 
-from .._typing import Array, Table
+from .._utils.typing import Array, Table
+from ._call import Call
+from ._fitted import fitted
 from ._learner import BaseContinualLearner
+from ._state import LearnerState
 
 
 class BaseContinualRegressor(RegressorMixin, BaseContinualLearner):
     """One or several numeric targets."""
+
+    n_outputs_ = fitted(lambda state: state.n_targets)
 
     def partial_fit(
         self, X: Table, y: Any, task_id: Any = None, *, sample_weight: Any = None
@@ -51,8 +57,8 @@ class BaseContinualRegressor(RegressorMixin, BaseContinualLearner):
         y : ndarray of shape (n_samples,) or (n_samples, n_targets)
             The predictions.
         """
-        X = self._read_query(X)
-        return self._predict(self._model, X)
+        now, X = self._read_query(X)
+        return now._predict(now._state.model, X)
 
     def staged_predict(self, X: Table) -> Iterator[Array]:
         """Yield what ``predict`` gave after each task. See ``keep_snapshots``.
@@ -67,30 +73,29 @@ class BaseContinualRegressor(RegressorMixin, BaseContinualLearner):
         stages : iterator of ndarray
             One prediction per entry of ``tasks_``.
         """
-        X = self._read_query(X)
-        return (self._predict(model, X) for model in self._stages())
+        now, X = self._read_query(X)
+        return (now._predict(model, X) for model in now._state.stages)
 
     def _predict(self, model: Any, X: Table) -> Array:
-        outputs = self._outputs(model, X)
+        outputs = np.vstack(list(self._backend().output_blocks(self._state, model, X)))
         return outputs[:, 0] if outputs.shape[1] == 1 else outputs
 
-    def _read_targets(self, y: Any) -> Array:
+    def _read_targets(self, state: LearnerState, y: Any) -> Array:
         y = check_array(y, ensure_2d=False, dtype=np.float64, input_name="y", estimator=self)
         y = y.reshape(len(y), -1)
-        if self._model is None:
-            self.n_outputs_: int = y.shape[1]
-        elif y.shape[1] != self.n_outputs_:
+        if state.n_targets not in {None, y.shape[1]}:
             raise ValueError(
-                f"y has {y.shape[1]} targets, but earlier calls had {self.n_outputs_}. "
+                f"y has {y.shape[1]} targets, but earlier calls had {state.n_targets}. "
                 "Pass the same targets every time, or start anew with fit."
             )
         return y
 
-    def _encode(self, y: Array, weight: Array) -> tuple[Array, Array, int]:
-        return y, weight, y.shape[1]
+    def _encode(self, state: LearnerState, call: Call) -> tuple[LearnerState, Call]:
+        n_targets = call.targets.shape[1]
+        return replace(state, n_targets=n_targets), replace(call, n_outputs=n_targets)
 
-    def _encode_known(self, y: Any) -> Array:
-        return self._read_targets(y)
+    def _encode_known(self, state: LearnerState, y: Any) -> Array:
+        return self._read_targets(state, y)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

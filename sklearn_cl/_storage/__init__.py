@@ -1,10 +1,25 @@
-"""Stored models: one versioned plain state, behind ``save``, ``load`` and pickle."""
+"""Stored models: one versioned plain state, behind ``save``, ``load`` and pickle.
+
+A class registers itself here, so this package imports no learner.
+"""
 
 from ._api import load, save
-from ._schema import estimator_class
-from ._state import Storable
+from ._registry import estimator_class, record, register_on_demand, stored_estimator
+from ._stand_in import storable_id
+from ._state import Storable, from_plain, to_plain
 
-__all__ = ["Storable", "load", "new_estimator", "save"]
+__all__ = [
+    "Storable",
+    "from_plain",
+    "load",
+    "new_estimator",
+    "record",
+    "register_on_demand",
+    "save",
+    "storable_id",
+    "stored_estimator",
+    "to_plain",
+]
 
 
 def new_estimator(name: str) -> Storable:

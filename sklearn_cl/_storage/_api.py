@@ -4,10 +4,11 @@ import os
 from pathlib import Path
 from typing import Any
 
+from .._version import __version__
 from ._container import damaged, read_file, write_file
 from ._decode import Decoder, ObjectError
 from ._encode import Encoder
-from ._schema import estimator_name
+from ._registry import estimator_name
 
 
 def save(estimator: Any, path: str | os.PathLike[str]) -> None:
@@ -38,8 +39,6 @@ def save(estimator: Any, path: str | os.PathLike[str]) -> None:
     ...     load(f"{folder}/model.skcl").tasks_
     ['may']
     """
-    from .. import __version__
-
     if estimator_name(estimator) is None:
         raise TypeError(
             f"save(estimator, path) takes one of this library's estimators, not a "

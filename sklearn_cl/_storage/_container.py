@@ -5,25 +5,23 @@ import json
 import math
 import os
 import re
-import shutil
 import struct
-import uuid
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
 
-from .._typing import Array
-from ._schema import FORMAT, check_format
+from .._utils.typing import Array
+from ._formats import FORMAT, check_format
+from ._replacing import replacing
 
 # As in PNG, a transfer in text mode spoils these bytes at once.
 _MAGIC = b"\x89SKCL\r\n\x1a"
 _PREFIX = struct.Struct("<8sIQ")  # the magic, the format, the header's length
 _DIGEST_BYTES = 32
 _CHUNK_BYTES = 2**22
-PLAIN_DTYPE = re.compile(r"[<>|](b1|[iu][1248]|f[248]|[US][1-9]\d{0,7}|[Mm]8\[\w+\])")
+PLAIN_DTYPE = re.compile(r"[<>|](b1|[iu][1248]|f[248]|c8|c16|[US][1-9]\d{0,7}|[Mm]8\[\w+\])")
 
 
 def write_file(path: Path, header: dict[str, Any], arrays: Sequence[Array]) -> None:
@@ -37,7 +35,7 @@ def write_file(path: Path, header: dict[str, Any], arrays: Sequence[Array]) -> N
     ]
     text = json.dumps(header | {"arrays": specs}, allow_nan=False).encode()
     digest = hashlib.sha256()
-    with _replacing(path) as file:
+    with replacing(path) as file:
         for part in (_PREFIX.pack(_MAGIC, FORMAT, len(text)), text):
             digest.update(part)
             file.write(part)
@@ -98,30 +96,3 @@ def _read_array(file: Any, dtype: str, shape: list[int], order: Any) -> Array:
     flat = np.empty(math.prod(shape), dtype)
     file.readinto(flat.view(np.uint8))
     return flat.astype(flat.dtype.newbyteorder("="), copy=False).reshape(shape, order=order)
-
-
-@contextmanager
-def _replacing(path: Path) -> Iterator[BinaryIO]:
-    """Write beside ``path``, and take its place only once everything is on the disk."""
-    path = path.resolve()  # a link goes on pointing to the model
-    if not path.parent.is_dir():
-        raise FileNotFoundError(f"Cannot save to {path}: its folder does not exist. Create it.")
-    if path.exists() and not path.is_file():
-        raise ValueError(f"Cannot save to {path}, which is not a plain file. Name a file.")
-    temporary = path.with_name(f".{path.name[:40]}.{uuid.uuid4().hex}.tmp")
-    try:
-        with temporary.open("xb") as file:
-            if path.exists():
-                shutil.copymode(path, temporary)
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(temporary, path)
-    finally:
-        temporary.unlink(missing_ok=True)
-    with suppress(OSError):  # Windows cannot open a folder
-        folder = os.open(path.parent, os.O_RDONLY)
-        try:
-            os.fsync(folder)
-        finally:
-            os.close(folder)

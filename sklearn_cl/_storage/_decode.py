@@ -7,10 +7,11 @@ from typing import Any
 
 import sklearn
 
-from .._typing import Array
+from .._utils.typing import Array
 from ._encode import KIND, scikit_learn_classes, type_name
-from ._schema import estimator_class
-from ._state import RECORD, Storable, from_plain, upgraded
+from ._formats import upgraded
+from ._registry import estimator_class, record_class
+from ._state import RECORD, STATE, Storable, is_record
 from ._values import CODECS
 
 
@@ -22,7 +23,7 @@ class Decoder:
     def __init__(self, arrays: Sequence[Array], objects: Mapping[str, Any]) -> None:
         self._arrays, self._objects = arrays, objects
         self._used: set[str] = set()
-        self._skeletons: dict[str, Any] = {}
+        self._caches: dict[str, dict[Any, Any]] = {}
 
     def decode_all(self, root: Any) -> Any:
         missing = {name: was for name, was in _wanted(root) if self._source(name) is None}
@@ -78,9 +79,11 @@ class Decoder:
         params: dict[str, Any] = self._decode(node["params"])
         fitted: dict[str, Any] = self._decode(node["fitted"])
         if isinstance(estimator, Storable):
-            state = upgraded({"format": node["format"], "params": params, "fitted": fitted})
-            self._rebuild_modules(state, node["name"])
-            estimator.__setstate__(state)
+            stored = upgraded({"format": node["format"], "params": params, "fitted": fitted})
+            if STATE in stored["fitted"]:
+                cache = self._caches.setdefault(node["name"], {})
+                stored["fitted"][STATE] = _with_code(stored["fitted"][STATE], params, cache)
+            estimator.__setstate__(stored)
         elif hasattr(estimator, "__setstate__"):
             # Parameters that the class has gained since take their defaults.
             known = signature(cls).parameters.values() if node["known"] else ()
@@ -89,23 +92,6 @@ class Decoder:
         else:
             vars(estimator).update(params | fitted)
         return estimator
-
-    def _rebuild_modules(self, state: dict[str, Any], name: str) -> None:
-        fitted, params = state["fitted"], state["params"]
-        for record in (fitted.get("model"), *fitted.get("snapshots", ())):
-            if type(record) is dict and record.get(RECORD) == "own_net":
-                from ..neural._stored import check_fingerprint, rebuild_module
-
-                try:
-                    if name not in self._skeletons:
-                        self._skeletons[name] = rebuild_module(
-                            from_plain(record), params, record["probes"]
-                        )
-                    record["skeleton"] = self._skeletons[name]
-                    check_fingerprint(from_plain(record), record["probes"])
-                except (LookupError, RuntimeError, TypeError, ValueError) as error:
-                    message = f"This is not the module that the model was saved with: {error}"
-                    raise ObjectError(message) from error
 
     def _noting_change(self, node: dict[str, Any], value: Any) -> Any:
         """Only warn, as the function may have been renamed. A module has a check of its own."""
@@ -130,6 +116,20 @@ class Decoder:
             raise ObjectError(f"This model also needs an object of yours for {name}. Pass it in.")
         self._used.add(name)
         return self._objects[name]
+
+
+def _with_code(plain: Any, params: dict[str, Any], cache: dict[Any, Any]) -> Any:
+    """Let each record take from the parameters what its ``for_file`` left out."""
+    if type(plain) is tuple:
+        return tuple(_with_code(item, params, cache) for item in plain)
+    if not is_record(plain):
+        return plain
+    plain = {field: _with_code(value, params, cache) for field, value in plain.items()}
+    convert = getattr(record_class(plain[RECORD]), "from_file", None)
+    try:
+        return convert(plain, params, cache) if convert else plain
+    except ValueError as error:
+        raise ObjectError(str(error)) from error.__cause__
 
 
 def _parents(name: str) -> list[str]:

@@ -7,18 +7,19 @@ from typing import Any
 
 import numpy as np
 from sklearn.utils import all_estimators
+from sklearn.utils.metadata_routing import MetadataRequest
 
-from .._sklearn_compat import SETTINGS_AND_CACHES
-from .._typing import Array
+from .._utils.sklearn_compat import CACHES
+from .._utils.typing import Array
 from ._container import PLAIN_DTYPE
-from ._schema import estimator_name
-from ._state import RECORD, Storable, from_plain
+from ._registry import estimator_name, record_class
+from ._state import RECORD, STATE, Storable, is_record
 from ._values import CODECS
 
 KIND = "$"
 
 
-class _NoCodecError(Exception):
+class NoCodecError(Exception):
     """Holds the value. A parameter like this can be passed to ``load``, but fitted state cannot."""
 
 
@@ -43,7 +44,7 @@ class Encoder:
         self.arrays: list[Array] = []
         self._places: dict[int, int] = {}
         self._supplied: dict[str, str] = {}
-        self._modules: dict[int, Any] = {}
+        self._cache: dict[Any, Any] = {}
 
     def encode(self, value: Any, name: str) -> Any:
         if value is None or type(value) in {bool, int, str}:
@@ -57,15 +58,13 @@ class Encoder:
                 self.arrays.append(value)
             return {KIND: "array", "index": self._places[id(value)]}
         if type(value) is dict and KIND not in value and all(type(key) is str for key in value):
-            if value.get(RECORD) == "own_net":
-                value = self._without_module(value)
-            return {key: self.encode(item, name) for key, item in value.items()}
+            return {key: self.encode(item, name) for key, item in self._for_file(value).items()}
         if _is_estimator(value):
             return self._estimator(value, name)
         for kind, codec in CODECS.items():
             if codec.matches(value):
                 return {KIND: kind, "of": [self.encode(part, name) for part in codec.split(value)]}
-        raise _NoCodecError(value)
+        raise NoCodecError(value)
 
     def _estimator(self, estimator: Any, name: str) -> dict[str, Any]:
         cls = type(estimator)
@@ -87,26 +86,33 @@ class Encoder:
             fitted = {key: value for key, value in state.items() if key not in keys}
         prefix = f"{name}__" if name else ""
         node["params"] = {key: self._param(value, prefix + key) for key, value in params.items()}
-        node["fitted"] = {}
-        for key, value in fitted.items():
-            if key in SETTINGS_AND_CACHES:
-                continue
-            # Fitted copies take the user's objects from the parameter that they were made of.
-            source = "estimator" if key == "snapshots" else key.strip("_")
+        state = fitted.pop(STATE, None)
+        node["fitted"] = self._fitted(fitted, prefix, cls, {})
+        if state is not None:
+            sources = getattr(record_class(state[RECORD]), "copied_from", {})
+            node["fitted"][STATE] = self._fitted(self._for_file(state), prefix, cls, sources)
+        return node
+
+    def _fitted(
+        self, values: dict[str, Any], prefix: str, owner: type, sources: dict[str, str]
+    ) -> dict[str, Any]:
+        """Fitted copies take the user's objects from the parameter that they were made of."""
+        encoded = {}
+        for key in (key for key in values if key not in CACHES):
             try:
-                node["fitted"][key] = self.encode(value, prefix + source)
-            except _NoCodecError as error:
+                encoded[key] = self.encode(values[key], prefix + sources.get(key, key.strip("_")))
+            except NoCodecError as error:
                 raise TypeError(
-                    f"Cannot save {prefix}{key} of {cls.__name__}: it holds a "
+                    f"Cannot save {prefix}{key} of {owner.__name__}: it holds a "
                     f"{type_name(error.args[0])}, which is not plain data. Nothing was written. "
                     "Use arrays, numbers, strings or dates there, or store this model with pickle."
                 ) from None
-        return node
+        return encoded
 
     def _param(self, value: Any, name: str) -> Any:
         try:
             return self.encode(value, name)
-        except _NoCodecError:
+        except NoCodecError:
             was = self._supplied.setdefault(name, type_name(value))
         if was != type_name(value):
             raise TypeError(
@@ -116,17 +122,14 @@ class Encoder:
             )
         return {KIND: "supplied", "name": name, "was": was, "is_function": is_function(value)}
 
-    def _without_module(self, record: dict[str, Any]) -> dict[str, Any]:
-        from ..neural._stored import describe_module, fingerprint
-
-        net = from_plain(record)
-        if id(net.skeleton) not in self._modules:
-            self._modules[id(net.skeleton)] = describe_module(net)
-        return record | {"skeleton": self._modules[id(net.skeleton)], "probes": fingerprint(net)}
+    def _for_file(self, plain: dict[str, Any]) -> dict[str, Any]:
+        convert = is_record(plain) and getattr(record_class(plain[RECORD]), "for_file", None)
+        return convert(plain, self._cache) if convert else plain
 
 
 def _is_estimator(value: Any) -> bool:
-    return hasattr(value, "fit") and hasattr(value, "__dict__") and not isinstance(value, type)
+    is_object = hasattr(value, "__dict__") and not isinstance(value, type)
+    return is_object and hasattr(value, "fit") and not isinstance(value, MetadataRequest)
 
 
 def _name_of_item(item: Any, name: str) -> str:

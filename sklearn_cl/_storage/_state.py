@@ -3,23 +3,18 @@
 from contextlib import suppress
 from typing import Any, Self, SupportsIndex
 
-from ._schema import (
-    FORMAT,
-    MIGRATIONS,
-    PRIVATE_ATTRIBUTES,
-    RECORDS,
-    check_format,
-    estimator_name,
-    record_class,
-    record_name,
-)
+from ._formats import FORMAT, upgraded
+from ._registry import estimator_name, record_class, record_fields, record_name
 
 RECORD = "__record__"
-_STORED_NAMES = {attribute: name for name, attribute in PRIVATE_ATTRIBUTES.items()}
+STATE = "__state__"
 
 
 class Storable:
     """Makes pickle, joblib and ``deepcopy`` go through the versioned plain state."""
+
+    _state: Any = None
+    """All that has been learned, in one record."""
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
         from . import new_estimator
@@ -30,25 +25,30 @@ class Storable:
         return new_estimator, (name,), self.__getstate__()
 
     def __getstate__(self) -> dict[str, Any]:
-        params = self._stored_params()
-        rest = {name: value for name, value in vars(self).items() if name not in params}
-        rest.pop("_extra_params", None)
-        # Descriptions depend on other libraries' versions, so they are made anew when loading.
-        for attribute, now in self._current_descriptions().items():
-            rest[attribute] = {k: v for k, v in rest[attribute].items() if now.get(k) != v}
-        fitted = {_STORED_NAMES.get(name, name): _to_plain(rest[name]) for name in sorted(rest)}
+        params, attributes = self._stored_params(), dict(vars(self))
+        state = attributes.pop("_state", None)
+        # Routing requests, and whatever attributes the user has set.
+        others = attributes.keys() - params.keys() - {"_module_params"}
+        fitted = {name: attributes[name] for name in sorted(others)}
+        if state is not None:
+            fitted[STATE] = plain = to_plain(state)
+            # Descriptions depend on other libraries' versions, so loading makes them anew.
+            for field, now in self._current_descriptions().items():
+                plain[field] = {k: v for k, v in plain[field].items() if now.get(k) != v}
         return {"format": FORMAT, "params": params, "fitted": fitted}
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        state = upgraded(state)
+    def __setstate__(self, stored: dict[str, Any]) -> None:
+        stored = upgraded(stored)
         if estimator_name(self):
-            type(self).__init__(self, **state["params"])  # parameters added since get defaults
+            type(self).__init__(self, **stored["params"])  # parameters added since get defaults
         else:
-            self._adopt_params(state["params"])
-        for name, value in state["fitted"].items():
-            vars(self)[PRIVATE_ATTRIBUTES.get(name, name)] = from_plain(value)
-        for attribute, now in self._current_descriptions().items():
-            vars(self)[attribute] = now | vars(self)[attribute]
+            self._adopt_params(stored["params"])
+        fitted = dict(stored["fitted"])
+        plain = fitted.pop(STATE, None)
+        vars(self).update(fitted)
+        if plain is not None:
+            described = {k: now | plain[k] for k, now in self._current_descriptions().items()}
+            self._state = from_plain(plain | described)
 
     def __copy__(self) -> Self:
         copy = type(self).__new__(type(self))
@@ -63,32 +63,29 @@ class Storable:
         vars(self).update(params)
 
     def _descriptions(self) -> dict[str, dict[str, str]]:
-        """Describe the parameters as they are now, for each attribute that holds older ones."""
+        """Describe the parameters as they are now, for each field that holds older ones."""
         return {}
 
     def _current_descriptions(self) -> dict[str, dict[str, str]]:
-        with suppress(TypeError, ValueError):  # parameters may have been set to nonsense
-            return {k: now for k, now in self._descriptions().items() if k in vars(self)}
+        with suppress(LookupError, TypeError, ValueError):  # parameters may be set to nonsense
+            return self._descriptions()
         return {}
 
 
-def upgraded(state: dict[str, Any]) -> dict[str, Any]:
-    check_format(state["format"])
-    for version in range(state["format"], FORMAT):
-        state = MIGRATIONS[version](state)
-    return state | {"format": FORMAT}
-
-
-def _to_plain(value: Any) -> Any:
+def to_plain(value: Any) -> Any:
     name = record_name(value)
     if name is not None:
-        fields = RECORDS[name][1].split()
-        return {RECORD: name} | {field: _to_plain(getattr(value, field)) for field in fields}
-    return tuple(map(_to_plain, value)) if type(value) is tuple else value
+        fields = record_fields(type(value))
+        return {RECORD: name} | {field: to_plain(getattr(value, field)) for field in fields}
+    return tuple(map(to_plain, value)) if type(value) is tuple else value
 
 
-def from_plain(value: Any) -> Any:
-    if type(value) is dict and RECORD in value:
-        fields = RECORDS[value[RECORD]][1].split()
-        return record_class(value[RECORD])(**{name: from_plain(value[name]) for name in fields})
-    return tuple(map(from_plain, value)) if type(value) is tuple else value
+def is_record(plain: Any) -> bool:
+    return type(plain) is dict and RECORD in plain
+
+
+def from_plain(plain: Any) -> Any:
+    if is_record(plain):
+        cls = record_class(plain[RECORD])
+        return cls(**{k: from_plain(plain[k]) for k in record_fields(cls) if k in plain})
+    return tuple(map(from_plain, plain)) if type(plain) is tuple else plain

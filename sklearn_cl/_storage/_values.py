@@ -5,6 +5,7 @@ import uuid
 from collections.abc import Callable
 from decimal import Decimal
 from importlib import import_module
+from pathlib import Path
 from typing import Any, NamedTuple
 from zoneinfo import ZoneInfo
 
@@ -12,6 +13,9 @@ import numpy as np
 from scipy import sparse
 from scipy.interpolate import BSpline
 from sklearn.compose import make_column_selector
+from sklearn.utils.metadata_routing import MetadataRequest
+
+from .._utils.sklearn_compat import list_requests, make_requests
 
 
 class Codec(NamedTuple):
@@ -55,6 +59,13 @@ def _csr(is_array: bool, shape: tuple[int, int], *parts: Any) -> Any:
     return matrix
 
 
+def _optimizer(name: str) -> Any:
+    optim = import_module("torch.optim")
+    if not issubclass(getattr(optim, name), optim.Optimizer):
+        raise ValueError(f"torch.optim.{name} is no optimizer")
+    return getattr(optim, name)
+
+
 _NAMED_TYPES = {cls.__name__: cls for cls in (bool, float, int, object, str, np.number)}
 
 CODECS = {
@@ -68,6 +79,7 @@ CODECS = {
     "bytes": Codec(_is(bytes), lambda v: [v.hex()], bytes.fromhex),
     "decimal": Codec(_is(Decimal), lambda v: [str(v)], Decimal),
     "uuid": Codec(_is(uuid.UUID), lambda v: [v.hex], uuid.UUID),
+    "path": Codec(lambda v: isinstance(v, Path), lambda v: [str(v)], Path),
     "date": Codec(_is(dt.date), lambda v: [v.isoformat()], dt.date.fromisoformat),
     "datetime": Codec(
         _is(dt.datetime), lambda v: [v.isoformat(), getattr(v.tzinfo, "key", None)], _datetime
@@ -109,6 +121,7 @@ CODECS = {
         lambda v: [v.pattern, v.dtype_include, v.dtype_exclude],
         lambda pattern, i, e: make_column_selector(pattern, dtype_include=i, dtype_exclude=e),
     ),
+    "requests": Codec(_is(MetadataRequest), lambda v: [list_requests(v)], make_requests),
     "index": Codec(_is_named("pandas", "Index"), lambda v: [v.tolist()], _from("pandas", "Index")),
     "series": Codec(
         lambda v: _is_named("pandas", "Series")(v) and isinstance(v.dtype, np.dtype),
@@ -116,6 +129,11 @@ CODECS = {
         _from("pandas", "Series"),
     ),
     "device": Codec(_is_named("torch", "device"), lambda v: [str(v)], _from("torch", "device")),
+    "optimizer": Codec(
+        lambda v: isinstance(v, type) and v.__module__.startswith("torch.optim."),
+        lambda v: [v.__name__],
+        _optimizer,
+    ),
     "period": Codec(
         _is_named("pandas", "Period"),
         lambda v: [v.start_time.isoformat(), v.freqstr],

@@ -2,6 +2,7 @@
 
 from ._base import Curvature, Parts, StoredCurvature
 from ._diagonal import Diagonal, Identity, Layerwise
+from ._eigh import eigh
 from ._exact import Exact, RowAccumulator
 from ._kronecker import Kronecker
 from ._lowrank import LowRank
@@ -24,6 +25,7 @@ __all__ = [
     "Streamed",
     "Sum",
     "count_buckets",
+    "eigh",
     "random_signs",
     "sketch_matrix",
 ]

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 
-from .._typing import Array
+from .._utils.typing import Array
 
 Vectors = TypeVar("Vectors", bound=Any)
 

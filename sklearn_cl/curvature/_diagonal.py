@@ -5,10 +5,12 @@ from typing import Self
 
 import numpy as np
 
-from .._typing import Array
+from .._storage import record
+from .._utils.typing import Array
 from ._base import Curvature, Parts, StoredCurvature, Vectors, pad_columns
 
 
+@record("identity")
 @dataclass(frozen=True, eq=False)
 class Identity(StoredCurvature):
     """H = scale·I. New rows reset the scale to one, so it is not summed over tasks."""
@@ -35,6 +37,7 @@ class Identity(StoredCurvature):
         return replace(self, size=self.size + count)
 
 
+@record("diagonal")
 @dataclass(frozen=True, eq=False)
 class Diagonal(StoredCurvature):
     """H = diag(values)."""
@@ -60,6 +63,7 @@ class Diagonal(StoredCurvature):
         return replace(self, values=pad_columns(self.values, count))
 
 
+@record("layerwise")
 @dataclass(frozen=True, eq=False)
 class Layerwise(StoredCurvature):
     """The mean of diag(H) over each layer's weights, and over its biases.

@@ -5,15 +5,17 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import DTypeLike
-from scipy import linalg
 
-from .._typing import Array
+from .._storage import record
+from .._utils.typing import Array
 from ._base import Parts, StoredCurvature, Vectors, column_squares, pad_columns
+from ._eigh import eigh
 
 # torch has no product that knows its result is symmetric, so the upper half is summed in strips.
 _STRIP = 160
 
 
+@record("exact")
 @dataclass(frozen=True, eq=False)
 class Exact(StoredCurvature):
     """H = matrixᵀ·matrix while ``is_factor``, and H = matrix afterwards."""
@@ -61,7 +63,7 @@ def principal_rows(rows: Array) -> Array:
     """
     if not len(rows):
         return rows
-    _, rotation = linalg.eigh(rows @ rows.T, driver="evd")
+    _, rotation = eigh(rows @ rows.T)
     rotated = np.ascontiguousarray(rotation.T[::-1]) @ rows
     norms = np.linalg.norm(rotated, axis=1)
     return rotated[norms > 8 * np.finfo(rows.dtype).eps * norms.max()]

@@ -7,15 +7,20 @@ import numpy as np
 from numpy.typing import DTypeLike
 from scipy import linalg
 
-from .._typing import Array
+from .._storage import record
+from .._utils.typing import Array
 from ._base import Curvature, Parts, StoredCurvature, Vectors, column_squares, pad_columns
+from ._eigh import eigh
 from ._exact import Exact, principal_rows
 
 # Above this order a full eigendecomposition costs more than subspace iteration.
 _MAX_DIRECT_ORDER = 1500
+# The usual settings of a randomised eigensolver: a few power steps on a somewhat wider subspace.
 _POWER_STEPS = 3
+_MIN_OVERSAMPLING = 10
 
 
+@record("lowrank")
 @dataclass(frozen=True, eq=False)
 class LowRank(StoredCurvature):
     """H = factorᵀ·factor + diag(cut), with at most ``rank`` rows in the factor.
@@ -70,7 +75,7 @@ class LowRank(StoredCurvature):
 def _all_directions(total: Exact) -> Array:
     if total.is_factor:
         return total.matrix
-    values, vectors = linalg.eigh(total.matrix, driver="evd")
+    values, vectors = eigh(total.matrix)
     return (vectors * np.sqrt(np.maximum(values, 0))).T[::-1]
 
 
@@ -80,7 +85,7 @@ def _leading_directions(old: Exact, new: Curvature, rank: int) -> Array:
     It never exceeds the true matrix, so what it cuts is positive semi-definite.
     """
     size, dtype = old.matrix.shape[1], old.matrix.dtype
-    width = min(size, rank + max(10, rank // 4))
+    width = min(size, rank + max(_MIN_OVERSAMPLING, rank // 4))
     # The start need only be generic. A fixed one keeps this penalty deterministic.
     image = np.random.default_rng(0).standard_normal((width, size), dtype=dtype)
     for _ in range(_POWER_STEPS + 1):

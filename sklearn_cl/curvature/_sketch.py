@@ -4,12 +4,15 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
-from scipy import linalg, sparse
+from scipy import sparse
 
-from .._typing import Array
+from .._storage import record
+from .._utils.typing import Array
 from ._base import Parts, StoredCurvature, Vectors, column_squares, pad_columns
+from ._eigh import eigh
 
 
+@record("sketch")
 @dataclass(frozen=True, eq=False)
 class Sketch(StoredCurvature):
     """H = Σ KᵀK over one s × p block K per task."""
@@ -36,7 +39,7 @@ class Sketch(StoredCurvature):
         """
         missed = 0.0
         for block in self.blocks:
-            values, vectors = linalg.eigh(block @ block.T, driver="evd")
+            values, vectors = eigh(block @ block.T)
             if values[-1] > 0:
                 # With this floor, a row that is empty or lies in that span counts for nothing.
                 values = np.maximum(values, np.finfo(values.dtype).eps * values[-1])

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from .._typing import Array
+from .._utils.typing import Array
 from ._base import Curvature, Vectors
 
 

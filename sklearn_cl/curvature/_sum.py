@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .._typing import Array
+from .._utils.typing import Array
 from ._base import Curvature, Parts, Vectors
 
 

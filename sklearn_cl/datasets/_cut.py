@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 from sklearn.utils import check_array, check_scalar
 
-from .._labels import read_labels
-from .._random import draw_seed
-from .._tables import drop_column, get_column, read_pair, take_pair
-from .._task_ids import find_task, split_by_task
-from .._typing import Array, Pair, Seed, Table
+from .._utils.id_values import find_task
+from .._utils.labels import read_labels
+from .._utils.seeds import draw_seed
+from .._utils.tables import drop_column, get_column, read_pair, take_pair
+from .._utils.task_ids import split_by_task
+from .._utils.typing import Array, Pair, Seed, Table
 from ._stream import TaskStream, stream_by_rules
 
 _PERIODS = ("day", "week", "month", "quarter", "year")

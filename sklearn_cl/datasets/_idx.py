@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from .._typing import Array
+from .._utils.typing import Array
 
 _DTYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 _GZIP_MAGIC = b"\x1f\x8b"

@@ -7,7 +7,7 @@ from typing import TypeAlias
 import numpy as np
 from sklearn.datasets import fetch_openml
 
-from .._typing import Array
+from .._utils.typing import Array
 from ._idx import read_idx
 
 Folder: TypeAlias = str | os.PathLike[str] | None

@@ -8,10 +8,10 @@ from typing import Any, Self, TypeAlias, overload
 import numpy as np
 from sklearn.model_selection import train_test_split
 
-from .._random import draw_seed
-from .._tables import concatenate, read_pair, take_pair
-from .._task_ids import split_by_task
-from .._typing import Array, Pair, Seed, Table
+from .._utils.seeds import draw_seed
+from .._utils.tables import concatenate, read_pair, take_pair
+from .._utils.task_ids import split_by_task
+from .._utils.typing import Array, Pair, Seed, Table
 
 Loader: TypeAlias = Callable[[], Pair]
 Task: TypeAlias = tuple[Table, Any, Hashable]

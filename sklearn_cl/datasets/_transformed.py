@@ -10,10 +10,10 @@ import numpy as np
 from scipy import ndimage, sparse
 from sklearn.utils import check_scalar
 
-from .._random import draw_seed
-from .._rows import to_dense
-from .._tables import read_pair
-from .._typing import Array, Pair, Seed, Table
+from .._utils.rows import to_dense
+from .._utils.seeds import draw_seed
+from .._utils.tables import read_pair
+from .._utils.typing import Array, Pair, Seed, Table
 from ._stream import TaskStream, stream_by_rules
 
 

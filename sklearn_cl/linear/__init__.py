@@ -1,6 +1,6 @@
 """The closed-form learners. Import them from ``sklearn_cl``."""
 
-from ._random_features import RandomReLUFeatures
+from ..features import RandomReLUFeatures
 from ._ridge import ContinualRidge, ContinualRidgeClassifier
 
 __all__ = ["ContinualRidge", "ContinualRidgeClassifier", "RandomReLUFeatures"]

@@ -4,19 +4,31 @@ from typing import Any
 
 import numpy as np
 
-from .._base import DEFAULT_MAX_MEMORY_BYTES, BaseContinualClassifier, BaseContinualRegressor, Call
-from .._docstrings import shared_docs
-from .._typing import Array, Seed
-from ._learner import BaseContinualRidge
+from .._base import BaseContinualClassifier, BaseContinualRegressor, fitted
+from .._memory import DEFAULT_MAX_MEMORY_BYTES, MEMORY_CONSTRAINTS
+from .._storage import stored_estimator
+from .._utils.docstrings import shared_docs
+from .._utils.sklearn_compat import HasMethods, StrOptions
+from .._utils.typing import Array, Seed
+from ._backend import RidgeBackend
+from ._settings import RidgeSettings
+from ._state import RidgeState
+from .memory import PENALTIES
 
+_CONSTRAINTS = MEMORY_CONSTRAINTS | {
+    "penalty": [StrOptions(PENALTIES.keys()), None],
+    "alpha": [*MEMORY_CONSTRAINTS["alpha"], StrOptions({"auto"})],
+    "fit_intercept": ["boolean"],
+    "features": [HasMethods(["fit", "transform", "get_params"]), None],
+}
 _DOCS = shared_docs(
     parameters="""
     penalty : {"auto", "exact", "lowrank", "sketch", "ewc", "layerwise", "l2", "none"} or None, \
 default="auto"
         How H is stored. For D features, "exact" keeps min(n, D)·D floats, "lowrank"
         (s + 1)·D, "sketch" s·D per task, "ewc" D and the others next to none. "auto" is
-        "exact", or "lowrank" if ``sketch_size`` is set, D exceeds 16,384, or D² floats
-        exceed ``max_memory_bytes``.
+        "exact", or "lowrank" if ``sketch_size`` is set or D exceeds 16,384. If that would
+        exceed ``max_memory_bytes``, it takes the best form that does not.
     %(lam)s
     sketch_size : int, default=None
         s, for "sketch" and "lowrank". None takes 400, or fewer if s·D floats would
@@ -52,8 +64,36 @@ default="auto"
 )
 
 
+def _squeezed(by_output: Array) -> Any:
+    return by_output[0] if len(by_output) == 1 else by_output
+
+
+def _by_class(state: RidgeState, by_output: Array) -> Array:
+    """Sort as ``classes_``. Two classes have one entry, for the second against the first."""
+    assert state.labels is not None
+    values = by_output[state.labels.sorted_outputs]
+    return np.diff(values, axis=0) / 2 if len(values) == 2 else values
+
+
+def _class_coef(state: RidgeState) -> Array:
+    rows = _by_class(state, state.model.coef)
+    return rows[0] if len(state.model.coef) == 2 else rows
+
+
+class _RidgeAttributes:
+    """What both estimators show of their state."""
+
+    penalty_ = fitted(lambda state: state.penalty)
+    alpha_ = fitted(lambda state: state.alpha)
+    features_ = fitted(lambda state: state.features, may_be_none=True)
+
+    def _backend(self) -> RidgeBackend:
+        return RidgeBackend(RidgeSettings.of(self))
+
+
+@stored_estimator
 @_DOCS
-class ContinualRidge(BaseContinualRegressor, BaseContinualRidge):
+class ContinualRidge(_RidgeAttributes, BaseContinualRegressor):
     """Ridge regression that learns task after task, in closed form.
 
     Each call minimises, over its own rows only::
@@ -88,6 +128,11 @@ class ContinualRidge(BaseContinualRegressor, BaseContinualRidge):
     array([1., 3.])
     """
 
+    _parameter_constraints = BaseContinualRegressor._parameter_constraints | _CONSTRAINTS
+
+    coef_ = fitted(lambda state: _squeezed(state.model.coef))
+    intercept_ = fitted(lambda state: _squeezed(state.model.intercept))
+
     def __init__(
         self,
         *,
@@ -119,23 +164,10 @@ class ContinualRidge(BaseContinualRegressor, BaseContinualRidge):
         self.random_state = random_state
         self.verbose = verbose
 
-    @property
-    def coef_(self) -> Array:
-        return _squeezed(self._model.coef).copy()
 
-    @property
-    def intercept_(self) -> Array | float:
-        return _squeezed(self._model.intercept).copy()
-
-    def _target_matrix(self, call: Call) -> Array:
-        return call.targets
-
-    def _original_targets(self, call: Call) -> Array:
-        return _squeezed(call.targets.T).T
-
-
+@stored_estimator
 @_DOCS
-class ContinualRidgeClassifier(BaseContinualClassifier, BaseContinualRidge):
+class ContinualRidgeClassifier(_RidgeAttributes, BaseContinualClassifier):
     """A ridge classifier that learns task after task, new classes included, in closed form.
 
     It is :class:`ContinualRidge` on targets of +1 for a row's class and −1 for the others.
@@ -170,10 +202,10 @@ class ContinualRidgeClassifier(BaseContinualClassifier, BaseContinualRidge):
     array([5, 7, 9])
     """
 
-    _parameter_constraints = {
-        **BaseContinualRidge._parameter_constraints,
-        "class_weight": [dict, None],
-    }
+    _parameter_constraints = BaseContinualClassifier._parameter_constraints | _CONSTRAINTS
+
+    coef_ = fitted(_class_coef)
+    intercept_ = fitted(lambda state: _by_class(state, state.model.intercept))
 
     def __init__(
         self,
@@ -207,23 +239,3 @@ class ContinualRidgeClassifier(BaseContinualClassifier, BaseContinualRidge):
         self.random_state = random_state
         self.verbose = verbose
         self.class_weight = class_weight
-
-    @property
-    def coef_(self) -> Array:
-        rows = self._model.coef[self._labels.sorted_outputs]
-        return self._margin(rows[1] - rows[0]) if len(rows) == 2 else rows
-
-    @property
-    def intercept_(self) -> Array:
-        values = self._model.intercept[self._labels.sorted_outputs]
-        return self._margin(np.diff(values)) if len(values) == 2 else values
-
-    def _target_matrix(self, call: Call) -> Array:
-        return np.where(call.targets[:, None] == np.arange(call.n_outputs), 1.0, -1.0)
-
-    def _original_targets(self, call: Call) -> Array:
-        return self._labels.by_output[call.targets]
-
-
-def _squeezed(by_output: Array) -> Any:
-    return by_output[0] if len(by_output) == 1 else by_output

@@ -9,12 +9,13 @@ from sklearn import get_config
 from sklearn.metrics import check_scoring
 from sklearn.utils.metadata_routing import MetadataRequest
 
-from .._chain import Chain
-from .._rows import take_rows
-from .._sklearn_compat import stop_search
-from .._tables import get_column, read_pair, take_pair
-from .._task_ids import HOW_TO_ROUTE_IDS, find_task, split_by_task
-from .._typing import Array, Table
+from .._base import stages_of
+from .._compose import Chain
+from .._utils.id_values import find_task
+from .._utils.rows import take_rows
+from .._utils.tables import get_column, read_pair, take_pair
+from .._utils.task_ids import HOW_TO_ROUTE_IDS, split_by_task
+from .._utils.typing import Array, Table
 from ._matrix import (
     LazyScores,
     average_incremental_score,
@@ -33,6 +34,10 @@ _MEASURES: dict[str, tuple[Callable[..., float], int, set[str]]] = {
     "backward_transfer": (backward_transfer, 1, set()),
     "forward_transfer": (forward_transfer, 1, {"baseline"}),
 }
+_WARNING_OF_NAN = (
+    "If a search has only warned of this, its scores are NaN and its best_params_ mean nothing. "
+    'Give it error_score="raise" to stop at once.'
+)
 
 
 def make_continual_scorer(name: str, scoring: Any = None, **options: Any) -> "ContinualScorer":
@@ -40,7 +45,8 @@ def make_continual_scorer(name: str, scoring: Any = None, **options: Any) -> "Co
 
     The scorer needs each test row's task. It takes that from ``task_id`` under metadata
     routing, or from the ``task_column`` of a ``TaskSequence``. If ids are missing, a fold
-    lacks a task or the metric is undefined on one, it stops the search.
+    lacks a task or the metric is undefined on one, it raises an error that says so. Give
+    the search ``error_score="raise"``: by default it only warns, and scores such folds NaN.
 
     Refit on "average_score": a model that learns nothing also forgets nothing. If the data
     drifts, refit on "forward_transfer", each task's score just before it is learned.
@@ -104,7 +110,8 @@ class ContinualScorer:
             scores = self._score_matrix(estimator, *read_pair(X, y), task_id, sample_weight)
             return 0.0 + sign * measure(scores, **self._options)  # 0.0 + turns -0.0 into 0.0
         except Exception as error:
-            return stop_search(error)
+            error.add_note(_WARNING_OF_NAN)
+            raise
 
     def _score_matrix(
         self, estimator: Any, X: Table, y: Any, task_id: Any, sample_weight: Any
@@ -177,4 +184,4 @@ def _rows_by_task(learner: Any, X: Table, task_id: Any) -> list[tuple[Hashable, 
 def _stages(estimator: Any) -> list[Any]:
     """Return the estimator as it was after each task."""
     chain = Chain(estimator)
-    return [chain.with_learner(stage).estimator for stage in chain.learner._stage_estimators()]
+    return [chain.with_learner(stage).estimator for stage in stages_of(chain.learner)]

@@ -11,14 +11,12 @@ from sklearn.base import clone, is_classifier
 from sklearn.pipeline import Pipeline
 from tqdm.auto import tqdm
 
-from .._chain import Chain
-from .._sequence import TaskSequence
-from .._tables import concatenate
-from .._typing import Array, Table
+from .._compose import Chain, TaskSequence, all_classes, fitted_jointly
+from .._utils.tables import concatenate
+from .._utils.typing import Array, Table
 from ..datasets import TaskStream
 from ..metrics._task_score import ScoringError, score_task
 from ._curves import recording_losses
-from ._reference import fitted_jointly
 from ._result import StreamResult
 
 Stream = TaskStream | Iterable[tuple[Table, Any, Hashable]]
@@ -83,7 +81,9 @@ def evaluate_stream(
     model = clone(estimator) if is_wrapped else TaskSequence(estimator)
     classes = None
     if Chain(model.estimator).must_be_told_classes:
-        classes = np.unique(np.concatenate([np.unique(y) for _, y, _ in train]))
+        classes = all_classes(
+            Chain(model.estimator).learner, np.concatenate([y for _, y, _ in train])
+        )
 
     n_tasks = len(train)
     scores, joint_scores = np.full((2, n_tasks, n_tasks), np.nan)

@@ -1,11 +1,19 @@
 """The neural learners, and the only package that imports torch. Import them from ``sklearn_cl``."""
 
-from ._mlp import ContinualMLPClassifier, SketchedJacobianRegressor
-from ._net import ContinualNetClassifier, ContinualNetRegressor
+from .estimators import (
+    ContinualMLPClassifier,
+    ContinualNetClassifier,
+    ContinualNetRegressor,
+    SketchedJacobianRegressor,
+    is_net,
+)
+from .training import LossRecorder
 
 __all__ = [
     "ContinualMLPClassifier",
     "ContinualNetClassifier",
     "ContinualNetRegressor",
+    "LossRecorder",
     "SketchedJacobianRegressor",
+    "is_net",
 ]

@@ -11,9 +11,9 @@ from scipy import linalg
 from scipy.sparse.linalg import LinearOperator, eigsh
 from sklearn.utils import check_scalar
 
-from .._base import BaseContinualLearner
-from .._random import draw_seed
-from .._typing import Array, Seed, Table
+from .._base import BaseContinualLearner, jacobian_of
+from .._utils.seeds import draw_seed
+from .._utils.typing import Array, Seed, Table
 from ._checks import check_positive
 
 _N_PROBES = 32
@@ -134,7 +134,7 @@ def _jacobian(estimator: Any, X: Table) -> Any:
             f"This needs one of the library's learners, not {type(estimator).__name__}. "
             "For a Pipeline, pass its last step and the transformed rows."
         )
-    return estimator._jacobian_on(estimator._read_query(X))
+    return jacobian_of(estimator, X)
 
 
 def _spectral_norm(

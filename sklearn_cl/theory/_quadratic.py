@@ -15,8 +15,8 @@ import numpy as np
 from scipy.special import expit
 from sklearn.utils import check_array, check_scalar, check_X_y
 
-from .._random import draw_seed
-from .._typing import Array, Seed
+from .._utils.seeds import draw_seed
+from .._utils.typing import Array, Seed
 from ._checks import check_positive
 
 # The derivative of each loss by the margin y·f.

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import linalg
 from sklearn.utils import check_array, check_X_y
 
-from .._typing import Array
+from .._utils.typing import Array
 from ._checks import check_positive
 
 

@@ -1,0 +1,49 @@
+"""What a family of learners supplies."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import Any
+
+from sklearn.utils import check_array
+
+from .._utils.tables import check_numeric_columns
+from .._utils.typing import Array, Table
+from ._call import Call
+
+
+class Backend(ABC):
+    """Takes a state and a call to the next state. It holds parameters, and nothing learned."""
+
+    @property
+    def margin_scale(self) -> float:
+        """What turns the difference of two classes' outputs, coded ±1, into one coded ±1."""
+        return 0.5
+
+    @abstractmethod
+    def structure(self) -> dict[str, str]:
+        """Describe the parameters that cannot change once learning has begun."""
+
+    @abstractmethod
+    def first_state(self, X: Table) -> Any:
+        """Return the state before any learning, given the first rows as the user passed them."""
+
+    @abstractmethod
+    def learn(self, state: Any, call: Call) -> Any:
+        """Return the state after training on the call's rows and remembering them."""
+
+    @abstractmethod
+    def output_blocks(self, state: Any, model: Any, X: Table) -> Iterator[Array]:
+        """Yield a model's float64 outputs, with a column for each, a block of rows at a time."""
+
+    @abstractmethod
+    def jacobian(self, state: Any, X: Table) -> Any:
+        """Return the Jacobian on validated rows, as an object with ``dot`` and ``sketch``."""
+
+    def read_rows(self, estimator: Any, state: Any, X: Table) -> Table:
+        """Validate the values of X. The estimator checks its columns, and is named in errors."""
+        check_numeric_columns(X)
+        return check_array(X, "csr", dtype="numeric", input_name="X", estimator=estimator)
+
+    def has_fixed_outputs(self, state: Any, X: Table) -> bool:
+        """Whether a classifier must know all its classes from the start."""
+        return False

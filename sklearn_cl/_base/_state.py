@@ -1,0 +1,63 @@
+"""All that an estimator has learned. A state is never changed, only replaced by the next."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+from .._storage import storable_id
+from .._utils.typing import Array
+from ._columns import Columns
+from ._labels import Labels
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class State:
+    columns: Columns | None = None
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class TaskState(State):
+    structure: dict[str, str] = field(default_factory=dict)
+    """A description of each parameter that cannot change once learning has begun."""
+    target_names: tuple[str, ...] | None = None
+    tasks: tuple[Hashable, ...] = ()
+    model: Any = None
+    """What predicts. It is None until a task has been learned."""
+    snapshots: tuple[Any, ...] = ()
+    """The model as it was when each task gave way to the next."""
+
+    @property
+    def stages(self) -> tuple[Any, ...]:
+        if len(self.snapshots) + 1 != len(self.tasks):
+            raise ValueError(
+                "The weights after earlier tasks were not kept. Set keep_snapshots=True before "
+                "the first call, or learn all tasks in one fit(X, y, task_id=...)."
+            )
+        return (*self.snapshots, self.model)
+
+    def snapshot(self) -> Any:
+        return self.model
+
+    @classmethod
+    def for_file(cls, plain: dict[str, Any], cache: dict[Any, Any]) -> dict[str, Any]:
+        return plain | {"tasks": tuple(map(storable_id, plain["tasks"]))}
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class LearnerState(TaskState):
+    seed: int = 0
+    n_calls: int = 0
+    labels: Labels | None = None
+    class_totals: Array | None = None
+    """The weight of each output's rows, after decay."""
+    n_targets: int | None = None
+    memories: tuple[Any, ...] = ()
+    """What is kept in place of the old rows. Each has a size, ``nbytes``."""
+    estimated_forgetting: float = 0.0
+
+    @property
+    def memory_bytes(self) -> int:
+        return sum(memory.nbytes for memory in self.memories)
+
+    def for_predicting(self) -> Self:
+        return replace(self, memories=(), snapshots=())

@@ -1,0 +1,76 @@
+"""An estimator that holds all it has learned in one immutable state.
+
+A writer builds the next state and installs it in one assignment, so a call that fails has
+changed nothing. A reader takes the state once, so it sees the old model or the new one.
+"""
+
+import threading
+from collections.abc import Callable
+from copy import copy
+from dataclasses import replace
+from typing import Any, Self, TypeVar
+from weakref import WeakValueDictionary
+
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_is_fitted
+
+from .._storage import Storable
+from .._utils.sklearn_compat import check_feature_names, check_n_features
+from .._utils.typing import Table
+from ._columns import Columns, labels_of
+from ._fitted import fitted
+from ._state import State
+
+AnyState = TypeVar("AnyState", bound=State)
+
+# The locks live outside the estimators, which can then be copied and pickled.
+_LOCKS: WeakValueDictionary[int, Any] = WeakValueDictionary()
+_LOCKS_GUARD = threading.Lock()
+
+
+class StatefulEstimator(Storable, BaseEstimator):
+    n_features_in_ = fitted(lambda state: state.columns.count)
+    feature_names_in_ = fitted(lambda state: state.columns.names)
+
+    def _writers_turn(self) -> Any:
+        """Return the lock under which to go from one state to the next."""
+        with _LOCKS_GUARD:
+            return _LOCKS.setdefault(id(self), threading.RLock())
+
+    def _as_of_now(self) -> Self:
+        """Return a light copy, which no other thread's call can change."""
+        now = copy(self)
+        check_is_fitted(now)
+        return now
+
+    def _with_state(self, state: State) -> Self:
+        other = copy(self)
+        other._state = state
+        return other
+
+    def _read_columns(
+        self, state: AnyState, X: Table, validate: Callable[[Table], Table]
+    ) -> tuple[AnyState, Table]:
+        """Validate X. Note its columns if it is the first, and otherwise check them."""
+        columns = state.columns
+        if columns is None:
+            values = validate(X)
+            return replace(state, columns=Columns.of(X, values)), values
+        known = self._with_state(state)
+        if len(getattr(X, "shape", (0, 0))) > 1:
+            columns.check_order(X)
+            check_feature_names(known, X, reset=False)
+        values = validate(X)
+        if len(values.shape) > 1:
+            check_n_features(known, values, reset=False)
+        if columns.labels is None and (labels := labels_of(X)):  # the first frame after arrays
+            state = replace(state, columns=replace(columns, labels=labels))
+        return state, values
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return self._state is not None
+
+
+def state_of(estimator: Any) -> Any:
+    """Return what is replaced whenever the estimator learns. A foreign one gives a new object."""
+    return estimator._state if isinstance(estimator, StatefulEstimator) else object()

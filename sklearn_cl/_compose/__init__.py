@@ -1,0 +1,14 @@
+"""``TaskSequence``, which gives any incremental learner, or Pipeline, a sense of tasks."""
+
+from ._chain import Chain
+from ._learners import all_classes
+from ._task_sequence import TaskSequence, fitted_jointly, freeze_transformers, transformed
+
+__all__ = [
+    "Chain",
+    "TaskSequence",
+    "all_classes",
+    "fitted_jointly",
+    "freeze_transformers",
+    "transformed",
+]

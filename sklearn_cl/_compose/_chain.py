@@ -1,0 +1,80 @@
+"""Any estimator with ``partial_fit``, seen as frozen transformers in front of a learner."""
+
+from copy import copy, deepcopy
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+from sklearn.pipeline import Pipeline
+from sklearn.utils.validation import has_fit_parameter
+
+from .._base import BaseContinualLearner, for_predicting
+from .._utils.tables import check_rows_kept
+from .._utils.typing import Array, Table
+from ._learners import must_be_told_classes
+
+
+@dataclass(frozen=True, eq=False)
+class Chain:
+    """A bare estimator, or a Pipeline, whose last step may itself be a Pipeline."""
+
+    estimator: Any
+
+    @property
+    def learner(self) -> Any:
+        is_pipeline = isinstance(self.estimator, Pipeline)
+        return Chain(self.estimator[-1]).learner if is_pipeline else self.estimator
+
+    @property
+    def transformers(self) -> list[Any]:
+        if not isinstance(self.estimator, Pipeline):
+            return []
+        *head, last = (step for _, step in self.estimator.steps)
+        active = [step for step in head if step is not None and step != "passthrough"]
+        return active + Chain(last).transformers
+
+    @property
+    def must_be_told_classes(self) -> bool:
+        return must_be_told_classes(self.learner)
+
+    def with_learner(self, learner: Any) -> Self:
+        """Return a chain that shares this one's transformers."""
+        if not isinstance(self.estimator, Pipeline):
+            return replace(self, estimator=learner)
+        *head, (name, last) = self.estimator.steps
+        pipeline = copy(self.estimator)
+        pipeline.steps = [*head, (name, Chain(last).with_learner(learner).estimator)]
+        return replace(self, estimator=pipeline)
+
+    def detached(self) -> Self:
+        """Return a chain that can go on learning without changing this one."""
+        # This library's learners never change their state in place.
+        is_ours = isinstance(self.learner, BaseContinualLearner)
+        return self.with_learner(copy(self.learner) if is_ours else deepcopy(self.learner))
+
+    def for_predicting(self) -> Self:
+        """Return a chain without what the learner needs only to go on learning."""
+        if isinstance(self.learner, BaseContinualLearner):
+            return self.with_learner(for_predicting(self.learner))
+        return self
+
+    def fit_transformers(self, X: Table, y: Any, sample_weight: Array | None) -> Table:
+        for step in self.transformers:
+            is_weighted = sample_weight is not None and has_fit_parameter(step, "sample_weight")
+            options = {"sample_weight": sample_weight} if is_weighted else {}
+            if hasattr(step, "fit_transform"):
+                values = step.fit_transform(X, y, **options)
+            else:
+                values = step.fit(X, y, **options).transform(X)
+            X = check_rows_kept(step, X, values)
+        return X
+
+    def transform(self, X: Table) -> Table:
+        for step in self.transformers:
+            try:
+                X = check_rows_kept(step, X, step.transform(X))
+            except ValueError as error:
+                error.add_note(
+                    f"{type(step).__name__} was fitted on the first task, and is frozen."
+                )
+                raise
+        return X

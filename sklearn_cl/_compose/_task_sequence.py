@@ -1,0 +1,262 @@
+"""The meta-estimator that gives any incremental learner, or Pipeline, a sense of tasks."""
+
+from dataclasses import replace
+from functools import partial
+from numbers import Integral
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import MetaEstimatorMixin, clone
+from sklearn.dummy import DummyClassifier
+from sklearn.utils import Tags, get_tags
+
+from .._base import Outlook, TaskRows, fitted, state_of
+from .._storage import stored_estimator
+from .._utils.describe import describe
+from .._utils.frames import column_names
+from .._utils.sklearn_compat import HasMethods
+from .._utils.tables import as_table, drop_column, get_column, read_pair, take_pair
+from .._utils.task_ids import split_by_task
+from .._utils.typing import Table
+from ._chain import Chain
+from ._learners import (
+    all_classes,
+    check_incremental,
+    classes_of,
+    described,
+    follow_parameters,
+    teach,
+)
+from ._responses import RespondingSequence
+from ._state import SequenceState
+
+
+@stored_estimator
+class TaskSequence(MetaEstimatorMixin, RespondingSequence):
+    """Learn task after task with any ``partial_fit`` estimator, or a Pipeline ending in one.
+
+    Transformers are fitted on the first task's rows and then frozen, so they neither see
+    later tasks early nor shift what the learner already knows. The learner gets one
+    ``partial_fit`` per task. A call that fails leaves everything as it was.
+
+    Parameters
+    ----------
+    estimator : estimator
+        It is cloned. The last step's parameters may be changed between calls.
+    task_column : str or int, default=None
+        The column of X that holds each row's task id. The estimator does not see it, and
+        continual scorers do, so that a search needs no metadata routing. Predictions
+        ignore it, and a frame may then leave it out.
+    keep_snapshots : bool or "auto", default="auto"
+        Whether to keep the learner as it was after each task, for the ``staged_`` methods
+        and the scorers. "auto" keeps them in ``fit``, and drops them when ``partial_fit``
+        starts a task.
+
+    Attributes
+    ----------
+    estimator_ : estimator
+        The fitted clone.
+    tasks_ : list
+        The task ids, in the order learned.
+    classes_ : ndarray of shape (n_classes,)
+        The learner's classes, if it is a classifier.
+    memory_bytes_ : int
+        The learner's, if it has that attribute.
+    n_features_in_ : int
+        The number of columns of X, with the task column.
+    feature_names_in_ : ndarray of shape (n_features,)
+        Their names, if X had string column names.
+
+    Examples
+    --------
+    >>> from sklearn.pipeline import make_pipeline
+    >>> from sklearn.preprocessing import StandardScaler
+    >>> from sklearn_cl import ContinualRidge, TaskSequence
+    >>> model = TaskSequence(make_pipeline(StandardScaler(), ContinualRidge()))
+    >>> model = model.fit([[0], [2], [100], [102]], [0, 1, 2, 3], task_id=[0, 0, 1, 1])
+    >>> model.estimator_[0].transform([[2]])
+    array([[1.]])
+    """
+
+    _parameter_constraints = RespondingSequence._parameter_constraints | {
+        "estimator": [HasMethods(["fit"])],
+        "task_column": [str, Integral, None],
+    }
+
+    estimator_ = fitted(lambda state: state.model)
+    classes_ = fitted(lambda state: classes_of(Chain(state.model).learner))
+    memory_bytes_ = fitted(lambda state: Chain(state.model).learner.memory_bytes_)
+
+    def __init__(
+        self,
+        estimator: Any,
+        *,
+        task_column: str | int | None = None,
+        keep_snapshots: bool | str = "auto",
+    ) -> None:
+        self.estimator = estimator
+        self.task_column = task_column
+        self.keep_snapshots = keep_snapshots
+
+    def fit(self, X: Table, y: Any, *, task_id: Any = None, sample_weight: Any = None) -> Self:
+        """Forget everything, then learn the tasks one after another.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix or data frame
+            Whatever the first step takes.
+        y : array-like
+            The targets. scikit-learn's classifiers are told all its classes in advance.
+        task_id : scalar or array-like of shape (n_samples,), default=None
+            The task of all rows or of each, unless ``task_column`` gives it.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Goes to the learner, and to those transformers whose ``fit`` takes it.
+
+        Returns
+        -------
+        self : object
+            The estimator, unchanged if the call failed.
+        """
+        chain = Chain(self.estimator)
+        is_told = y is not None and chain.must_be_told_classes
+        classes = all_classes(chain.learner, y) if is_told else None
+        return self._learn_tasks(X, y, task_id, sample_weight, classes=classes, is_fit=True)
+
+    def partial_fit(
+        self,
+        X: Table,
+        y: Any,
+        task_id: Any = None,
+        *,
+        classes: Any = None,
+        sample_weight: Any = None,
+    ) -> Self:
+        """Learn more rows. Only the first call fits the transformers.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix or data frame
+            Whatever the first step takes.
+        y : array-like
+            The targets.
+        task_id : scalar or array-like of shape (n_samples,), default=None
+            The task of all rows or of each, unless ``task_column`` gives it.
+        classes : array-like of shape (n_classes,), default=None
+            All classes, which scikit-learn's classifiers need at the first call.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Goes to the learner, and to those transformers whose ``fit`` takes it.
+
+        Returns
+        -------
+        self : object
+            The estimator, unchanged if the call failed.
+        """
+        return self._learn_tasks(X, y, task_id, sample_weight, classes=classes)
+
+    def _structure(self) -> dict[str, str]:
+        chain = Chain(self.estimator)
+        return {
+            "task_column": describe(self.task_column),
+            "The list of transformers": describe(chain.transformers),
+            "The learner": type(chain.learner).__name__,
+        }
+
+    def _descriptions(self) -> dict[str, dict[str, str]]:
+        return super()._descriptions() | {
+            "learner_params": described(Chain(self.estimator).learner)
+        }
+
+    def _first_state(self, X: Table) -> SequenceState:
+        learner = Chain(self.estimator).learner
+        check_incremental(learner)
+        return SequenceState(model=clone(self.estimator), learner_params=described(learner))
+
+    def _read(self, state: SequenceState, X: Table, y: Any) -> tuple[SequenceState, Table, Any]:
+        X, y = read_pair(X, y)
+        state, X = self._read_rows(state, X)
+        return state, X, y
+
+    def _read_rows(self, state: SequenceState, X: Table) -> tuple[SequenceState, Table]:
+        if not X.shape[0]:  # the first step has its own error for that
+            return state, X
+        chain, columns = Chain(state.model), state.columns
+        if columns is None or not chain.transformers:
+            return self._read_columns(state, X, lambda X: X)
+        conform = partial(columns.conformed, transform=lambda X: chain.transform(self._inputs(X)))
+        return self._read_columns(state, X, conform)
+
+    def _task_ids(self, X: Table, task_id: Any) -> Any:
+        if self.task_column is None:
+            return task_id
+        ids = get_column(X, self.task_column)
+        if task_id is not None and _grouped(task_id, X) != _grouped(ids, X):
+            raise ValueError(
+                f"task_id disagrees with task_column={self.task_column!r}. Give only one."
+            )
+        return ids
+
+    def _learn(self, state: SequenceState, task: TaskRows, outlook: Outlook) -> Any:
+        chain, template = Chain(state.model).detached(), Chain(self.estimator).learner
+        follow_parameters(chain.learner, template, state.learner_params)
+        # Rows of no weight are left out, or a transformer might learn from them.
+        is_all = len(task.rows) == len(task.weight)
+        X, y = (task.X, task.y) if is_all else take_pair(task.X, task.y, task.rows)
+        X, weight = self._inputs(X), task.weight[task.rows] if task.is_weighted else None
+        X = chain.transform(X) if state.is_frozen else chain.fit_transformers(X, y, weight)
+        before = state_of(chain.learner)
+        teach(chain.learner, X, y, task.id, task.classes, weight)
+        if state_of(chain.learner) is before:  # class_weight has left the rows no weight
+            return None
+        params = described(template)
+        return replace(state, model=chain.estimator, is_frozen=True, learner_params=params)
+
+    def _inputs(self, X: Table) -> Table:
+        return X if self.task_column is None else drop_column(X, self.task_column)
+
+    def _transformed(self, state: SequenceState, X: Table) -> Table:
+        X, chain, column = as_table(X), Chain(state.model), self.task_column
+        names = column_names(X) if isinstance(column, str) else []
+        if not names or column in names:
+            return chain.transform(self._inputs(self._read_rows(state, X)[1]))
+        assert state.columns is not None
+        if chain.transformers and (others := state.columns.without(str(column), names)):
+            X = others.conformed(X, chain.transform)
+        return chain.transform(X)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        chain = Chain(self.estimator)
+        steps = [get_tags(step) for step in (*chain.transformers, chain.learner)]
+        first, last = steps[0], steps[-1]
+        tags.estimator_type, tags.target_tags = last.estimator_type, last.target_tags
+        tags.classifier_tags, tags.regressor_tags = last.classifier_tags, last.regressor_tags
+        tags.input_tags = first.input_tags
+        tags.input_tags.sparse = all(step.input_tags.sparse for step in steps)
+        tags.input_tags.allow_nan = all(step.input_tags.allow_nan for step in steps)
+        return tags
+
+
+def freeze_transformers(model: TaskSequence, X: Table, y: Any) -> None:
+    """Fit the transformers of a new model as its first call would, and learn nothing yet."""
+    state, X, y = model._begin(None, X, y)
+    Chain(state.model).fit_transformers(model._inputs(X), y, None)
+    model._state = replace(state, is_frozen=True)
+
+
+def transformed(model: TaskSequence, X: Table) -> Table:
+    """Return rows as the model's learner takes them."""
+    return model._transformed(model._state, X)
+
+
+def fitted_jointly(model: TaskSequence, X: Table, y: Any) -> TaskSequence:
+    """Return a clone whose estimator has had an ordinary ``fit`` on all these rows."""
+    joint = clone(model)
+    state, X, y = joint._begin(None, X, y)
+    # Most classifiers refuse a single class, for which there is only one answer.
+    is_trivial = Chain(model.estimator).must_be_told_classes and len(np.unique(y)) == 1
+    estimator = DummyClassifier() if is_trivial else state.model
+    return joint._with_state(replace(state, model=estimator.fit(joint._inputs(X), y)))
+
+
+def _grouped(task_id: Any, X: Table) -> list[tuple[Any, list[int]]]:
+    return [(task, rows.tolist()) for task, rows in split_by_task(task_id, X.shape[0])]

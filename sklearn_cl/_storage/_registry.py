@@ -1,0 +1,69 @@
+"""The classes that a stored model may name. The names are part of the format; the places not."""
+
+from collections.abc import Callable
+from dataclasses import fields
+from typing import Any, TypeVar
+
+Class = TypeVar("Class", bound=type)
+
+ESTIMATORS: dict[str, type] = {}
+RECORDS: dict[str, type] = {}
+_RECORD_NAMES: dict[type, str] = {}
+_LOADERS: list[Callable[[], object]] = []
+
+
+def stored_estimator(cls: Class) -> Class:
+    """Let an estimator be stored under its class's name."""
+    ESTIMATORS[cls.__name__] = cls
+    return cls
+
+
+def record(name: str) -> Callable[[Class], Class]:
+    """Let a dataclass or named tuple be stored under ``name``, field by field.
+
+    A field that a stored record lacks takes its default. A record that holds something which
+    a file cannot, such as code, has two class methods that work on its plain form:
+    ``for_file(plain, cache)`` takes that out, and ``from_file(plain, params, cache)`` puts it back.
+    """
+
+    def register(cls: Class) -> Class:
+        RECORDS[name], _RECORD_NAMES[cls] = cls, name
+        return cls
+
+    return register
+
+
+def register_on_demand(load: Callable[[], Any]) -> Callable[[], Any]:
+    """Have ``load``, which imports more classes, called when an unknown name is met."""
+    _LOADERS.append(load)
+    return load
+
+
+def record_name(value: Any) -> str | None:
+    return _RECORD_NAMES.get(type(value))
+
+
+def record_fields(cls: Any) -> list[str]:
+    return list(cls._fields) if issubclass(cls, tuple) else [field.name for field in fields(cls)]
+
+
+def record_class(name: str) -> Any:
+    return _find(RECORDS, name, "record", "Import the code that defines it, or upgrade")
+
+
+def estimator_name(value: Any) -> str | None:
+    """Return the public name of one of the library's estimators. A subclass has none."""
+    name = type(value).__name__
+    return name if ESTIMATORS.get(name) is type(value) else None
+
+
+def estimator_class(name: str) -> Any:
+    return _find(ESTIMATORS, name, "estimator", "Upgrade")
+
+
+def _find(table: dict[str, type], name: str, what: str, remedy: str) -> type:
+    for load in () if name in table else _LOADERS:
+        load()
+    if name not in table:
+        raise ValueError(f"This release has no {what} {name!r}. {remedy} sklearn_cl.")
+    return table[name]

@@ -1,0 +1,29 @@
+"""Checks of numbers that several packages need."""
+
+from numbers import Number
+from typing import Any
+
+import numpy as np
+from sklearn.utils import check_array
+from sklearn.utils.validation import check_non_negative
+
+from .typing import Array
+
+
+def read_weights(sample_weight: Any, n_rows: int) -> Array:
+    """Return a weight for each row. Unlike in scikit-learn's own check, all may be zero."""
+    if sample_weight is None or isinstance(sample_weight, Number):
+        sample_weight = np.full(n_rows, 1.0 if sample_weight is None else sample_weight)
+    weight = check_array(sample_weight, ensure_2d=False, dtype=float, input_name="sample_weight")
+    if weight.shape != (n_rows,):
+        raise ValueError(
+            f"sample_weight has shape {weight.shape}, but X has {n_rows} rows. "
+            "Pass one weight per row."
+        )
+    check_non_negative(weight, "`sample_weight`")
+    return weight
+
+
+def check_no_overflow(squares: Array | float) -> None:
+    if not np.isfinite(squares).all():
+        raise ValueError("The squares of X or y overflow float64. Scale them down.")

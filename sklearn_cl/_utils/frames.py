@@ -1,0 +1,33 @@
+"""Data frames and series of any library, through narwhals."""
+
+from typing import Any
+
+import narwhals.stable.v2 as nw
+from narwhals.dependencies import is_into_dataframe, is_into_series
+
+
+def as_frame(X: Any) -> "nw.DataFrame[Any] | None":
+    """Return None unless X is a frame in memory."""
+    return nw.from_native(X, eager_only=True) if is_into_dataframe(X) else None
+
+
+def as_series(values: Any) -> "nw.Series[Any] | None":
+    return nw.from_native(values, series_only=True) if is_into_series(values) else None
+
+
+def is_frame_or_series(X: Any) -> bool:
+    return is_into_dataframe(X) or is_into_series(X)
+
+
+def column_names(X: Any) -> list[Any]:
+    """Return a frame's column names, which need not be strings, and none for anything else."""
+    frame = as_frame(X)
+    return [] if frame is None else frame.columns
+
+
+def is_missing(value: Any) -> bool:
+    """Tell None, NaN, NaT and pandas.NA from real values."""
+    try:
+        return value is None or bool(value != value)
+    except TypeError:  # pandas.NA has no truth value
+        return True

@@ -1,0 +1,228 @@
+"""A call of the closed form: sum the rows up, solve, and remember the sums."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from sklearn.utils import check_array
+
+from .._base import Backend, Call
+from .._memory import check_budget, with_companions
+from .._utils.checks import check_no_overflow
+from .._utils.distinct import distinct_rows
+from .._utils.remote_rows import RemoteRows, is_dask_array
+from .._utils.rows import take_rows
+from .._utils.sklearn_compat import num_samples
+from .._utils.tables import as_table, is_numeric
+from .._utils.typing import Array, Table
+from ._settings import RidgeSettings
+from ._state import RidgeState
+from ._tuned import ROUNDING_SHARE_OF_ALPHA
+from .memory import (
+    COMPANIONS,
+    PENALTIES,
+    Context,
+    LinearMemory,
+    NewRows,
+    Quadratic,
+    penalty_name,
+    smaller_settings,
+)
+from .solvers import Problem, choose_alpha, solve
+from .sums import (
+    Design,
+    LinearJacobian,
+    LinearModel,
+    Summary,
+    apply_features,
+    fit_features,
+    looks_at_columns_only,
+    summarise,
+)
+
+_NOT_THIS_CLASS = -1.0
+# A classifier makes a few copies of a block of outputs.
+_OUTPUT_COPIES = 8
+
+
+@dataclass(frozen=True, eq=False)
+class RidgeBackend(Backend):
+    settings: RidgeSettings
+
+    def structure(self) -> dict[str, str]:
+        return self.settings.structure()
+
+    def first_state(self, X: Table) -> RidgeState:
+        return RidgeState()
+
+    def read_rows(self, estimator: Any, state: RidgeState, X: Table) -> Table:
+        """Leave frames and text as they are for ``features``, whose output is checked instead."""
+        is_raw = (self.settings.features if state.model is None else state.features) is None
+        if is_dask_array(X):
+            return RemoteRows(X, must_be_finite=is_raw)
+        if is_raw:
+            return super().read_rows(estimator, state, X)
+        X = as_table(X)
+        is_flat_numbers = isinstance(X, np.ndarray) and X.ndim == 1 and X.dtype.kind in "biuf"
+        if is_flat_numbers or not X.shape[0]:
+            check_array(X)  # raises scikit-learn's own error for each
+        if state.columns is None or state.features is None:
+            return X
+        return state.columns.conformed(X, state.features.transform)
+
+    def learn(self, state: RidgeState, call: Call) -> RidgeState:
+        settings = self.settings
+        if call.is_first:
+            state = self._begin(state, call)
+        width = state.model.coef.shape[1]
+        memories = _with_companions(state.memories, width, settings)
+        self._check_budget(state, call, memories)
+        self._check_alpha(state, call)
+        call, ranks = _in_content_order(call) if memories[0].depends_on_row_order else (call, None)
+        if call.decay != 1:
+            memories = tuple(memory.decayed(call.decay) for memory in memories)
+        penalty, start = memories[0], state.model.grown(call.n_outputs, _NOT_THIS_CLASS)
+
+        label = f"task {call.task}" if settings.verbose else None
+        with np.errstate(over="ignore", invalid="ignore"):
+            new, design = summarise(
+                Design(call.X, call.rows, state.features, width, label),
+                _target_matrix(call),
+                call.weight,
+                start,
+                must_be_exact=penalty.is_exact,
+                max_error=self._rounding_allowance(call, penalty),
+            )
+            check_no_overflow(new.scatter.diagonal().sum() + new.residual_squares)
+        context = Context(call, settings, width, penalty)
+        old = Quadratic.total(memory.quadratic(context) for memory in memories)
+        state = self._solved(replace(state, model=start), new, old, context)
+
+        rise = old.rise(start, state.model) if penalty.old_weight else 0.0
+        rows = NewRows(new, LinearJacobian(design, call.weight, new.mean, ranks))
+        return replace(
+            state,
+            estimated_forgetting=rise if penalty.protects else np.nan,
+            memories=tuple(memory.absorbed(rows, context) for memory in memories),
+        )
+
+    def output_blocks(self, state: RidgeState, model: LinearModel, X: Table) -> Iterator[Array]:
+        n_values = _OUTPUT_COPIES * len(state.model.coef)
+        for _, rows in _design(state, X).blocks(keep_sparse=True, min_width=n_values):
+            yield model(rows)
+
+    def jacobian(self, state: RidgeState, X: Table) -> LinearJacobian:
+        return LinearJacobian.centred(_design(state, X), np.ones(num_samples(X)))
+
+    def _begin(self, state: RidgeState, call: Call) -> RidgeState:
+        """Fit the features on the first call's rows, and start from zero weights."""
+        features = self.settings.features
+        if features is not None:
+            rows = call.rows[:1] if looks_at_columns_only(features) else call.rows
+            is_all = len(rows) == num_samples(call.X) and not isinstance(call.X, RemoteRows)
+            X = call.X if is_all else take_rows(call.X, rows)
+            features = fit_features(features, X, call.y_of(slice(len(rows))), call.rng("features"))
+        width = apply_features(features, take_rows(call.X, call.rows[:1])).shape[1]
+        penalty = _start_penalty(width, self.settings)
+        return replace(
+            state,
+            features=features,
+            model=LinearModel(np.zeros((call.n_outputs, width)), np.zeros(call.n_outputs)),
+            memories=(penalty,),
+            penalty=penalty_name(penalty),
+        )
+
+    def _solved(
+        self, state: RidgeState, new: Summary, old: Quadratic, context: Context
+    ) -> RidgeState:
+        call, settings, start = context.call, self.settings, state.model
+        strength = settings.strength(call, context.penalty)
+        protected = old.scaled(strength) if strength else Quadratic()
+        problem = Problem.pose(start, new, protected, settings.fit_intercept)
+        # At θ*, the old rows pulled exactly as hard as the ridge of their own call. Only the
+        # exact H can balance that against another α.
+        old_alpha = state.alpha if context.penalty.is_exact else settings.alpha
+        old_pull = settings.ridge_anchor(call, context.penalty) * old_alpha * start.coef
+        descent = problem.descent + old_pull
+        carried = strength * call.decay
+        squares = problem.squares + carried * state.squares
+        weight_squares = np.sum(call.weight**2) + carried**2 * state.weight_squares
+        alpha = settings.alpha
+        if alpha == "auto":
+            alpha = choose_alpha(problem, squares, descent, weight_squares)
+        step = solve(problem, alpha, old_pull - alpha * start.coef)
+        model = problem.model_after(step)
+        # The normal equations spare a product with the Hessian.
+        squares -= np.sum(step * (descent + alpha * model.coef))
+        return replace(
+            state, model=model, alpha=float(alpha), squares=squares, weight_squares=weight_squares
+        )
+
+    def _rounding_allowance(self, call: Call, penalty: LinearMemory) -> float:
+        """The ridge hides errors far below α. All calls share that margin, by their weight."""
+        alpha, new = self.settings.alpha, call.weight.sum()
+        if alpha == "auto":
+            return 0.0
+        return ROUNDING_SHARE_OF_ALPHA * alpha * new / (new + penalty.old_weight)
+
+    def _check_alpha(self, state: RidgeState, call: Call) -> None:
+        is_exact, damping = state.memories[0].is_exact, self.settings.damping
+        if self.settings.alpha == "auto" and not (is_exact and damping in {0, "auto"}):
+            is_open = call.is_first or is_exact
+            other = ", or use penalty='exact' without damping" if is_open else ""
+            raise ValueError(
+                "alpha='auto' needs the old rows' exact statistics, but the penalty is "
+                f"{state.penalty!r} with damping={damping!r}. Give alpha a number{other}."
+            )
+
+    def _check_budget(
+        self, state: RidgeState, call: Call, memories: tuple[LinearMemory, ...]
+    ) -> None:
+        width = state.model.coef.shape[1]
+
+        def project(settings: RidgeSettings) -> int:
+            kept = memories
+            if settings is not self.settings:
+                kept = _with_companions((_start_penalty(width, settings),), width, settings)
+            return sum(each.projected_bytes(call.outlook, width, settings) for each in kept)
+
+        remedies: list[dict[str, Any]] = []
+        if call.is_first:  # afterwards the penalty cannot change
+            fixed_alpha = {"alpha": 1.0} if self.settings.alpha == "auto" else {}
+            remedies = [fixed_alpha | each for each in smaller_settings(width)]
+        subject = f"penalty={state.penalty!r} on {width:,} features"
+        check_budget(self.settings, project, subject, remedies)
+
+
+def _start_penalty(width: int, settings: RidgeSettings) -> LinearMemory:
+    return PENALTIES[settings.penalty].start(width, settings)
+
+
+def _with_companions(
+    memories: tuple[LinearMemory, ...], width: int, settings: RidgeSettings
+) -> tuple[LinearMemory, ...]:
+    return with_companions(memories, COMPANIONS, settings, lambda cls: cls.start(width, settings))
+
+
+def _design(state: RidgeState, X: Table) -> Design:
+    return Design(X, np.arange(num_samples(X)), state.features, state.model.coef.shape[1])
+
+
+def _target_matrix(call: Call) -> Array:
+    if call.classes is None:
+        return call.targets
+    return np.where(call.targets[:, None] == np.arange(call.n_outputs), 1.0, _NOT_THIS_CLASS)
+
+
+def _in_content_order(call: Call) -> tuple[Call, Array | None]:
+    """Merge and sort the rows. Remote ones stay in place, and get their ranks in that order."""
+    if not is_numeric(call.X):
+        return call, None
+    is_remote = isinstance(call.X, RemoteRows)
+    values = call.X if is_remote else check_array(call.X, "csr", ensure_all_finite=False)
+    first, weight, _ = distinct_rows(values, call.rows, call.targets, call.weight)
+    if not is_remote:
+        return call.select(first, weight), None
+    ranks = np.argsort(first)
+    return call.select(first[ranks], weight[ranks]), ranks

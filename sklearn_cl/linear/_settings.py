@@ -1,0 +1,27 @@
+"""The closed form's parameters."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .._memory import MemorySettings
+from .._utils.describe import describe
+from ._tuned import DEFAULT_FACTOR_VALUES, DEFAULT_SKETCH_SIZE
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class RidgeSettings(MemorySettings):
+    fit_intercept: bool
+    features: Any
+
+    def structure(self) -> dict[str, str]:
+        return super().structure() | {
+            "fit_intercept": describe(self.fit_intercept),
+            "features": describe(self.features),
+        }
+
+    def factor_rows(self, width: int) -> int:
+        """Return s, the number of rows in a sketch or a low-rank factor."""
+        default = np.clip(DEFAULT_FACTOR_VALUES // width, 1, DEFAULT_SKETCH_SIZE)
+        return int(self.sketch_size or default)

@@ -1,0 +1,122 @@
+"""Three ways to solve a call's problem: in the rows, in the columns, or iteratively."""
+
+import warnings
+
+import numpy as np
+from scipy import linalg
+from scipy.sparse.linalg import LinearOperator, cg
+from sklearn.exceptions import ConvergenceWarning
+
+from ..._utils.typing import Array
+from ...curvature import Exact, Parts
+from .._tuned import MAX_DENSE_ORDER
+from ._problem import Problem
+
+_EPS = float(np.finfo(np.float64).eps)
+_MAX_ITERATIONS = 2000
+
+
+def solve(problem: Problem, alpha: float, pull: Array) -> Array:
+    """Return the step Δ with Δ·(hessian + α·I) = descent + pull.
+
+    Where the system is singular, directions that no row constrains stay where they are.
+    """
+    if isinstance(problem.new.scatter, Exact):
+        parts = problem.hessian.parts()
+        width, n_rows = pull.shape[1], sum(map(len, parts.factors))
+        if not parts.grams and n_rows < width:
+            return _solve_in_rows(problem, parts, alpha, pull)
+        if parts.grams or width <= MAX_DENSE_ORDER:
+            matrix = assemble(parts, width)
+            matrix[np.diag_indices(width)] += alpha
+            return _solve_in_columns(matrix, problem.descent + pull)
+    return _solve_iteratively(problem, alpha, pull)
+
+
+def assemble(parts: Parts, width: int) -> Array:
+    """Return the width × width matrix that ``parts`` spell out."""
+    rows = np.vstack(parts.factors)
+    matrix = rows.T @ rows
+    for gram in parts.grams:
+        matrix += gram
+    matrix[np.diag_indices(width)] += parts.diagonal
+    return matrix
+
+
+def _solve_in_rows(problem: Problem, parts: Parts, alpha: float, pull: Array) -> Array:
+    """Kernel form. Solving from the targets, not the gradient, stays accurate as α → 0."""
+    assert problem.new.residuals is not None
+    rows = np.vstack(parts.factors)
+    targets = np.vstack([problem.new.residuals, problem.mean_targets])
+    targets = np.pad(targets, [(0, len(rows) - len(targets)), (0, 0)])  # old rows ask for Δ = 0
+
+    diagonal = np.broadcast_to(parts.diagonal + alpha, rows.shape[1])
+    is_ridged = diagonal.any()
+    if is_ridged:
+        diagonal = np.where(diagonal > 0, diagonal, _EPS**0.5 * diagonal[diagonal > 0].min())
+        rows /= np.sqrt(diagonal)
+    root = np.sqrt(diagonal) if is_ridged else 1.0
+    prior = pull / root if is_ridged else np.zeros_like(pull)
+
+    kernel = rows @ rows.T
+    kernel[np.diag_indices(len(rows))] += float(is_ridged)
+    misses = targets - rows @ prior.T
+    dual = _cholesky_solve(kernel, misses, min_pivot=1e-6)
+    if dual is not None:
+        return (prior + dual.T @ rows) / root
+    # The kernel squares the condition number, which an SVD of the rows does not.
+    left, singular, right = linalg.svd(rows, full_matrices=False)
+    kept = singular > 100 * _EPS * singular[0]
+    gains = singular[kept] / (singular[kept] ** 2 + is_ridged)
+    return (prior + (misses.T @ left[:, kept] * gains) @ right[kept]) / root
+
+
+def _solve_in_columns(matrix: Array, right: Array) -> Array:
+    step = _cholesky_solve(matrix, right.T, min_pivot=1e3 * _EPS)
+    if step is not None:
+        return step.T
+    # Scale to a unit diagonal first, or columns in small units would be cut as noise.
+    root = np.sqrt(np.where(matrix.diagonal() > 0, matrix.diagonal(), 1))
+    return (right / root) @ linalg.pinvh(matrix / root / root[:, None], rtol=1e3 * _EPS) / root
+
+
+def _cholesky_solve(matrix: Array, right: Array, min_pivot: float) -> Array | None:
+    """Return None if a pivot falls below ``min_pivot`` of its diagonal entry."""
+    try:
+        factor = linalg.cho_factor(matrix.T)
+    except linalg.LinAlgError:
+        return None
+    if np.any(factor[0].diagonal() ** 2 < min_pivot * matrix.diagonal()):
+        return None
+    return linalg.cho_solve(factor, right)
+
+
+def _solve_iteratively(problem: Problem, alpha: float, pull: Array) -> Array:
+    """Conjugate gradients on all outputs at once, so that each pass over the rows serves all."""
+    hessian = problem.hessian
+    diagonal = hessian.diagonal() + alpha
+    diagonal[diagonal == 0] = 1
+
+    def multiply(flat: Array) -> Array:
+        step = flat.reshape(pull.shape)
+        return hessian.dot(step) + alpha * step
+
+    def precondition(flat: Array) -> Array:
+        return flat.reshape(pull.shape) / diagonal
+
+    shape = (pull.size, pull.size)
+    step, unfinished = cg(
+        LinearOperator(shape, multiply, dtype=np.float64),
+        (problem.descent + pull).ravel(),
+        M=LinearOperator(shape, precondition, dtype=np.float64),
+        rtol=1e-8,
+        maxiter=_MAX_ITERATIONS,
+    )
+    if unfinished:
+        warnings.warn(
+            f"Conjugate gradients did not converge in {_MAX_ITERATIONS} passes over the rows. "
+            "Raise alpha, lower lam, or bring the features to one scale.",
+            ConvergenceWarning,
+            stacklevel=2,
+        )
+    return step.reshape(pull.shape)

@@ -1,0 +1,61 @@
+"""All that least squares needs of some rows, and how two such summaries join."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..._utils.typing import Array
+from ...curvature import Exact, Streamed
+
+
+@dataclass(frozen=True, eq=False)
+class Summary:
+    """Weighted moments of the features Z and of the residuals R of the model so far.
+
+    Both are centred, which keeps the digits that a large mean would swamp.
+    """
+
+    weight: float
+    mean: Array
+    residual_mean: Array
+    scatter: Exact | Streamed
+    """ZᵀZ."""
+    cross: Array
+    """RᵀZ."""
+    residual_squares: float
+    residuals: Array | None = None
+    """R itself, when ``scatter`` holds Z itself."""
+
+
+def link_row(weight: float, other_weight: float, gap: Array) -> Array:
+    """The one row by which two groups' scatter exceeds their own, if their means are this apart."""
+    return np.sqrt(weight * other_weight / (weight + other_weight)) * gap[None]
+
+
+def pooled(a: Summary, b: Summary) -> Summary:
+    """Summarise the rows of both."""
+    assert isinstance(a.scatter, Exact)
+    assert isinstance(b.scatter, Exact)
+    total = a.weight + b.weight
+    gap, residual_gap = b.mean - a.mean, b.residual_mean - a.residual_mean
+    share = b.weight / total
+    row, residual_row = (link_row(a.weight, b.weight, each) for each in (gap, residual_gap))
+    residuals = None
+    if (
+        a.residuals is None
+        or b.residuals is None
+        or len(a.residuals) + len(b.residuals) >= len(gap)
+    ):
+        scatter = Exact(a.scatter.gram() + b.scatter.gram() + row.T @ row, is_factor=False)
+    else:
+        scatter = Exact(np.vstack([a.scatter.matrix, b.scatter.matrix, row]))
+        residuals = np.vstack([a.residuals, b.residuals, residual_row])
+    return Summary(
+        total,
+        a.mean + share * gap,
+        a.residual_mean + share * residual_gap,
+        scatter,
+        a.cross + b.cross + residual_row.T @ row,
+        a.residual_squares + b.residual_squares + np.sum(residual_row**2),
+        residuals,
+    )

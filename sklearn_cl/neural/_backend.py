@@ -1,0 +1,146 @@
+"""A call of a net: grow, train under the memories, and let them absorb the rows."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+
+from .._base import Backend, Call
+from .._utils.distinct import distinct_rows
+from .._utils.typing import Array, Table
+from ._heads import Head
+from ._limits import check_memories_fit, check_width
+from ._settings import NetSettings
+from ._state import NetState
+from .derivatives import Jacobian
+from .memory import Memories, memory_structure
+from .networks import Architecture, Network
+from .tensors import RandomStream, backward_in_this_thread, full_precision, resolve_device
+from .training import Objective, Subject, train
+
+
+@dataclass(frozen=True, eq=False)
+class NetBackend(Backend):
+    settings: NetSettings
+    architecture: Architecture
+    head: Head
+
+    @property
+    def margin_scale(self) -> float:
+        return self.head.margin_scale
+
+    def structure(self) -> dict[str, str]:
+        of_memories = memory_structure(self.settings)
+        return self.settings.structure() | of_memories | self.architecture.structure()
+
+    def first_state(self, X: Table) -> NetState:
+        return NetState(row_shape=self.architecture.row_shape(X))
+
+    def read_rows(self, estimator: Any, state: NetState, X: Table) -> Table:
+        return super().read_rows(estimator, state, self.architecture.flattened(X, state.row_shape))
+
+    def has_fixed_outputs(self, state: NetState, X: Table) -> bool:
+        device = resolve_device(self.settings.device)
+        with torch.inference_mode(False), full_precision(device):
+            return self.architecture.has_fixed_outputs(X, state.row_shape, device)
+
+    def learn(self, state: NetState, call: Call) -> NetState:
+        distinct = distinct_rows(call.X, call.rows, call.targets, call.weight)
+        call = call.select(distinct.first, distinct.weight)
+        state = _noting_repeat(state, distinct.digest)
+        device = resolve_device(self.settings.device)
+        # Leaving inference mode also turns gradients on, whatever the caller has set.
+        with torch.inference_mode(False), backward_in_this_thread(), full_precision(device) as cast:
+            network, memories = self._before_training(state, call, device)
+            jacobian = self._jacobian(network, call.X, call.rows, call.weight)
+            flat = jacobian.module
+            flat.random_stream = RandomStream(jacobian.inputs.device, call.rng("dropout"))
+            flat.autocast = cast
+            state = state.with_epochs(call.position, self._train(network, memories, jacobian, call))
+            flat.autocast = nullcontext
+            state = self._remembering(state, network, memories, jacobian, call)
+            with flat.random_stream.installed():
+                return self.head.concluded(state, call, device)
+
+    def output_blocks(self, state: NetState, model: Network, X: Table) -> Iterator[Array]:
+        blocks = model.output_blocks(X, np.arange(X.shape[0]), resolve_device(self.settings.device))
+        return map(model.target_scaling.invert, blocks)
+
+    def jacobian(self, state: NetState, X: Table) -> Jacobian:
+        return self._jacobian(state.model, X, np.arange(X.shape[0]), np.ones(X.shape[0]))
+
+    def _before_training(
+        self, state: NetState, call: Call, device: torch.device
+    ) -> tuple[Network, Memories]:
+        """Return the net with all the outputs that the call needs, and memories to match."""
+        settings, head, n_outputs = self.settings, self.head, self.head.n_outputs(call)
+        before: Network = state.model
+        if call.is_first:
+            check_width(call.X.shape[1], self.architecture.weights_per_column(n_outputs), settings)
+            before = self.architecture.first_network(call, n_outputs, state.row_shape, device)
+        if not before.can_have(n_outputs):
+            raise ValueError(head.cannot_resize.format(before.n_outputs, n_outputs))
+        network = before.grown(n_outputs, head.new_output_bias, call.rng("outputs"))
+        network = head.prepared(network, call)
+        may_grow = head.may_grow and network.grows_last_layer
+        if call.is_first:
+            memories = Memories.start(network, settings, may_grow=may_grow).decayed(call.decay)
+        else:
+            memories = Memories.of(state.memories, state.moments, before)
+            memories = memories.following(before, settings).decayed(call.decay)
+            memories = memories.grown(before, network)
+        check_memories_fit(memories, network, call, settings, may_grow=may_grow)
+        return network, memories
+
+    def _train(self, network: Network, memories: Memories, jacobian: Jacobian, call: Call) -> Any:
+        settings, code = self.settings, partial(self.head.coded, call, network)
+        context = memories.context(call, settings, network)
+        strength = settings.strength(call, memories.penalty)
+        objective = Objective(
+            code,
+            extra_rows=list(memories.extra_rows(context, jacobian.inputs, code)),
+            terms=memories.terms(context) if strength else [],
+            strength=strength,
+            ridge_anchor=settings.ridge_anchor(call, memories.penalty),
+        )
+        subject = Subject(jacobian.module, network, call, self.margin_scale)
+        return train(subject, jacobian, objective, settings, self.head.training)
+
+    def _remembering(
+        self, state: NetState, before: Network, memories: Memories, jacobian: Jacobian, call: Call
+    ) -> NetState:
+        after = before.trained_as(jacobian.module)
+        context = memories.context(call, self.settings, after)
+        rise = memories.predicted_rise(after.theta - before.theta, context)
+        memories = memories.absorbed(jacobian, self.head.groups(call), context)
+        return replace(
+            state,
+            model=after,
+            memories=memories.members,
+            moments=memories.moments,
+            estimated_forgetting=rise if memories.penalty.protects else np.nan,
+        )
+
+    def _jacobian(self, network: Network, X: Table, rows: Array, weight: Array) -> Jacobian:
+        inputs = network.read(X, rows, network.device_for(resolve_device(self.settings.device)))
+        inputs.preload()
+        loss = self.head.loss(is_binary=network.n_outputs == 1)
+        return Jacobian(network.to_module(inputs.device), loss, inputs, weight, network.n_outputs)
+
+
+def _noting_repeat(state: NetState, digest: int) -> NetState:
+    is_repeat = digest == state.last_digest
+    if is_repeat and not state.has_warned_of_repeat:
+        warnings.warn(
+            "These are the previous call's rows again, and they now count twice. To make "
+            "several passes over a task, raise max_epochs and call partial_fit once.",
+            UserWarning,
+            stacklevel=7,
+        )
+    has_warned = state.has_warned_of_repeat or is_repeat
+    return replace(state, last_digest=digest, has_warned_of_repeat=has_warned)

@@ -1,0 +1,60 @@
+"""What a net has learned."""
+
+from dataclasses import dataclass, replace
+from numbers import Real
+from typing import Any, Self
+
+import numpy as np
+from torch import Tensor
+
+from .._base import LearnerState
+from .._storage import record
+from .._utils.typing import Array
+from .memory import InputMoments
+
+_HISTORY_PER_TASK = 1000
+# skorch's own bookkeeping. "dur" is left out too, as it differs between equal runs.
+_NOT_KEPT = ("_best", "_batch_count")
+
+
+@record("net_state")
+@dataclass(frozen=True, eq=False, kw_only=True)
+class NetState(LearnerState):
+    row_shape: tuple[int, ...] | None = None
+    moments: InputMoments | None = None
+    calibration_losses: Array | None = None
+    """The old rows' summed log loss at each temperature."""
+    history: tuple[dict[str, Any], ...] = ()
+    """A record per epoch, whose "task" is a place in ``tasks``."""
+    last_digest: int | None = None
+    """Of the last call's rows, to notice when they come again."""
+    has_warned_of_repeat: bool = False
+
+    @property
+    def memory_bytes(self) -> int:
+        return super().memory_bytes + (self.moments.nbytes if self.moments else 0)
+
+    def for_predicting(self) -> Self:
+        return replace(super().for_predicting(), moments=None)
+
+    def history_with_ids(self) -> list[dict[str, Any]]:
+        return [row | {"task": self.tasks[row["task"]]} for row in self.history]
+
+    def with_epochs(self, position: int, epochs: Any) -> Self:
+        """Append a call's epochs, and trim the task's earlier ones so that size stays bounded."""
+        earlier = [i for i, row in enumerate(self.history) if row["task"] == position]
+        dropped = set(earlier[:-_HISTORY_PER_TASK])
+        kept = (row for i, row in enumerate(self.history) if i not in dropped)
+        return replace(
+            self, history=(*kept, *(_scalars(row) | {"task": position} for row in epochs))
+        )
+
+
+def _scalars(epoch: dict[str, Any]) -> dict[str, Any]:
+    row: dict[str, Any] = {"task": None}
+    for name, value in epoch.items():
+        if isinstance(value, Tensor | np.generic | np.ndarray) and not value.ndim:
+            value = value.item()
+        if isinstance(value, Real | str) and name != "dur" and not name.endswith(_NOT_KEPT):
+            row[name] = value
+    return row

@@ -1,0 +1,93 @@
+"""Descriptions of the parameters that the nets share."""
+
+from ..._utils.docstrings import shared_docs
+
+NET_DOCS = shared_docs(
+    module="""
+    module : torch.nn.Module, or a class or function that makes one
+        It takes a batch of rows, of any shape, and returns a row of scores for each. It is
+        copied and never changed. Parameters with ``requires_grad=False`` stay as they are.
+        X reaches it unscaled: as floats, or as integers if it takes no floats.
+    """,
+    module_options="""
+    **module_options
+        ``module__name=value`` is passed to the module's constructor, and can be searched.
+    """,
+    trained_module="""
+    module_ : torch.nn.Module
+        A copy of the trained module, on the CPU and in eval mode.
+    """,
+    class_loss="""
+    loss : {"squared_error", "log_loss", "hinge", "linear"}, default="squared_error"
+        The squared error is on one-hot targets (±1 under "ntk"). It forgets least, as it
+        stays quadratic however far the outputs move. Hinge and linear loss, 1 − y·f, set
+        each class against the rest.
+    """,
+    net="""
+    activation : {"relu", "gelu", "tanh", "quadratic"}, default="relu"
+        "quadratic" is t²/2.
+    parametrization : {"standard", "ntk"}, default="standard"
+        "standard" has biases, trains every layer in float32, and measures X in units
+        frozen at the first call. "ntk" is the papers' net, in float64 on X as it is: one
+        hidden layer of m units with N(0, 1) weights, no biases, and a fixed second layer
+        of ±1/√m.
+    """,
+    options="""
+        How H is stored. For p weights, "kfac" keeps in² + out² floats per layer, "sketch"
+        s·p per task, "exact" min(n·n_outputs, p)·p, "ewc" p and the others next to none.
+    %(lam)s
+    sketch_size : int, default=None
+        s. For "sketch", None takes 100. For "kfac" it caps the rank of each factor, and
+        None caps only those wider than 2,048, at 256.
+    sketch : {"count", "gaussian"}, default="count"
+        The kind of random matrix, for "sketch". A count sketch takes one backward pass over
+        the rows, and a Gaussian one s of them.
+    damping : float or "auto", default="auto"
+        ν, the cost of moving a hidden layer's pre-activations on the old rows. It keeps
+        that layer's input second moments. "auto" follows the size of the pre-activations,
+        and is 0 for "l2", "layerwise" and "ewc". It grows as the mix of classes shifts.
+        Then, and under "sketch", it also holds the output layer.
+    alpha : float, default=0.0 for classifiers and 0.5 for regressors
+        α, the ridge on all weights but the biases.
+    %(decay)s
+    optimizer : {"adam", "sgd"} or a class of torch.optim, default="adam"
+        It starts afresh at each call. "sgd" has no momentum. To give a class its arguments,
+        use ``functools.partial``.
+    learning_rate : float or "auto", default="auto"
+        The peak step size on the objective divided by the call's total weight. "auto"
+        follows each layer's width for Adam, and in a classifier the batch size. For SGD it
+        follows the largest curvature. Optimizers of neither kind take their own default.
+    learning_rate_schedule : {"linear", "constant"}, default="linear"
+        "linear" warms up over the first 5%% of a call's steps, then falls to zero.
+    max_epochs : int or "auto", default="auto"
+        Passes over each call's rows. "auto" takes at least 4, and more on small tasks: up
+        to 200 to make 1,000 steps in a classifier, up to 100 to make 400 in a regressor.
+    batch_size : int or None, default=128
+        The most rows in a step. None takes them all.
+    early_stopping : bool, default=False
+        Whether to stop, and go back to the best epoch, once the penalty plus the loss on
+        rows held out of the call stops falling. Those rows are protected like the rest.
+    validation_fraction : float, default=0.1
+        The share of rows held out, for early stopping or for a callback that watches
+        validation rows. A call too small to spare a row trains on all.
+    n_iter_no_change : int, default=10
+        The epochs without progress after which to stop early.
+    replay_size : int, default=0
+        The number of old rows to keep and train on again, beside any penalty. They are
+        shared evenly between the classes, or a regressor's tasks, and chosen to cover each.
+    callbacks : list of skorch callbacks, default=None
+        They see a fresh skorch net at each call. Scoring callbacks get y as it was given,
+        and the others get the targets of the loss.
+    device : str or torch.device, default="auto"
+        "auto" is CUDA where there is one, and otherwise the CPU. The fitted state always
+        lives in numpy arrays.
+    %(bookkeeping)s
+    """,
+    attributes="""
+    history_ : list of dict
+        A record per epoch, with "task", "epoch", "train_loss" (without the penalty),
+        "valid_loss" (with it) if rows are held out, and the scores of callbacks. It holds each
+        task's last call, and up to 1,000 epochs before that.
+    %(fitted)s
+    """,
+)

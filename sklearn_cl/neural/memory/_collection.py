@@ -1,0 +1,133 @@
+"""All of a net's memories, which are asked together."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Self
+
+from ..._base import Call
+from ..._memory import with_companions
+from ..._utils.typing import Array
+from ...curvature import Curvature, Diagonal, Kronecker
+from .._settings import NetSettings
+from ..derivatives import Jacobian
+from ..networks import Network
+from ..tensors import CPU, DeviceRows
+from ._input_moments import Extent, InputMoments, InputSums
+from ._interface import Context, ExtraRows, Forecast, NetMemory, NewRows, Term
+from ._table import COMPANIONS, PENALTIES
+
+
+@dataclass(frozen=True, eq=False)
+class Memories:
+    members: tuple[NetMemory, ...]
+    moments: InputMoments
+
+    @classmethod
+    def start(cls, network: Network, settings: NetSettings, *, may_grow: bool) -> Self:
+        penalty = PENALTIES[settings.penalty].start(network, settings)
+        extent = moments_needed(settings)
+        extent = extent if may_grow or extent == Extent.ALL else Extent.NONE
+        rank = penalty.rank_of_moments(settings)
+        moments = InputMoments.empty(network.layers, network.theta.dtype, extent, rank)
+        return cls((penalty,), moments).following(network, settings)
+
+    @classmethod
+    def of(cls, members: tuple[NetMemory, ...], moments: InputMoments | None, net: Network) -> Self:
+        """Return those of a state. In format 1, a net without a penalty has no moments."""
+        return cls(members, moments or InputMoments.empty(net.layers, None, Extent.NONE, None))
+
+    @property
+    def penalty(self) -> NetMemory:
+        return self.members[0]
+
+    def following(self, network: Network, settings: NetSettings) -> Self:
+        """Return the memories that the settings now ask for."""
+        members = with_companions(
+            self.members, COMPANIONS, settings, lambda cls: cls.start(network, settings)
+        )
+        return replace(self, members=members)
+
+    def decayed(self, factor: float) -> Self:
+        if factor == 1:
+            return self
+        members = tuple(memory.decayed(factor) for memory in self.members)
+        return type(self)(members, self.moments.decayed(factor))
+
+    def grown(self, before: Network, after: Network) -> Self:
+        last = before.layers[-1]
+        count = after.layers[-1].n_outputs - last.n_outputs
+        if not count:
+            return self
+        return replace(
+            self, members=tuple(m.grown(last, count, self.moments) for m in self.members)
+        )
+
+    def context(self, call: Call, settings: NetSettings, network: Network) -> Context:
+        has_extra_rows = any(memory.has_extra_rows for memory in self.members)
+        return Context(call, settings, network, self.moments, self.penalty, has_extra_rows)
+
+    def terms(self, context: Context) -> list[Term]:
+        """Return H as a sum, with those terms joined that cost no more as one."""
+        terms: list[Term] = []
+        parts = (term for memory in self.members for term in memory.terms(context))
+        for term in sorted(parts, key=lambda term: term.start):
+            is_same_place = terms and terms[-1][:2] == term[:2]
+            if is_same_place and (both := _joined(terms[-1].curvature, term.curvature)):
+                terms[-1] = term._replace(curvature=both)
+            else:
+                terms.append(term)
+        return terms
+
+    def predicted_rise(self, step: Array, context: Context) -> float:
+        """Return ½·stepᵀ·H·step."""
+        terms = self.terms(context._replace(with_margins=False))
+        return sum(float(step[i:j] @ curvature.dot(step[i:j])) for i, j, curvature in terms) / 2
+
+    def extra_rows(
+        self, context: Context, inputs: DeviceRows, code: Callable[[Array], Array]
+    ) -> Iterator[ExtraRows]:
+        return (m.extra_rows(context, inputs, code) for m in self.members if m.has_extra_rows)
+
+    def absorbed(self, jacobian: Jacobian, groups: Array, context: Context) -> Self:
+        sums = InputSums(self.moments, jacobian)
+        new = NewRows(jacobian, groups, sums, context.call)
+        members = tuple(memory.absorbed(new, context) for memory in self.members)
+        for forward in jacobian.passes(new.rng) if sums.needs_rows else ():
+            sums.add(forward)
+        return type(self)(members, sums.result())
+
+    def projected_bytes(self, network: Network, call: Call, settings: NetSettings) -> int:
+        outlook, dtype, last = call.outlook, network.theta.dtype, network.layers[-1]
+        n_late = max(outlook.n_classes - call.n_outputs, 0)
+        n_outputs = network.n_outputs + n_late
+        if network.grows_last_layer:
+            last = last._replace(n_outputs=n_outputs)
+        layers = (*network.layers[:-1], last)
+        of_moments = self.moments.max_bytes(layers, dtype)
+        row_bytes = network.read(call.X, call.rows[:1], CPU).row_bytes + call.targets[:1].nbytes
+        inherited = of_moments[-1] * min(n_late, outlook.n_tasks - 1) * network.grows_last_layer
+        forecast = Forecast(outlook, layers, n_outputs, dtype, row_bytes, inherited)
+        return sum(of_moments) + sum(m.projected_bytes(forecast, settings) for m in self.members)
+
+
+def moments_needed(settings: NetSettings) -> Extent:
+    penalty = PENALTIES[settings.penalty]
+    companions = (cls for cls in COMPANIONS if cls.is_wanted(settings, penalty))
+    return max(cls.needs_moments for cls in (penalty, *companions))
+
+
+def memory_structure(settings: NetSettings) -> dict[str, str]:
+    """Damping cannot start or stop in mid-stream, unless the penalty keeps its moments anyway."""
+    penalty = PENALTIES[settings.penalty]
+    if not penalty.protects or penalty.needs_moments == Extent.ALL:
+        return {}
+    return {"damping": "on" if moments_needed(settings) == Extent.ALL else "off"}
+
+
+def _joined(a: Curvature, b: Curvature) -> Curvature | None:
+    if isinstance(a, Diagonal) and isinstance(b, Diagonal):
+        return a.absorb(b)
+    if isinstance(a, Kronecker) and isinstance(b, Kronecker):
+        is_damping = a.inputs is b.inputs and b.outputs is None
+        return replace(a, damping=a.damping + b.damping) if is_damping else None
+    return None

@@ -1,0 +1,131 @@
+"""Rows of X on their way to a device."""
+
+from collections.abc import Iterator
+from copy import copy
+from typing import Any, Self
+
+import numpy as np
+import torch
+from scipy import sparse
+from torch import Tensor
+
+from ..._utils.rows import block_slices, to_dense
+from ..._utils.typing import Array, Table
+from ._device import CPU, send, to_tensor
+from ._scaling import Scaling
+
+# Larger inputs stay where they are, and reach the device one batch at a time.
+_MAX_RESIDENT_BYTES = 2**28
+_GPU_BLOCK_FACTOR = 8
+# Converting a block makes several float64 copies of it.
+_CONVERSION_COPIES = 16
+
+
+class DeviceRows:
+    """Some rows of X, scaled, as dense tensors on a device.
+
+    ``dtype`` is the net's precision. Rows have it too, unless they are tokens.
+    """
+
+    def __init__(
+        self,
+        X: Table,
+        rows: Array,
+        scaling: Scaling,
+        dtype: Any,
+        device: torch.device,
+        row_shape: tuple[int, ...] | None = None,
+        are_tokens: bool = False,
+    ) -> None:
+        self._X, self._rows, self._scaling, self._dtype = X, rows, scaling, np.dtype(dtype)
+        self._row_dtype = np.dtype(np.int64) if are_tokens else self._dtype
+        self.device, self.are_tokens = device, are_tokens
+        self.width: int = X.shape[1]
+        self._row_shape = row_shape or (self.width,)
+        self._resident: Tensor | None = None
+        # Such rows need no float64, and are as quick to read where they are as from a copy.
+        self._are_ready = (
+            isinstance(X, np.ndarray)
+            and X.dtype == self._row_dtype
+            and X.flags.c_contiguous
+            and scaling.is_mild
+        )
+        # torch warns of an array that is read-only.
+        self._shared = torch.from_numpy(X) if self._are_ready and X.flags.writeable else None
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __getitem__(self, positions: Tensor) -> Tensor:
+        """``positions`` lie on ``index_device``."""
+        if self._resident is None:
+            return self._read(self._rows[positions.numpy()])
+        return self._resident.index_select(0, positions)
+
+    def take(self, positions: Array) -> Tensor:
+        return self[to_tensor(positions, self.index_device)]
+
+    @property
+    def index_device(self) -> torch.device:
+        return CPU if self._resident is None else self.device
+
+    @property
+    def row_bytes(self) -> int:
+        return self.width * self._row_dtype.itemsize
+
+    @property
+    def is_sparse(self) -> bool:
+        return sparse.issparse(self._X)
+
+    def subset(self, positions: Array) -> Self:
+        part = copy(self)
+        part._rows = self._rows[positions]
+        part._resident = None if self._resident is None else self.take(positions)
+        return part
+
+    def preload(self) -> None:
+        """Copy the rows to the device once, if they are dense and few enough."""
+        if self.is_sparse or (self._are_ready and self.device.type == "cpu"):
+            return
+        if len(self) * self.row_bytes > _room_for_rows(self.device):
+            return
+        dtype = getattr(torch, self._row_dtype.name)
+        resident = torch.empty((len(self), *self._row_shape), dtype=dtype, device=self.device)
+        for block in block_slices(len(self), _CONVERSION_COPIES * self.width):
+            resident[block] = self._read(self._rows[block])
+        self._resident = resident
+
+    def alongside(self, values: Array) -> Tensor:
+        """Put other values on the rows' device, in the net's precision."""
+        return to_tensor(values, self.device, getattr(torch, self._dtype.name))
+
+    def blocks(self, width: int) -> Iterator[tuple[slice, Tensor]]:
+        """Yield (positions, rows), in blocks sized for ``width`` working values per row."""
+        width = max(width, self.width) // (_GPU_BLOCK_FACTOR if self.device.type == "cuda" else 1)
+        for block in block_slices(len(self), width):
+            resident = self._resident
+            yield block, self._read(self._rows[block]) if resident is None else resident[block]
+
+    def _read(self, rows: Array) -> Tensor:
+        if self._are_ready:
+            if self._shared is None:
+                tensor = torch.from_numpy(np.take(self._X, rows, axis=0))
+            else:
+                tensor = self._shared.index_select(0, torch.from_numpy(rows))
+            if self._scaling.unit != 1:
+                tensor *= 1 / float(self._scaling.unit)
+        else:
+            # Scaling first lets float32 hold values that it could not as they came.
+            exact = self._scaling.apply(to_dense(self._X[rows], np.float64))
+            with np.errstate(over="ignore", invalid="ignore"):
+                values = exact.astype(self._row_dtype, copy=False)
+            if values.dtype.kind == "i" and (values != exact).any():
+                raise ValueError("module takes integer tokens, but X holds other numbers.")
+            tensor = torch.from_numpy(values)
+        return send(tensor.view(-1, *self._row_shape), self.device)
+
+
+def _room_for_rows(device: torch.device) -> int:
+    if device.type == "cuda":
+        return torch.cuda.mem_get_info(device)[0] // 2
+    return _MAX_RESIDENT_BYTES

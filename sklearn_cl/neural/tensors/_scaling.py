@@ -1,0 +1,68 @@
+"""Units that are set by the first call and then frozen, so that old weights keep their meaning."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from ..._storage import record
+from ..._utils.checks import check_no_overflow
+from ..._utils.rows import block_slices, to_dense
+from ..._utils.typing import Array, Table
+from .._tuned import FAR_FROM_ZERO
+
+# Rows come in random order, and this many fix the units well enough.
+_SAMPLE_ROWS = 4096
+
+
+@record("scaling")
+@dataclass(frozen=True, eq=False)
+class Scaling:
+    """The map (values − shift) / unit."""
+
+    shift: Array | float = 0.0
+    unit: Array | float = 1.0
+
+    @property
+    def is_mild(self) -> bool:
+        """Whether it is one multiplication, by a number that float32 holds with room to spare."""
+        return not np.any(self.shift) and isinstance(self.unit, float) and 1e-9 < self.unit < 1e9
+
+    def apply(self, values: Array) -> Array:
+        return (values - self.shift) / self.unit
+
+    def invert(self, values: Array) -> Array:
+        return values * self.unit + self.shift
+
+    @classmethod
+    def of_targets(cls, y: Array, weight: Array) -> Self:
+        """Standardise each target. One that does not vary is measured by its size."""
+        mean, variance = _moments(y, np.arange(len(y)), weight)
+        unit = np.where(variance > 0, np.sqrt(variance), np.abs(mean))
+        return cls(mean, np.where(unit > 0, unit, 1))
+
+    @classmethod
+    def of_inputs(cls, X: Table, rows: Array, weight: Array) -> tuple[Self, Array]:
+        """Return a scaling with one unit for all columns, and the scaled rows' mean.
+
+        A unit per column would blow up a column that only later tasks use. Only columns
+        far from zero are shifted: zeros that stay zeros keep tasks out of each other's way.
+        """
+        mean, variance = _moments(X, rows[:_SAMPLE_ROWS], weight[:_SAMPLE_ROWS])
+        is_far = (np.abs(mean) > FAR_FROM_ZERO * np.sqrt(variance)) & variance.any()
+        shift = np.where(is_far, mean, 0)
+        scaling = cls(shift, float(np.sqrt(np.mean(variance + (mean - shift) ** 2))) or 1.0)
+        return scaling, scaling.apply(mean)
+
+
+def _moments(X: Table, rows: Array, weight: Array) -> tuple[Array, Array]:
+    share = weight / weight.sum()
+    origin = to_dense(X[rows[:1]], np.float64)[0]
+    offset, squares = np.zeros((2, len(origin)))
+    with np.errstate(over="ignore", invalid="ignore"):
+        for block in block_slices(len(rows), len(origin)):
+            values = to_dense(X[rows[block]], np.float64) - origin
+            offset += share[block] @ values
+            squares += share[block] @ values**2
+    check_no_overflow(squares)
+    return origin + offset, np.maximum(squares - offset**2, 0)

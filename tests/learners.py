@@ -1,0 +1,57 @@
+"""Small learners of every kind, and a stream of three tasks for them."""
+
+from functools import partial
+
+import numpy as np
+from modules import lazy_mlp
+from sklearn.base import is_classifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import MaxAbsScaler
+
+from sklearn_cl import (
+    ContinualMLPClassifier,
+    ContinualNetClassifier,
+    ContinualNetRegressor,
+    ContinualRidge,
+    ContinualRidgeClassifier,
+    RandomReLUFeatures,
+    SketchedJacobianRegressor,
+    TaskSequence,
+)
+
+NET = {"hidden_layer_sizes": 12, "max_epochs": 4, "batch_size": 8, "device": "cpu"}
+CLASSIFIERS = [
+    partial(ContinualRidgeClassifier, penalty="sketch", features=RandomReLUFeatures(20)),
+    partial(ContinualMLPClassifier, **NET),
+]
+REGRESSORS = [ContinualRidge, partial(SketchedJacobianRegressor, sketch_size=10, **NET)]
+MODULE = {"module": lazy_mlp, "max_epochs": 3, "random_state": 0, "device": "cpu"}
+LEARNERS = [make(random_state=0) for make in CLASSIFIERS + REGRESSORS]
+LEARNERS += [ContinualNetClassifier(**MODULE), ContinualNetRegressor(**MODULE)]
+EVERY_ESTIMATOR = [
+    *LEARNERS,
+    TaskSequence(make_pipeline(MaxAbsScaler(), ContinualRidgeClassifier())),
+    TaskSequence(make_pipeline(MaxAbsScaler(), ContinualRidge())),
+]
+
+X = np.random.default_rng(0).integers(0, 6, (60, 5)).astype(float)
+TASK = np.repeat([0, 1, 2], 20)
+Y = np.array([5, 9] * 10 + [7] * 20 + [1, 5] * 10)
+
+
+def outputs(model, rows=X):
+    return model.decision_function(rows) if is_classifier(model) else model.predict(rows)
+
+
+def learn(model, task, task_id="same", **options):
+    rows = task == TASK
+    return model.partial_fit(X[rows], Y[rows], task if task_id == "same" else task_id, **options)
+
+
+def name_of(model):
+    return type(model).__name__
+
+
+def objects_of(model):
+    """Return what ``load`` needs to be given."""
+    return {"module": model.module} if hasattr(model, "module") else {}

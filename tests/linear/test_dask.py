@@ -1,0 +1,141 @@
+"""The closed form on Dask arrays, on a real cluster of two worker processes."""
+
+import os
+import pickle
+
+import dask
+import joblib
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import sparse
+from sklearn import config_context
+from sklearn.base import clone
+from sklearn.model_selection import GridSearchCV
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
+
+from sklearn_cl import ContinualRidge, ContinualRidgeClassifier, RandomReLUFeatures, TaskSequence
+from sklearn_cl._utils.remote_rows import RemoteRows
+from sklearn_cl.metrics import make_continual_scorer
+from sklearn_cl.model_selection import TaskKFold
+
+da = pytest.importorskip("dask.array")
+distributed = pytest.importorskip("distributed")
+
+RNG = np.random.default_rng(0)
+X, WEIGHT = 100 + RNG.normal(size=(90, 6)), RNG.integers(0, 4, 90)
+Y, TASK = X[:, :3].argmax(axis=1), np.arange(90) % 2
+
+
+@pytest.fixture(scope="module", autouse=True)
+def client():
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with (
+        distributed.LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster,
+        distributed.Client(cluster) as client,
+    ):
+        yield client
+
+
+def remote(values=X):
+    return da.from_array(values, chunks=((7, 1, 40, 42), 4)[: values.ndim])
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        *(ContinualRidge(penalty=name) for name in ("none", "l2", "layerwise", "ewc")),
+        ContinualRidge(alpha="auto", decay=0.5),
+        ContinualRidge(penalty="sketch", sketch_size=3),
+        ContinualRidge(features=StandardScaler(), fit_intercept=False),
+        ContinualRidgeClassifier(sketch_size=2),
+        ContinualRidgeClassifier(features=RandomReLUFeatures(200)),
+    ],
+    ids=repr,
+)
+def test_same_result_as_locally(model):
+    model = clone(model).set_params(random_state=0)
+    method = "decision_function" if hasattr(model, "class_weight") else "predict"
+    expected = getattr(model.fit(X, Y, task_id=TASK, sample_weight=WEIGHT), method)(X)
+    model.fit(remote(), remote(Y), task_id=remote(TASK), sample_weight=remote(WEIGHT))
+    assert_allclose(getattr(model, method)(remote()), expected, atol=1e-7)
+
+
+def test_rows_and_features_stay_on_the_workers(tmp_path, monkeypatch):
+    def noting(rows):
+        (tmp_path / f"{os.getpid()} {len(rows)}").touch()
+        return rows
+
+    fetched, fetch = [], RemoteRows.__getitem__
+    monkeypatch.setattr(RemoteRows, "__getitem__", lambda *a: fetched.append(1) or fetch(*a))
+    model = ContinualRidge(features=FunctionTransformer(noting)).fit(remote(), Y)
+    calls = [tuple(map(int, file.name.split())) for file in tmp_path.iterdir()]
+    assert sorted(n for pid, n in calls if pid != os.getpid()) == [1, 7, 40, 42]
+    assert [n for pid, n in calls if pid == os.getpid()] == [1]
+    fetched.clear()
+    model.partial_fit(remote(), Y, 1)
+    assert not fetched
+
+
+def test_very_wide_rows_are_streamed_to_the_same_result(monkeypatch):
+    expected = ContinualRidge(sketch_size=6).fit(X, Y).coef_
+    monkeypatch.setattr("sklearn_cl.linear.sums._summing.MAX_DENSE_ORDER", 0)
+    monkeypatch.setattr("sklearn_cl.linear.sums._summing._MAX_HELD_VALUES", 0)
+    assert_allclose(ContinualRidge(sketch_size=6).fit(remote(), Y).coef_, expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("is_streamed", [False, True])
+@pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize(
+    "options",
+    [{"penalty": name} for name in ("none", "l2", "layerwise", "ewc", "lowrank", "exact", "sketch")]
+    + [{"penalty": "sketch", "sketch": "count"}],
+    ids=str,
+)
+def test_each_chunk_is_read_a_few_times(options, container, is_streamed, monkeypatch):
+    rng, reads = np.random.default_rng(0), []
+    rows = rng.integers(3, size=(240, 4)) * (1 + 1e-12 * rng.integers(2, size=(240, 1)))
+    y, task = rows.sum(axis=1).round(), np.arange(240) // 120
+    read = dask.delayed(lambda i: reads.append(i) or container(rows[30 * i : 30 * i + 30]))
+    meta = container(np.zeros((0, 0)))
+    chunks = [da.from_delayed(read(i), (30, 4), float, meta=meta) for i in range(8)]
+    monkeypatch.setattr("sklearn_cl._utils.rows._MAX_BLOCK_ROWS", 7)
+    if is_streamed:
+        monkeypatch.setattr("sklearn_cl.linear.sums._summing.MAX_DENSE_ORDER", 0)
+        monkeypatch.setattr("sklearn_cl.linear.sums._summing._MAX_HELD_VALUES", 0)
+    model = ContinualRidge(sketch_size=2, random_state=0, **options)
+    expected = clone(model).fit(rows, y, task_id=task).predict(rows)
+    with dask.config.set(scheduler="sync"):
+        model.fit(da.concatenate(chunks), y, task_id=task)
+    assert np.bincount(reads).max() <= 4
+    assert_allclose(model.predict(rows), expected, atol=1e-6)
+
+
+def test_bad_arrays_change_nothing():
+    model = ContinualRidge().fit(remote(), Y)
+    before = pickle.dumps(model)
+    for rows, message in [
+        (remote(np.where(X.max() == X, np.nan, X)), "NaN"),
+        (remote()[:, :5], "5 features"),
+        (remote()[remote(Y) >= 0], "compute_chunk_sizes"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            model.partial_fit(rows, Y)
+    assert pickle.dumps(model) == before
+
+
+def test_a_search_runs_on_the_workers():
+    scoring = {"score": make_continual_scorer("average_score")}
+    search = GridSearchCV(
+        TaskSequence(ContinualRidgeClassifier()),
+        {"estimator__lam": [0, 1]},
+        cv=TaskKFold(2),
+        scoring=scoring,
+        refit="score",
+    )
+    with config_context(enable_metadata_routing=True):
+        local = clone(search).fit(X, Y, task_id=TASK).cv_results_["mean_test_score"]
+        with joblib.parallel_config(backend="dask"), distributed.get_task_stream() as tasks:
+            search.set_params(n_jobs=2).fit(X, Y, task_id=TASK)
+    assert_allclose(search.cv_results_["mean_test_score"], local)
+    assert any("fit_and_score" in str(task["key"]) for task in tasks.data)
