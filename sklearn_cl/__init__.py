@@ -6,8 +6,13 @@ from typing import TYPE_CHECKING, Any
 from ._compose import TaskSequence
 from ._storage import load, register_on_demand, save
 from ._version import __version__ as __version__
-from .features import RandomReLUFeatures
-from .linear import ContinualRidge, ContinualRidgeClassifier
+from .features import RandomReLUFeatures, TableFeatures, TextFeatures
+from .linear import (
+    ContinualClassifier,
+    ContinualRegressor,
+    ContinualRidge,
+    ContinualRidgeClassifier,
+)
 
 if TYPE_CHECKING:
     from .neural import (
@@ -18,14 +23,18 @@ if TYPE_CHECKING:
     )
 
 __all__ = [
+    "ContinualClassifier",
     "ContinualMLPClassifier",
     "ContinualNetClassifier",
     "ContinualNetRegressor",
+    "ContinualRegressor",
     "ContinualRidge",
     "ContinualRidgeClassifier",
     "RandomReLUFeatures",
     "SketchedJacobianRegressor",
+    "TableFeatures",
     "TaskSequence",
+    "TextFeatures",
     "load",
     "save",
 ]

@@ -20,8 +20,9 @@ LAYERS = [
     {"_utils", "_version"},
     {"_storage"},
     {"_base", "curvature", "datasets"},
-    {"_memory", "features", "_compose", "theory"},
-    {"linear", "neural", "metrics"},
+    {"_memory", "features", "theory"},
+    {"linear", "neural", "_compose"},
+    {"metrics"},
     {"model_selection"},
     {"plotting"},
     {"__init__"},
@@ -97,7 +98,11 @@ def test_no_package_touches_anothers_private_attributes():
                     used.append((path, node.attr))
     # Named tuples, a parent's constraints, and what an estimator inherits from the base.
     allowed = {"_replace", "_fields", "_parameter_constraints"}
-    inherited = {"_base": {"_state"}, "_compose": {"_state", "_begin", "_as_of_now", "_with_state"}}
+    inherited = {
+        "_base": {"_state"},
+        "features": {"_state", "_with_state"},
+        "_compose": {"_state", "_begin", "_as_of_now", "_with_state"},
+    }
     foreign = {
         (str(path), name)
         for path, name in used

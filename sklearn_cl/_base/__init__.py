@@ -9,7 +9,7 @@ from ._labels import Labels
 from ._learner import BaseContinualLearner, for_predicting, jacobian_of
 from ._regressor import BaseContinualRegressor
 from ._state import LearnerState, State, TaskState
-from ._stateful import StatefulEstimator, state_of
+from ._stateful import StatefulEstimator, state_of, takes_new_columns
 from ._task_estimator import TaskEstimator, stages_of
 
 __all__ = [
@@ -33,4 +33,5 @@ __all__ = [
     "score_of_unmet_class",
     "stages_of",
     "state_of",
+    "takes_new_columns",
 ]

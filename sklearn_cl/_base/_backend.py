@@ -44,6 +44,10 @@ class Backend(ABC):
         check_numeric_columns(X)
         return check_array(X, "csr", dtype="numeric", input_name="X", estimator=estimator)
 
+    def takes_new_columns(self) -> bool:
+        """Whether it matches a frame's columns by name itself, and lets new ones come."""
+        return False
+
     def has_fixed_outputs(self, state: Any, X: Table) -> bool:
         """Whether a classifier must know all its classes from the start."""
         return False

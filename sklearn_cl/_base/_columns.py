@@ -1,8 +1,10 @@
 """The columns of X as the first call had them."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
+
+import numpy as np
 
 from .._storage import record
 from .._utils.frames import column_names
@@ -23,13 +25,28 @@ class Columns:
     kinds: tuple[str, ...] | None = None
     """What each column held, if a transformer reads them."""
     clocks: tuple[Clock | None, ...] = ()
+    is_frame: bool = False
 
     @classmethod
     def of(cls, X: Table, values: Table) -> Self:
         """Describe X, of which ``values`` is the validated form."""
         count = values.shape[1] if len(values.shape) > 1 else None
         kinds = column_kinds(values)
-        return cls(count, feature_names(X), labels_of(X), kinds, clocks_of(values))
+        return cls(
+            count, feature_names(X), labels_of(X), kinds, clocks_of(values), bool(column_names(X))
+        )
+
+    def extended(self, X: Table) -> Self:
+        """Add the columns of a frame that are new."""
+        known = self.labels or ()
+        known_set = set(known)
+        new = [name for name in column_names(X) if str(name) not in known_set]
+        if not new:
+            return self
+        labels = (*known, *map(str, new))
+        is_named = self.names is not None and all(isinstance(name, str) for name in new)
+        names = np.array(labels, object) if is_named else None
+        return replace(self, count=len(labels), names=names, labels=labels, kinds=None)
 
     def check_order(self, X: Table) -> None:
         """scikit-learn checks names only if they are strings, both then and now."""
@@ -55,11 +72,11 @@ class Columns:
 
 def labels_of(table: Any) -> tuple[str, ...] | None:
     names = column_names(table)
-    return tuple(map(str, names)) if len(names) > 1 else None
+    return tuple(map(str, names)) or None
 
 
 def check_same_order(role: str, before: tuple[str, ...], now: tuple[str, ...]) -> None:
-    if before != now and len(before) == len(now):
+    if before != now and len(before) == len(now) > 1:
         raise ValueError(
             f"The columns of {role} are {list(now)}, but earlier they were {list(before)}. "
             "Pass the same columns, in the same order."

@@ -71,6 +71,9 @@ class BaseContinualLearner(TaskEstimator):
     def _structure(self) -> dict[str, str]:
         return self._backend().structure()
 
+    def _takes_new_columns(self) -> bool:
+        return self._backend().takes_new_columns()
+
     def _first_state(self, X: Table) -> LearnerState:
         return replace(self._backend().first_state(X), seed=draw_seed(self.random_state))
 

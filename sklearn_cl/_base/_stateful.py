@@ -15,6 +15,8 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from .._storage import Storable
+from .._utils.frames import column_names
+from .._utils.remote_rows import header_of
 from .._utils.sklearn_compat import check_feature_names, check_n_features
 from .._utils.typing import Table
 from ._columns import Columns, labels_of
@@ -48,22 +50,28 @@ class StatefulEstimator(Storable, BaseEstimator):
         other._state = state
         return other
 
+    def _takes_new_columns(self) -> bool:
+        """Whether it matches a frame's columns by name itself, and lets new ones come."""
+        return False
+
     def _read_columns(
         self, state: AnyState, X: Table, validate: Callable[[Table], Table]
     ) -> tuple[AnyState, Table]:
         """Validate X. Note its columns if it is the first, and otherwise check them."""
-        columns = state.columns
+        columns, header = state.columns, header_of(X)
         if columns is None:
             values = validate(X)
-            return replace(state, columns=Columns.of(X, values)), values
+            return replace(state, columns=Columns.of(header, values)), values
+        if columns.is_frame and column_names(header) and self._takes_new_columns():
+            return replace(state, columns=columns.extended(header)), validate(X)
         known = self._with_state(state)
-        if len(getattr(X, "shape", (0, 0))) > 1:
-            columns.check_order(X)
-            check_feature_names(known, X, reset=False)
+        if len(getattr(header, "shape", (0, 0))) > 1:
+            columns.check_order(header)
+            check_feature_names(known, header, reset=False)
         values = validate(X)
         if len(values.shape) > 1:
             check_n_features(known, values, reset=False)
-        if columns.labels is None and (labels := labels_of(X)):  # the first frame after arrays
+        if columns.labels is None and (labels := labels_of(header)):  # the first frame after arrays
             state = replace(state, columns=replace(columns, labels=labels))
         return state, values
 
@@ -74,3 +82,7 @@ class StatefulEstimator(Storable, BaseEstimator):
 def state_of(estimator: Any) -> Any:
     """Return what is replaced whenever the estimator learns. A foreign one gives a new object."""
     return estimator._state if isinstance(estimator, StatefulEstimator) else object()
+
+
+def takes_new_columns(estimator: Any) -> bool:
+    return isinstance(estimator, StatefulEstimator) and estimator._takes_new_columns()

@@ -11,9 +11,10 @@ import numpy as np
 from sklearn.base import is_classifier
 from sklearn.utils import check_consistent_length
 
-from .._utils.checks import read_weights
+from .._utils.checks import check_targets_present, read_weights
 from .._utils.describe import check_structure_kept
 from .._utils.id_values import find_task
+from .._utils.remote_rows import gathered
 from .._utils.sklearn_compat import StrOptions, num_samples, validate_params
 from .._utils.task_ids import split_by_task
 from .._utils.typing import Array, Table
@@ -87,6 +88,7 @@ class TaskEstimator(StatefulEstimator, metaclass=ABCMeta):
         self, X: Table, y: Any, task_id: Any, sample_weight: Any, classes: Any, is_fit: bool
     ) -> TaskState | None:
         """Return None if there is nothing to learn."""
+        y, task_id, sample_weight = map(gathered, (y, task_id, sample_weight))
         state, X, y = self._begin(None if is_fit else self._state, X, y)
         weight = read_weights(sample_weight, num_samples(y))
         may_be_classes = not is_fit and classes is None and is_classifier(self)
@@ -125,6 +127,7 @@ class TaskEstimator(StatefulEstimator, metaclass=ABCMeta):
             raise ValueError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None."
             )
+        check_targets_present(y)
         if state is None:
             state = replace(self._first_state(X), structure=self._structure())
         check_structure_kept(state.structure, self._structure())

@@ -10,6 +10,7 @@ from sklearn.utils.validation import has_fit_parameter
 from .._base import BaseContinualLearner, for_predicting
 from .._utils.tables import check_rows_kept
 from .._utils.typing import Array, Table
+from ..features import grown, is_growing, reads_tables, reads_text
 from ._learners import must_be_told_classes
 
 
@@ -31,6 +32,16 @@ class Chain:
         *head, last = (step for _, step in self.estimator.steps)
         active = [step for step in head if step is not None and step != "passthrough"]
         return active + Chain(last).transformers
+
+    @property
+    def first_step(self) -> Any:
+        return (*self.transformers, self.learner)[0]
+
+    @property
+    def may_be_misled_by_types(self) -> bool:
+        """Whether a transformer might take 10 and "10" for two values."""
+        first = self.first_step
+        return bool(self.transformers) and not (reads_tables(first) or reads_text(first))
 
     @property
     def must_be_told_classes(self) -> bool:
@@ -57,24 +68,50 @@ class Chain:
             return self.with_learner(for_predicting(self.learner))
         return self
 
-    def fit_transformers(self, X: Table, y: Any, sample_weight: Array | None) -> Table:
+    def fitted(self, X: Table, y: Any, weight: Array | None) -> tuple[Self, Table]:
+        """Fit the transformers of a new chain. Return it, and the transformed rows."""
+        chain = self
         for step in self.transformers:
-            is_weighted = sample_weight is not None and has_fit_parameter(step, "sample_weight")
-            options = {"sample_weight": sample_weight} if is_weighted else {}
-            if hasattr(step, "fit_transform"):
+            is_weighted = weight is not None and has_fit_parameter(step, "sample_weight")
+            options = {"sample_weight": weight} if is_weighted else {}
+            if is_growing(step):
+                chain = chain._with_step(step, step := grown(step, X, weight))
+                values = step.transform(X)
+            elif hasattr(step, "fit_transform"):
                 values = step.fit_transform(X, y, **options)
             else:
                 values = step.fit(X, y, **options).transform(X)
             X = check_rows_kept(step, X, values)
-        return X
+        return chain, X
+
+    def grown(self, X: Table, weight: Array | None) -> tuple[Self, Table]:
+        """Return a chain whose table features have met these rows, and the transformed rows."""
+        chain = self
+        for step in self.transformers:
+            if is_growing(step):
+                chain = chain._with_step(step, step := grown(step, X, weight))
+            X = _transformed(step, X)
+        return chain, X
 
     def transform(self, X: Table) -> Table:
         for step in self.transformers:
-            try:
-                X = check_rows_kept(step, X, step.transform(X))
-            except ValueError as error:
-                error.add_note(
-                    f"{type(step).__name__} was fitted on the first task, and is frozen."
-                )
-                raise
+            X = _transformed(step, X)
         return X
+
+    def _with_step(self, old: Any, new: Any) -> Self:
+        if not isinstance(self.estimator, Pipeline):
+            return replace(self, estimator=new) if self.estimator is old else self
+        pipeline = copy(self.estimator)
+        pipeline.steps = [
+            (name, Chain(step)._with_step(old, new).estimator) for name, step in pipeline.steps
+        ]
+        return replace(self, estimator=pipeline)
+
+
+def _transformed(step: Any, X: Table) -> Table:
+    try:
+        return check_rows_kept(step, X, step.transform(X))
+    except ValueError as error:
+        if not is_growing(step):
+            error.add_note(f"{type(step).__name__} was fitted on the first task, and is frozen.")
+        raise

@@ -2,6 +2,8 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,6 +11,7 @@ from sklearn.utils.metaestimators import available_if
 
 from .._base import TaskEstimator, score_of_unmet_class
 from .._utils.typing import Array, Table
+from ..features import is_growing
 from ._chain import Chain
 from ._learners import classes_of
 from ._state import SequenceState
@@ -148,11 +151,12 @@ class RespondingSequence(TaskEstimator):
 
     def _respond_in_stages(self, method: str, X: Table) -> Iterator[Array]:
         state = self._as_of_now()._state
+        stages, classes = state.stages, classes_of(Chain(state.model).learner)
+        if any(map(is_growing, Chain(state.model).transformers)):
+            rows = (self._transformed(replace(state, model=stage), X) for stage in stages)
+            return map(partial(_response, method, classes), stages, rows)
         X = self._transformed(state, X)
-        return (
-            _response(method, classes_of(Chain(state.model).learner), stage, X)
-            for stage in state.stages
-        )
+        return (_response(method, classes, stage, X) for stage in stages)
 
 
 def _response(method: str, classes: Any, stage: Any, X: Table) -> Array:

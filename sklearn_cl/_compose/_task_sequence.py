@@ -10,7 +10,7 @@ from sklearn.base import MetaEstimatorMixin, clone
 from sklearn.dummy import DummyClassifier
 from sklearn.utils import Tags, get_tags
 
-from .._base import Outlook, TaskRows, fitted, state_of
+from .._base import Outlook, TaskRows, fitted, state_of, takes_new_columns
 from .._storage import stored_estimator
 from .._utils.describe import describe
 from .._utils.frames import column_names
@@ -18,6 +18,7 @@ from .._utils.sklearn_compat import HasMethods
 from .._utils.tables import as_table, drop_column, get_column, read_pair, take_pair
 from .._utils.task_ids import split_by_task
 from .._utils.typing import Table
+from ..features import reads_tables, warn_of_unknown_columns
 from ._chain import Chain
 from ._learners import (
     all_classes,
@@ -36,7 +37,8 @@ class TaskSequence(MetaEstimatorMixin, RespondingSequence):
     """Learn task after task with any ``partial_fit`` estimator, or a Pipeline ending in one.
 
     Transformers are fitted on the first task's rows and then frozen, so they neither see
-    later tasks early nor shift what the learner already knows. The learner gets one
+    later tasks early nor shift what the learner already knows. Only :class:`TableFeatures` goes
+    on growing, as that leaves old rows as they were. The learner gets one
     ``partial_fit`` per task. A call that fails leaves everything as it was.
 
     Parameters
@@ -180,10 +182,14 @@ class TaskSequence(MetaEstimatorMixin, RespondingSequence):
         if not X.shape[0]:  # the first step has its own error for that
             return state, X
         chain, columns = Chain(state.model), state.columns
-        if columns is None or not chain.transformers:
+        if columns is None or not chain.may_be_misled_by_types:
             return self._read_columns(state, X, lambda X: X)
         conform = partial(columns.conformed, transform=lambda X: chain.transform(self._inputs(X)))
         return self._read_columns(state, X, conform)
+
+    def _takes_new_columns(self) -> bool:
+        first = Chain(self.estimator).first_step
+        return reads_tables(first) or takes_new_columns(first)
 
     def _task_ids(self, X: Table, task_id: Any) -> Any:
         if self.task_column is None:
@@ -202,7 +208,7 @@ class TaskSequence(MetaEstimatorMixin, RespondingSequence):
         is_all = len(task.rows) == len(task.weight)
         X, y = (task.X, task.y) if is_all else take_pair(task.X, task.y, task.rows)
         X, weight = self._inputs(X), task.weight[task.rows] if task.is_weighted else None
-        X = chain.transform(X) if state.is_frozen else chain.fit_transformers(X, y, weight)
+        chain, X = chain.grown(X, weight) if state.is_frozen else chain.fitted(X, y, weight)
         before = state_of(chain.learner)
         teach(chain.learner, X, y, task.id, task.classes, weight)
         if state_of(chain.learner) is before:  # class_weight has left the rows no weight
@@ -215,12 +221,14 @@ class TaskSequence(MetaEstimatorMixin, RespondingSequence):
 
     def _transformed(self, state: SequenceState, X: Table) -> Table:
         X, chain, column = as_table(X), Chain(state.model), self.task_column
-        names = column_names(X) if isinstance(column, str) else []
-        if not names or column in names:
-            return chain.transform(self._inputs(self._read_rows(state, X)[1]))
-        assert state.columns is not None
-        if chain.transformers and (others := state.columns.without(str(column), names)):
+        names, columns = column_names(X), state.columns
+        assert columns is not None
+        if not (names and isinstance(column, str)) or column in names:
+            X = self._inputs(self._read_rows(state, X)[1])
+        elif chain.may_be_misled_by_types and (others := columns.without(column, names)):
             X = others.conformed(X, chain.transform)
+        if columns.extended(X) is not columns:  # a stage is expected to meet later columns
+            warn_of_unknown_columns(chain.first_step, X)
         return chain.transform(X)
 
     def __sklearn_tags__(self) -> Tags:
@@ -232,15 +240,17 @@ class TaskSequence(MetaEstimatorMixin, RespondingSequence):
         tags.classifier_tags, tags.regressor_tags = last.classifier_tags, last.regressor_tags
         tags.input_tags = first.input_tags
         tags.input_tags.sparse = all(step.input_tags.sparse for step in steps)
-        tags.input_tags.allow_nan = all(step.input_tags.allow_nan for step in steps)
+        tags.input_tags.allow_nan = self._takes_new_columns() or all(
+            step.input_tags.allow_nan for step in steps
+        )
         return tags
 
 
 def freeze_transformers(model: TaskSequence, X: Table, y: Any) -> None:
     """Fit the transformers of a new model as its first call would, and learn nothing yet."""
     state, X, y = model._begin(None, X, y)
-    Chain(state.model).fit_transformers(model._inputs(X), y, None)
-    model._state = replace(state, is_frozen=True)
+    chain, _ = Chain(state.model).fitted(model._inputs(X), y, None)
+    model._state = replace(state, model=chain.estimator, is_frozen=True)
 
 
 def transformed(model: TaskSequence, X: Table) -> Table:

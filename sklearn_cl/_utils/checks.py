@@ -7,6 +7,7 @@ import numpy as np
 from sklearn.utils import check_array
 from sklearn.utils.validation import check_non_negative
 
+from .frames import as_frame, as_series, is_missing
 from .typing import Array
 
 
@@ -22,6 +23,27 @@ def read_weights(sample_weight: Any, n_rows: int) -> Array:
         )
     check_non_negative(weight, "`sample_weight`")
     return weight
+
+
+def check_targets_present(y: Any) -> None:
+    """Name the column of a missing target, as scikit-learn's errors do not."""
+    frame, series = as_frame(y), as_series(y)
+    parts = [series] if frame is None else frame.iter_columns()
+    columns: list[tuple[Any, Array]] = [(s.name, s.to_numpy()) for s in parts if s is not None]
+    if not columns and isinstance(y, np.ndarray | list | tuple):
+        columns = [(None, np.asarray(y, getattr(y, "dtype", object)).ravel())]
+    for name, values in columns:
+        is_object = values.dtype.kind == "O"
+        if count := np.sum(
+            [np.ndim(v) == 0 and is_missing(v) for v in values if type(v) is not str]
+            if is_object
+            else values != values
+        ):
+            where = "y" if name in {None, ""} else f"y (column {name!r})"
+            raise ValueError(
+                f"{where} holds {count} missing values (None or NaN), from which nothing can be "
+                "learned. Drop those rows."
+            )
 
 
 def check_no_overflow(squares: Array | float) -> None:

@@ -29,11 +29,10 @@ def distinct_rows(X: Table, rows: Array, targets: Array, weight: Array) -> Disti
     row twice, wherever it stands, whatever the type of X.
     """
     targets = targets.reshape(len(rows), -1)
-    (of_targets,) = _hash_rows(targets, np.arange(len(rows)), 0, _single_bits)
     # Remote rows cannot be fetched in pairs, so a hash of their remaining digits compares them.
     is_remote = isinstance(X, RemoteRows)
     hashes, *fine = _hash_rows(X, rows, 1, _single_bits, *[_low_bits] * is_remote)
-    hashes = hashes + of_targets
+    hashes = hashes + hash_values(targets, salt=0)
     order = np.argsort(hashes, kind="stable")
     hashes = hashes[order]
     is_first = np.ones(len(rows), dtype=bool)
@@ -48,6 +47,11 @@ def distinct_rows(X: Table, rows: Array, targets: Array, weight: Array) -> Disti
     starts = np.flatnonzero(is_first)
     summed = np.add.reduceat(weight[order], starts)
     return DistinctRows(order[starts], summed, digest=int(hashes[starts].sum()))
+
+
+def hash_values(values: Array, salt: int) -> Array:
+    """Hash each row of a dense array. Columns of zeros may be appended without changing it."""
+    return _hash_rows(values, np.arange(len(values)), salt, _single_bits)[0]
 
 
 def _hash_rows(X: Table, rows: Array, salt: int, *digits: Callable[[Array], Array]) -> Array:

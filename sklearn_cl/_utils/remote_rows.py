@@ -1,4 +1,4 @@
-"""Dask arrays as rows that stay on the workers. Dask is imported only if X is one."""
+"""Dask arrays and frames as rows that stay on the workers. Dask is imported only if X is one."""
 
 from collections.abc import Callable, Iterator
 from copy import copy
@@ -6,50 +6,70 @@ from importlib import import_module
 from typing import Any, Self
 
 import numpy as np
+from narwhals.dependencies import is_pandas_like_dataframe, is_pandas_like_series
 from scipy import sparse
 from sklearn.utils import check_array
 
 from .typing import Array
 
 
-def is_dask_array(X: Any) -> bool:
-    return type(X).__module__.startswith("dask.array")
+def is_dask(X: Any) -> bool:
+    return _is_dask_array(X) or type(X).__module__.startswith(("dask.dataframe", "dask_expr"))
+
+
+def gathered(values: Any) -> Any:
+    return values.compute() if is_dask(values) else values
+
+
+def header_of(X: Any) -> Any:
+    """Return a frame in memory that has the columns of a Dask frame, and anything else as it is."""
+    return X._meta if is_dask(X) and not _is_dask_array(X) else X
 
 
 class RemoteRows:
-    """A Dask array in chunks of whole rows. Indexing it fetches those rows.
+    """A Dask array or frame in chunks of whole rows. Indexing it fetches those rows.
 
     Rows that are asked for in ascending order cost one read of each chunk.
     """
 
     def __init__(self, X: Any, *, must_be_finite: bool) -> None:
-        if X.ndim != 2 or np.isnan(X.shape).any() or not X.size:
+        if _is_dask_array(X):
+            X = X.rechunk({1: -1}) if X.ndim == 2 and not np.isnan(X.shape).any() else X
+            self.header, sizes, row_shape = None, X.chunks[0] if X.ndim else (), X.shape[1:]
+            chunks = X.to_delayed().ravel()
+        else:
+            self.header, sizes = header_of(X), X.map_partitions(len).compute()
+            chunks, row_shape = X.to_delayed(), self.header.shape[1:]
+        self.shape = (np.sum(sizes).item(), *row_shape)
+        is_flat = not row_shape and not must_be_finite and X.dtype.kind not in "biuf"
+        if not (len(row_shape) == 1 or is_flat) or not np.prod(self.shape) > 0:
             raise ValueError(
-                f"A Dask array must have rows and columns of known number, but X has shape "
-                f"{X.shape}. If sizes are unknown, call X.compute_chunk_sizes() first."
+                f"X must have rows and columns of known number, but has shape {self.shape}. If the "
+                "sizes of a Dask array are unknown, call X.compute_chunk_sizes() first."
             )
-        X = X.rechunk({1: -1})
-        self._array = X.map_blocks(_checked, meta=X._meta) if must_be_finite else X
-        self.shape, self.dtype = X.shape, X.dtype
-        self._ends = np.cumsum(X.chunks[0])
+        self.dtype = np.dtype(
+            float if must_be_finite else object if self.header is not None else X.dtype
+        )
+        prepare = import_module("dask").delayed(_checked if must_be_finite else _by_row)
+        self._chunks, self._ends = list(map(prepare, chunks)), np.cumsum(np.asarray(sizes))
         self._fetched: tuple[int, Any] = (-1, None)
 
     def __len__(self) -> int:
-        return self.shape[0]
+        return int(self.shape[0])
 
     def __getitem__(self, rows: Array | slice) -> Any:
         rows = np.arange(*rows.indices(len(self))) if isinstance(rows, slice) else rows
         parts = list(self._by_chunk(rows))
-        blocks = [self._chunk(chunk)[within] for chunk, _, within in parts]
+        blocks = [_taken(self._chunk(chunk), within) for chunk, _, within in parts]
         if len(blocks) == 1:
             return blocks[0]
-        stacked = sparse.vstack(blocks, "csr") if sparse.issparse(blocks[0]) else np.vstack(blocks)
-        return stacked[np.argsort(np.concatenate([positions for _, positions, _ in parts]))]
+        order = np.argsort(np.concatenate([positions for _, positions, _ in parts]))
+        return _taken(_stacked(blocks), order)
 
     def persisted(self) -> Self:
         """Return rows whose chunks stay in the workers' memory, for a reader of many passes."""
         kept = copy(self)
-        kept._array = self._array.persist()
+        kept._chunks = list(import_module("dask").persist(*self._chunks))
         return kept
 
     def reduce(
@@ -60,12 +80,10 @@ class RemoteRows:
         *by_row: Array,
     ) -> Any:
         """Merge ``summarise(chunk, its rows, *their values)`` over the chunks, on the workers."""
-        delayed, chunks = import_module("dask").delayed, self._array.to_delayed().ravel()
+        delayed = import_module("dask").delayed
         function = delayed(summarise)
         parts = [
-            function(
-                delayed(_by_row)(chunks[chunk]), within, *(values[positions] for values in by_row)
-            )
+            function(self._chunks[chunk], within, *(values[positions] for values in by_row))
             for chunk, positions, within in self._by_chunk(rows)
         ]
         while len(parts) > 1:
@@ -75,7 +93,7 @@ class RemoteRows:
 
     def _chunk(self, number: int) -> Any:
         if self._fetched[0] != number:  # readers take small blocks, one after another
-            self._fetched = number, _by_row(self._array.blocks[number].compute())
+            self._fetched = number, self._chunks[number].compute()
         return self._fetched[1]
 
     def _by_chunk(self, rows: Array) -> Iterator[tuple[int, Array, Array]]:
@@ -87,9 +105,27 @@ class RemoteRows:
             yield chunk, positions, rows[positions] - (self._ends[chunk - 1] if chunk else 0)
 
 
+def _is_dask_array(X: Any) -> bool:
+    return type(X).__module__.startswith("dask.array")
+
+
+def _is_pandas(chunk: Any) -> bool:
+    return is_pandas_like_dataframe(chunk) or is_pandas_like_series(chunk)
+
+
+def _taken(chunk: Any, rows: Array) -> Any:
+    return chunk.iloc[rows] if _is_pandas(chunk) else chunk[rows]
+
+
+def _stacked(blocks: list[Any]) -> Any:
+    if _is_pandas(blocks[0]):
+        return import_module("pandas").concat(blocks)
+    return sparse.vstack(blocks, "csr") if sparse.issparse(blocks[0]) else np.concatenate(blocks)
+
+
 def _by_row(chunk: Any) -> Any:
     return chunk.tocsr() if sparse.issparse(chunk) else chunk
 
 
-def _checked(block: Any) -> Any:
-    return check_array(block, accept_sparse="csr", ensure_min_samples=0, input_name="X")
+def _checked(chunk: Any) -> Any:
+    return check_array(chunk, accept_sparse="csr", ensure_min_samples=0, input_name="X")

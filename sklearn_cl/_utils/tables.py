@@ -11,6 +11,7 @@ from sklearn.utils import check_consistent_length
 
 from .frames import as_frame, as_series, column_names, is_frame_or_series
 from .kinds import EMPTY, NUMBERS, column_kinds
+from .remote_rows import gathered
 from .rows import take_rows
 from .sklearn_compat import num_samples, safe_indexing
 from .typing import Array, Pair, Table
@@ -18,6 +19,9 @@ from .typing import Array, Pair, Table
 
 def as_table(X: Any) -> Table:
     """Return X in a form whose rows and columns can be indexed, without copying an array."""
+    X = gathered(X)
+    if isinstance(nw.from_native(X, pass_through=True), nw.LazyFrame):
+        raise TypeError("X is a lazy frame. Call its collect method, or pass a Dask frame.")
     if sparse.issparse(X):
         return X.tocsr()
     if isinstance(X, np.ndarray) or is_frame_or_series(X):
@@ -64,16 +68,17 @@ def check_numeric_columns(X: Table) -> None:
     is_flat = isinstance(X, list | tuple) or len(getattr(X, "shape", ())) == 1
     if is_flat and _starts_with_text(X):
         raise ValueError(
-            "X holds text. Turn it into numbers with a HashingVectorizer, given as features to "
-            "the closed form or as a step in a TaskSequence's Pipeline."
+            "X holds text. Use ContinualClassifier or ContinualRegressor, which take it as it is, "
+            "or put TextFeatures or a HashingVectorizer first in a TaskSequence's Pipeline."
         )
     names = column_names(X)
     kinds = column_kinds(X) if names else ()
     others = [n for n, kind in zip(names, kinds, strict=True) if kind not in {*NUMBERS, EMPTY}]
     if others:
         raise ValueError(
-            f"The columns {others} of X do not hold numbers. Drop them, or encode them, for "
-            "example with a ColumnTransformer and OneHotEncoder in a TaskSequence's Pipeline."
+            f"The columns {others} of X do not hold numbers. Use ContinualClassifier or "
+            "ContinualRegressor, which take them as they are, or encode them with TableFeatures or "
+            "OneHotEncoder in a TaskSequence's Pipeline."
         )
 
 
@@ -117,7 +122,7 @@ def concatenate(parts: Sequence[Table]) -> Table:
     """Stack tables of one kind, row after row."""
     if as_frame(parts[0]) is not None:
         frames = [nw.from_native(part, eager_only=True) for part in parts]
-        return nw.maybe_reset_index(nw.concat(frames)).to_native()
+        return nw.maybe_reset_index(nw.concat(frames, how="diagonal")).to_native()
     if (first := as_series(parts[0])) is not None:
         frames = [nw.from_native(part, series_only=True).alias("_").to_frame() for part in parts]
         return nw.maybe_reset_index(nw.concat(frames))["_"].alias(first.name).to_native()

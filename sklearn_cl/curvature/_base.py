@@ -80,6 +80,16 @@ class StoredCurvature(Curvature):
     def padded(self, count: int) -> Self:
         """Append ``count`` parameters, those of new outputs."""
 
+    def stretched(self, factor: float, n_kept: int) -> Self:
+        """Multiply the Jacobian's columns by ``factor``, except the last ``n_kept``."""
+        raise NotImplementedError(f"{type(self).__name__} cannot be stretched.")
+
+
+def stretch_columns(array: Array, factor: float, n_kept: int) -> Array:
+    stretched = array.copy()
+    stretched[..., :-n_kept] *= factor
+    return stretched
+
 
 def pad_columns(array: Array, count: int) -> Array:
     """Append zeros along the last axis."""

@@ -7,7 +7,7 @@ import numpy as np
 
 from .._storage import record
 from .._utils.typing import Array
-from ._base import Curvature, Parts, StoredCurvature, Vectors, pad_columns
+from ._base import Curvature, Parts, StoredCurvature, Vectors, pad_columns, stretch_columns
 
 
 @record("identity")
@@ -36,6 +36,10 @@ class Identity(StoredCurvature):
     def padded(self, count: int) -> Self:
         return replace(self, size=self.size + count)
 
+    def stretched(self, factor: float, n_kept: int) -> Self:
+        """It does not come from a Jacobian."""
+        return self
+
 
 @record("diagonal")
 @dataclass(frozen=True, eq=False)
@@ -61,6 +65,9 @@ class Diagonal(StoredCurvature):
 
     def padded(self, count: int) -> Self:
         return replace(self, values=pad_columns(self.values, count))
+
+    def stretched(self, factor: float, n_kept: int) -> Self:
+        return replace(self, values=stretch_columns(self.values, factor**2, n_kept))
 
 
 @record("layerwise")
@@ -108,3 +115,7 @@ class Layerwise(StoredCurvature):
         n_outputs, n_inputs, has_bias = self.layers[-1]
         last = (n_outputs + count // (n_inputs + has_bias), n_inputs, has_bias)
         return replace(self, layers=(*self.layers[:-1], last))
+
+    def stretched(self, factor: float, n_kept: int) -> Self:
+        """The columns that are kept must be those of the last layer."""
+        return replace(self, means=stretch_columns(self.means.T, factor**2, 1).T)

@@ -8,7 +8,7 @@ from numpy.typing import DTypeLike
 
 from .._storage import record
 from .._utils.typing import Array
-from ._base import Parts, StoredCurvature, Vectors, column_squares, pad_columns
+from ._base import Parts, StoredCurvature, Vectors, column_squares, pad_columns, stretch_columns
 from ._eigh import eigh
 
 # torch has no product that knows its result is symmetric, so the upper half is summed in strips.
@@ -53,6 +53,12 @@ class Exact(StoredCurvature):
         if self.is_factor:
             return replace(self, matrix=pad_columns(self.matrix, count))
         return replace(self, matrix=np.pad(self.matrix, (0, count)))
+
+    def stretched(self, factor: float, n_kept: int) -> Self:
+        matrix = stretch_columns(self.matrix, factor, n_kept)
+        if not self.is_factor:
+            matrix[:-n_kept] *= factor
+        return replace(self, matrix=matrix)
 
 
 def principal_rows(rows: Array) -> Array:

@@ -8,7 +8,7 @@ from scipy import sparse
 
 from .._storage import record
 from .._utils.typing import Array
-from ._base import Parts, StoredCurvature, Vectors, column_squares, pad_columns
+from ._base import Parts, StoredCurvature, Vectors, column_squares, pad_columns, stretch_columns
 from ._eigh import eigh
 
 
@@ -58,6 +58,10 @@ class Sketch(StoredCurvature):
 
     def padded(self, count: int) -> Self:
         return replace(self, blocks=tuple(pad_columns(block, count) for block in self.blocks))
+
+    def stretched(self, factor: float, n_kept: int) -> Self:
+        blocks = tuple(stretch_columns(block, factor, n_kept) for block in self.blocks)
+        return replace(self, blocks=blocks)
 
 
 def random_signs(shape: int | tuple[int, ...], rng: np.random.Generator) -> Array:

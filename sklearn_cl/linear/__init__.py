@@ -1,6 +1,13 @@
 """The closed-form learners. Import them from ``sklearn_cl``."""
 
 from ..features import RandomReLUFeatures
+from ._presets import ContinualClassifier, ContinualRegressor
 from ._ridge import ContinualRidge, ContinualRidgeClassifier
 
-__all__ = ["ContinualRidge", "ContinualRidgeClassifier", "RandomReLUFeatures"]
+__all__ = [
+    "ContinualClassifier",
+    "ContinualRegressor",
+    "ContinualRidge",
+    "ContinualRidgeClassifier",
+    "RandomReLUFeatures",
+]

@@ -11,13 +11,16 @@ from .._base import Backend, Call
 from .._memory import check_budget, with_companions
 from .._utils.checks import check_no_overflow
 from .._utils.distinct import distinct_rows
-from .._utils.remote_rows import RemoteRows, is_dask_array
+from .._utils.remote_rows import RemoteRows, header_of, is_dask
 from .._utils.rows import take_rows
 from .._utils.sklearn_compat import num_samples
-from .._utils.tables import as_table, is_numeric
+from .._utils.tables import as_table, check_numeric_columns, is_numeric
 from .._utils.typing import Array, Table
+from ..features import is_growing, reads_tables, reads_text, warn_of_unknown_columns
+from ._features import first_features, next_features
 from ._settings import RidgeSettings
 from ._state import RidgeState
+from ._step import solved
 from ._tuned import ROUNDING_SHARE_OF_ALPHA
 from .memory import (
     COMPANIONS,
@@ -29,15 +32,11 @@ from .memory import (
     penalty_name,
     smaller_settings,
 )
-from .solvers import Problem, choose_alpha, solve
 from .sums import (
     Design,
     LinearJacobian,
     LinearModel,
-    Summary,
     apply_features,
-    fit_features,
-    looks_at_columns_only,
     summarise,
 )
 
@@ -59,7 +58,9 @@ class RidgeBackend(Backend):
     def read_rows(self, estimator: Any, state: RidgeState, X: Table) -> Table:
         """Leave frames and text as they are for ``features``, whose output is checked instead."""
         is_raw = (self.settings.features if state.model is None else state.features) is None
-        if is_dask_array(X):
+        if is_dask(X):
+            if is_raw and header_of(X) is not X:
+                check_numeric_columns(header_of(X))
             return RemoteRows(X, must_be_finite=is_raw)
         if is_raw:
             return super().read_rows(estimator, state, X)
@@ -67,14 +68,25 @@ class RidgeBackend(Backend):
         is_flat_numbers = isinstance(X, np.ndarray) and X.ndim == 1 and X.dtype.kind in "biuf"
         if is_flat_numbers or not X.shape[0]:
             check_array(X)  # raises scikit-learn's own error for each
-        if state.columns is None or state.features is None:
+        features = state.features
+        if (
+            state.columns is None
+            or features is None
+            or reads_tables(features)
+            or reads_text(features)
+        ):
             return X
         return state.columns.conformed(X, state.features.transform)
+
+    def takes_new_columns(self) -> bool:
+        return isinstance(self.settings.features, str) or reads_tables(self.settings.features)
 
     def learn(self, state: RidgeState, call: Call) -> RidgeState:
         settings = self.settings
         if call.is_first:
             state = self._begin(state, call)
+        else:
+            state = replace(state, features=next_features(state.features, call))
         width = state.model.coef.shape[1]
         memories = _with_companions(state.memories, width, settings)
         self._check_budget(state, call, memories)
@@ -92,24 +104,33 @@ class RidgeBackend(Backend):
                 call.weight,
                 start,
                 must_be_exact=penalty.is_exact,
+                counts_rows=settings.alpha == "auto",
                 max_error=self._rounding_allowance(call, penalty),
             )
             check_no_overflow(new.scatter.diagonal().sum() + new.residual_squares)
         context = Context(call, settings, width, penalty)
         old = Quadratic.total(memory.quadratic(context) for memory in memories)
-        state = self._solved(replace(state, model=start), new, old, context)
+        state = solved(replace(state, model=start), new, old, context)
 
         rise = old.rise(start, state.model) if penalty.old_weight else 0.0
         rows = NewRows(new, LinearJacobian(design, call.weight, new.mean, ranks))
         return replace(
             state,
+            model=replace(
+                state.model, features=state.features if is_growing(state.features) else None
+            ),
             estimated_forgetting=rise if penalty.protects else np.nan,
             memories=tuple(memory.absorbed(rows, context) for memory in memories),
         )
 
     def output_blocks(self, state: RidgeState, model: LinearModel, X: Table) -> Iterator[Array]:
-        n_values = _OUTPUT_COPIES * len(state.model.coef)
-        for _, rows in _design(state, X).blocks(keep_sparse=True, min_width=n_values):
+        if state.memories:  # a snapshot is expected to meet columns that came after it
+            warn_of_unknown_columns(state.features, X.header if isinstance(X, RemoteRows) else X)
+        design = replace(
+            _design(state, X), features=state.features if model.features is None else model.features
+        )
+        model, n_values = model.for_scores(), _OUTPUT_COPIES * len(state.model.coef)
+        for _, rows in design.blocks(keep_sparse=True, min_width=n_values):
             yield model(rows)
 
     def jacobian(self, state: RidgeState, X: Table) -> LinearJacobian:
@@ -117,12 +138,7 @@ class RidgeBackend(Backend):
 
     def _begin(self, state: RidgeState, call: Call) -> RidgeState:
         """Fit the features on the first call's rows, and start from zero weights."""
-        features = self.settings.features
-        if features is not None:
-            rows = call.rows[:1] if looks_at_columns_only(features) else call.rows
-            is_all = len(rows) == num_samples(call.X) and not isinstance(call.X, RemoteRows)
-            X = call.X if is_all else take_rows(call.X, rows)
-            features = fit_features(features, X, call.y_of(slice(len(rows))), call.rng("features"))
+        features = first_features(self.settings.features, call)
         width = apply_features(features, take_rows(call.X, call.rows[:1])).shape[1]
         penalty = _start_penalty(width, self.settings)
         return replace(
@@ -131,32 +147,6 @@ class RidgeBackend(Backend):
             model=LinearModel(np.zeros((call.n_outputs, width)), np.zeros(call.n_outputs)),
             memories=(penalty,),
             penalty=penalty_name(penalty),
-        )
-
-    def _solved(
-        self, state: RidgeState, new: Summary, old: Quadratic, context: Context
-    ) -> RidgeState:
-        call, settings, start = context.call, self.settings, state.model
-        strength = settings.strength(call, context.penalty)
-        protected = old.scaled(strength) if strength else Quadratic()
-        problem = Problem.pose(start, new, protected, settings.fit_intercept)
-        # At θ*, the old rows pulled exactly as hard as the ridge of their own call. Only the
-        # exact H can balance that against another α.
-        old_alpha = state.alpha if context.penalty.is_exact else settings.alpha
-        old_pull = settings.ridge_anchor(call, context.penalty) * old_alpha * start.coef
-        descent = problem.descent + old_pull
-        carried = strength * call.decay
-        squares = problem.squares + carried * state.squares
-        weight_squares = np.sum(call.weight**2) + carried**2 * state.weight_squares
-        alpha = settings.alpha
-        if alpha == "auto":
-            alpha = choose_alpha(problem, squares, descent, weight_squares)
-        step = solve(problem, alpha, old_pull - alpha * start.coef)
-        model = problem.model_after(step)
-        # The normal equations spare a product with the Hessian.
-        squares -= np.sum(step * (descent + alpha * model.coef))
-        return replace(
-            state, model=model, alpha=float(alpha), squares=squares, weight_squares=weight_squares
         )
 
     def _rounding_allowance(self, call: Call, penalty: LinearMemory) -> float:

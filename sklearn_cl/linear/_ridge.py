@@ -3,14 +3,15 @@
 from typing import Any
 
 import numpy as np
+from sklearn.utils import Tags
 
 from .._base import BaseContinualClassifier, BaseContinualRegressor, fitted
 from .._memory import DEFAULT_MAX_MEMORY_BYTES, MEMORY_CONSTRAINTS
 from .._storage import stored_estimator
-from .._utils.docstrings import shared_docs
 from .._utils.sklearn_compat import HasMethods, StrOptions
 from .._utils.typing import Array, Seed
 from ._backend import RidgeBackend
+from ._docs import ridge_docs
 from ._settings import RidgeSettings
 from ._state import RidgeState
 from .memory import PENALTIES
@@ -19,49 +20,9 @@ _CONSTRAINTS = MEMORY_CONSTRAINTS | {
     "penalty": [StrOptions(PENALTIES.keys()), None],
     "alpha": [*MEMORY_CONSTRAINTS["alpha"], StrOptions({"auto"})],
     "fit_intercept": ["boolean"],
-    "features": [HasMethods(["fit", "transform", "get_params"]), None],
+    "features": [HasMethods(["fit", "transform", "get_params"]), StrOptions({"auto"}), None],
 }
-_DOCS = shared_docs(
-    parameters="""
-    penalty : {"auto", "exact", "lowrank", "sketch", "ewc", "layerwise", "l2", "none"} or None, \
-default="auto"
-        How H is stored. For D features, "exact" keeps min(n, D)·D floats, "lowrank"
-        (s + 1)·D, "sketch" s·D per task, "ewc" D and the others next to none. "auto" is
-        "exact", or "lowrank" if ``sketch_size`` is set or D exceeds 16,384. If that would
-        exceed ``max_memory_bytes``, it takes the best form that does not.
-    %(lam)s
-    sketch_size : int, default=None
-        s, for "sketch" and "lowrank". None takes 400, or fewer if s·D floats would
-        exceed 128 MiB.
-    sketch : {"gaussian", "count"}, default="gaussian"
-        The kind of random matrix, for "sketch".
-    damping : float or "auto", default="auto"
-        Each old row adds ``damping``·I to H, which protects the directions that a sketch
-        misses. "auto" spreads evenly what "sketch" left out, and a part of what "lowrank"
-        left out when new classes arrive. It is 0 for the other penalties.
-    alpha : float or "auto", default=1.0
-        α, the ridge, as in :class:`sklearn.linear_model.Ridge`. Under the exact penalty,
-        "auto" chooses it at each call by generalised cross-validation on all rows so far,
-        with weights counted as repeats. That costs an eigendecomposition.
-    %(decay)s
-    fit_intercept : bool, default=True
-        Whether to fit an intercept, on which there is no ridge.
-    features : transformer, default=None
-        Maps X to the features. A copy is fitted on the first call, frozen, and applied
-        in blocks of rows. It gets frames and lists of text as they are. Where its
-        ``random_state`` is None it is seeded from the estimator's.
-    %(bookkeeping)s
-    """,
-    attributes="""
-    penalty_ : str
-        The penalty in use, with "auto" resolved.
-    alpha_ : float
-        The α of the last call.
-    features_ : transformer or None
-        The fitted copy of ``features``.
-    %(fitted)s
-    """,
-)
+_DOCS = ridge_docs(alpha="1.0", features="None")
 
 
 def _squeezed(by_output: Array) -> Any:
@@ -76,7 +37,7 @@ def _by_class(state: RidgeState, by_output: Array) -> Array:
 
 
 def _class_coef(state: RidgeState) -> Array:
-    rows = _by_class(state, state.model.coef)
+    rows = _by_class(state, state.shown_model.coef)
     return rows[0] if len(state.model.coef) == 2 else rows
 
 
@@ -85,10 +46,15 @@ class _RidgeAttributes:
 
     penalty_ = fitted(lambda state: state.penalty)
     alpha_ = fitted(lambda state: state.alpha)
-    features_ = fitted(lambda state: state.features, may_be_none=True)
+    features_ = fitted(lambda state: state.shown_features, may_be_none=True)
 
     def _backend(self) -> RidgeBackend:
         return RidgeBackend(RidgeSettings.of(self))
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()  # type: ignore[misc]
+        tags.input_tags.allow_nan = self._backend().takes_new_columns()
+        return tags
 
 
 @stored_estimator
@@ -130,7 +96,7 @@ class ContinualRidge(_RidgeAttributes, BaseContinualRegressor):
 
     _parameter_constraints = BaseContinualRegressor._parameter_constraints | _CONSTRAINTS
 
-    coef_ = fitted(lambda state: _squeezed(state.model.coef))
+    coef_ = fitted(lambda state: _squeezed(state.shown_model.coef))
     intercept_ = fitted(lambda state: _squeezed(state.model.intercept))
 
     def __init__(
@@ -205,7 +171,7 @@ class ContinualRidgeClassifier(_RidgeAttributes, BaseContinualClassifier):
     _parameter_constraints = BaseContinualClassifier._parameter_constraints | _CONSTRAINTS
 
     coef_ = fitted(_class_coef)
-    intercept_ = fitted(lambda state: _by_class(state, state.model.intercept))
+    intercept_ = fitted(lambda state: _by_class(state, state.shown_model.intercept))
 
     def __init__(
         self,

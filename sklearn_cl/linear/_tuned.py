@@ -11,3 +11,33 @@ MAX_DENSE_ORDER = 2**14
 LOWRANK_DAMPING_FOR_NEW_CLASSES = 0.5
 # A safety margin: rounding may move an eigenvalue by this share of α, over the whole stream.
 ROUNDING_SHARE_OF_ALPHA = 0.1
+# A rule of thumb for tables with few possible rows and no noise: beyond this many copies of
+# each row, copies count as independent when α is chosen.
+MOST_COPIES = 20
+# A rule of thumb: a ridge that is this far from a good one, fourfold, is still nearly as good.
+DECADES_FROM_EVIDENCE = 0.6
+
+# "Compared" below means on the validation rows that docs/benchmarks.md lists under "How the
+# defaults were chosen". These are for choosing the ridge weights of the table features.
+# Compared: four rounds that overshoot by this power do what eight plain ones do.
+RELEVANCE_ROUNDS = 4
+RELEVANCE_STRIDE = 1.6
+# Budgets. They are chosen again when this share of the rows is new, and at a call of this many
+# rows for each feature, as summing those costs about as much as choosing.
+SHARE_BETWEEN_CHOICES = 0.19
+LARGE_CALL = 4
+# Set by hand: the ratio of signal to noise that the families share at first.
+FIRST_SIGNAL_TO_NOISE = 3.0
+# A cap on each family's ratio, which keeps the equations well conditioned.
+MAX_SIGNAL_TO_NOISE = 1e4
+# Set by hand: a ratio is pulled towards 1 as if by this many well-settled weights.
+FAMILY_PRIOR = 0.3
+INPUT_PRIOR = 1.0
+# Compared on tables with many irrelevant columns: the well-settled weights that an input must earn.
+INPUT_TOLL = 2.0
+# Compared. The evidence takes a class's noise to be the same everywhere, and so shrinks too much.
+CLASS_EASING = 2.0
+# Compared, on few tables: the discriminant did better up to 11 classes, and worse from 26.
+MAX_DISCRIMINANT_CLASSES = 20
+# A budget: α for the text features is chosen on this many, in a fraction of a second.
+SAMPLED_FEATURES = 1024

@@ -56,6 +56,7 @@ class NetBackend(Backend):
         device = resolve_device(self.settings.device)
         # Leaving inference mode also turns gradients on, whatever the caller has set.
         with torch.inference_mode(False), backward_in_this_thread(), full_precision(device) as cast:
+            state = self._in_fitting_units(state, call, device)
             network, memories = self._before_training(state, call, device)
             jacobian = self._jacobian(network, call.X, call.rows, call.weight)
             flat = jacobian.module
@@ -73,6 +74,21 @@ class NetBackend(Backend):
 
     def jacobian(self, state: NetState, X: Table) -> Jacobian:
         return self._jacobian(state.model, X, np.arange(X.shape[0]), np.ones(X.shape[0]))
+
+    def _in_fitting_units(self, state: NetState, call: Call, device: torch.device) -> NetState:
+        """Change the units of X or y if they no longer suit, and keep what has been learned."""
+        kept = 0.0
+        if not call.is_first:
+            scaling = state.model.input_scaling.settled(call.X, call.rows, call.weight)
+            state = replace(state, model=replace(state.model, input_scaling=scaling))
+            has_rows = any(memory.has_extra_rows for memory in state.memories)
+            strength = self.settings.strength(call, state.memories[0])
+            kept = call.decay * (1.0 if has_rows else min(strength, 1.0))
+        state, gain = self.head.following_targets(state, call, kept, device)
+        if gain == 1:
+            return state
+        last = state.model.layers[-1]
+        return replace(state, memories=tuple(m.rescaled(gain, last) for m in state.memories))
 
     def _before_training(
         self, state: NetState, call: Call, device: torch.device

@@ -12,6 +12,7 @@ from .._utils.typing import Array
 from ._calibration import TEMPERATURES, log_losses
 from ._losses import RowLoss
 from ._state import NetState
+from ._target_units import TargetMoments, in_fitting_units
 from ._tuned import CLASSIFIER_TRAINING, REGRESSOR_TRAINING, TrainingDefaults
 from .networks import Network
 from .tensors import Scaling
@@ -42,6 +43,15 @@ class Head(ABC):
     @abstractmethod
     def prepared(self, network: Network, call: Call) -> Network:
         """Set what the net must know of the targets before it trains on them."""
+
+    def following_targets(
+        self, state: NetState, call: Call, kept: float, device: torch.device
+    ) -> tuple[NetState, float]:
+        """Let the units of the outputs follow y. Return also the factor on the last layer.
+
+        ``kept`` is the factor by which the old rows still count.
+        """
+        return state, 1.0
 
     def concluded(self, state: NetState, call: Call, device: torch.device) -> NetState:
         """Keep whatever else is needed of the call's rows, once they have been learned."""
@@ -121,3 +131,16 @@ class ValueHead(Head):
         if not (call.is_first and network.grows_last_layer):
             return network
         return replace(network, target_scaling=Scaling.of_targets(call.targets, call.weight))
+
+    def following_targets(
+        self, state: NetState, call: Call, kept: float, device: torch.device
+    ) -> tuple[NetState, float]:
+        if call.is_first:
+            return replace(state, target_moments=TargetMoments.of(call)), 1.0
+        if not state.model.grows_last_layer:
+            return state, 1.0
+        weight = state.moments.weight if state.moments else 0.0
+        old = state.target_moments or TargetMoments.implied(state.model, weight)
+        pooled = old.followed_by(call, kept)
+        network, gain = in_fitting_units(state.model, old, pooled, call, device)
+        return replace(state, model=network, target_moments=pooled), gain

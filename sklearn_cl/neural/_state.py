@@ -10,6 +10,7 @@ from torch import Tensor
 from .._base import LearnerState
 from .._storage import record
 from .._utils.typing import Array
+from ._target_units import TargetMoments
 from .memory import InputMoments
 
 _HISTORY_PER_TASK = 1000
@@ -22,6 +23,8 @@ _NOT_KEPT = ("_best", "_batch_count")
 class NetState(LearnerState):
     row_shape: tuple[int, ...] | None = None
     moments: InputMoments | None = None
+    target_moments: TargetMoments | None = None
+    """A regressor's, over the rows that still count."""
     calibration_losses: Array | None = None
     """The old rows' summed log loss at each temperature."""
     history: tuple[dict[str, Any], ...] = ()

@@ -63,3 +63,11 @@ COST_PER_BYTE_READ = 5
 HERDING_CANDIDATES_PER_PLACE = 20
 # A rule of thumb: a column is far from zero if its mean is this many standard deviations away.
 FAR_FROM_ZERO = 3.0
+
+# Rules of thumb for a regressor's units. They change once y has drifted by this factor, or by
+# this many standard deviations, which ordinary streams do not reach.
+MAX_DRIFT_OF_UNITS = 4.0
+# The spread of this many rows is right to about 13%.
+MIN_ROWS_FOR_UNITS = 30
+# Old rows with less of the weight cannot keep the old predictions within ten standard deviations.
+NEGLIGIBLE_OLD_SHARE = 0.01

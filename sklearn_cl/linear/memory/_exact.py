@@ -9,7 +9,11 @@ from ..._base import Outlook
 from ..._storage import record
 from ...curvature import Exact
 from .._settings import RidgeSettings
+from ._interface import Context, NewRows
 from ._scatter import ScatterMemory
+
+# Rotating the rows drops those that repeat others, but costs too much when they are many.
+_MAX_ROTATED_ROWS = 512
 
 
 @record("linear.exact")
@@ -23,5 +27,24 @@ class ExactMemory(ScatterMemory[Exact]):
     def start(cls, width: int, settings: RidgeSettings) -> Self:
         return cls(Exact.empty(width), np.zeros(width))
 
+    def absorbed(self, new: NewRows, context: Context) -> Self:
+        old, scatter = self.curvature, new.summary.scatter
+        assert isinstance(scatter, Exact)
+        n_rows = len(old.matrix) + len(scatter.matrix) + 1
+        if n_rows <= _MAX_ROTATED_ROWS:
+            return super().absorbed(new, context)
+        parts = [old, scatter, Exact(self._link_row(new.summary))]
+        rows = np.vstack([part.matrix for part in parts if part.is_factor])
+        if n_rows < context.width:
+            return self._pooled(new.summary, Exact(rows))
+        gram = rows.T @ rows
+        for part in (part for part in parts if not part.is_factor):
+            gram += part.matrix
+        return self._pooled(new.summary, Exact(gram, is_factor=False))
+
     def projected_bytes(self, outlook: Outlook, width: int, settings: RidgeSettings) -> int:
-        return 8 * width * (min(len(self.curvature.matrix) + outlook.n_rows + 1, width) + 1)
+        return (
+            8
+            * width
+            * (min(len(self.curvature.matrix) + outlook.n_rows + outlook.n_tasks, width) + 1)
+        )

@@ -58,6 +58,13 @@ class Problem:
         """The value at Δ = 0."""
         return self.new.residual_squares + np.sum(self.mean_targets**2)
 
+    @property
+    def mean_target(self) -> Array:
+        """Over all rows. With an intercept, it is the output at their mean under any weights."""
+        share = self.new.weight / (self.new.weight + self.old_weight)
+        mean = share * self.new.mean + (1 - share) * self.old_mean
+        return self.start(mean) + share * self.new.residual_mean
+
     def model_after(self, step: Array) -> LinearModel:
         """Take the step, and move the intercept to its best place."""
         coef = self.start.coef + step

@@ -24,16 +24,24 @@ def solve(problem: Problem, alpha: float, pull: Array) -> Array:
     if isinstance(problem.new.scatter, Exact):
         parts = problem.hessian.parts()
         width, n_rows = pull.shape[1], sum(map(len, parts.factors))
-        if not parts.grams and n_rows < width:
+        if not parts.grams and n_rows < width and not _would_cancel(problem, alpha, pull):
             return _solve_in_rows(problem, parts, alpha, pull)
         if parts.grams or width <= MAX_DENSE_ORDER:
-            matrix = assemble(parts, width)
+            matrix = _assemble(parts, width)
             matrix[np.diag_indices(width)] += alpha
             return _solve_in_columns(matrix, problem.descent + pull)
     return _solve_iteratively(problem, alpha, pull)
 
 
-def assemble(parts: Parts, width: int) -> Array:
+def _would_cancel(problem: Problem, alpha: float, pull: Array) -> bool:
+    """After a steep fall in α, the kernel form would take a difference of two huge numbers."""
+    if not alpha or pull.shape[1] > MAX_DENSE_ORDER or not pull.any():
+        return False
+    squares = np.sum(pull * problem.hessian.dot(pull))
+    return bool(squares * _EPS > alpha**2 * problem.squares > 0)
+
+
+def _assemble(parts: Parts, width: int) -> Array:
     """Return the width × width matrix that ``parts`` spell out."""
     rows = np.vstack(parts.factors)
     matrix = rows.T @ rows
@@ -54,6 +62,8 @@ def _solve_in_rows(problem: Problem, parts: Parts, alpha: float, pull: Array) ->
     is_ridged = diagonal.any()
     if is_ridged:
         diagonal = np.where(diagonal > 0, diagonal, _EPS**0.5 * diagonal[diagonal > 0].min())
+        # What has decayed to rounding error beside the rows would overflow in the kernel.
+        diagonal = np.maximum(diagonal, _EPS**2 * np.einsum("ij,ij->j", rows, rows))
         rows /= np.sqrt(diagonal)
     root = np.sqrt(diagonal) if is_ridged else 1.0
     prior = pull / root if is_ridged else np.zeros_like(pull)

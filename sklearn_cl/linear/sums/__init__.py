@@ -1,8 +1,9 @@
 """From a call's rows to the few sums that least squares needs of them."""
 
-from ._design import Design, apply_features, fit_features, looks_at_columns_only
+from ._design import Design, apply_features
 from ._jacobian import LinearJacobian
 from ._model import LinearModel
+from ._row_count import RowCount
 from ._summary import Summary, link_row
 from ._summing import summarise
 
@@ -10,10 +11,9 @@ __all__ = [
     "Design",
     "LinearJacobian",
     "LinearModel",
+    "RowCount",
     "Summary",
     "apply_features",
-    "fit_features",
     "link_row",
-    "looks_at_columns_only",
     "summarise",
 ]

@@ -6,32 +6,12 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from sklearn.base import clone
-from sklearn.preprocessing import FunctionTransformer
 from sklearn.utils import check_array
 from tqdm.auto import tqdm
 
 from ..._utils.rows import block_slices, take_rows
 from ..._utils.tables import check_rows_kept
 from ..._utils.typing import Array, Table
-from ...features import RandomReLUFeatures
-
-
-def fit_features(features: Any, X: Table, y: Array, rng: np.random.Generator) -> Any:
-    """Fit a copy of the transformer, seeding from ``rng`` whatever the user left unseeded."""
-    fitted = clone(features)
-    for name, value in fitted.get_params().items():
-        if name.rsplit("__")[-1] == "random_state" and value is None:
-            fitted.set_params(**{name: int(rng.integers(2**31))})
-    fitted.fit(X, y)
-    return fitted
-
-
-def looks_at_columns_only(features: Any) -> bool:
-    """Whether one row fits the transformer as well as all, which need not then be gathered."""
-    return type(features) is RandomReLUFeatures or (
-        type(features) is FunctionTransformer and features.inverse_func is None
-    )
 
 
 def apply_features(features: Any, X: Table) -> Any:

@@ -16,9 +16,20 @@ class LinearModel:
 
     coef: Array
     intercept: Array
+    readout: tuple[Array, Array] | None = None
+    """A matrix and offsets that turn a classifier's outputs into its scores."""
+    features: Any = None
+    """The transformer as it was for these weights, if it is one that grows."""
 
     def __call__(self, features: Any) -> Array:
         return features @ self.coef.T + self.intercept
+
+    def for_scores(self) -> Self:
+        """Fold the read-out into the weights."""
+        if self.readout is None:
+            return self
+        matrix, offsets = self.readout
+        return type(self)(matrix.T @ self.coef, self.intercept @ matrix + offsets)
 
     def grown(self, n_outputs: int, intercept: float) -> Self:
         """Append outputs that give the constant ``intercept`` on every row."""

@@ -25,6 +25,8 @@ class Summary:
     residual_squares: float
     residuals: Array | None = None
     """R itself, when ``scatter`` holds Z itself."""
+    buckets: Array | None = None
+    """The distinct ``row_buckets``, if they were asked for."""
 
 
 def link_row(weight: float, other_weight: float, gap: Array) -> Array:
@@ -58,4 +60,5 @@ def pooled(a: Summary, b: Summary) -> Summary:
         a.cross + b.cross + residual_row.T @ row,
         a.residual_squares + b.residual_squares + np.sum(residual_row**2),
         residuals,
+        None if a.buckets is None or b.buckets is None else np.union1d(a.buckets, b.buckets),
     )

@@ -15,6 +15,7 @@ from .._tuned import MAX_DENSE_ORDER
 from ._design import Design
 from ._jacobian import LinearJacobian
 from ._model import LinearModel
+from ._row_count import row_buckets
 from ._summary import Summary, pooled
 
 # Rows wider than a dense matrix may be are still held if they take at most 256 MB.
@@ -32,6 +33,7 @@ def summarise(
     model: LinearModel,
     *,
     must_be_exact: bool,
+    counts_rows: bool,
     max_error: float,
 ) -> tuple[Summary, Design]:
     """Sum the rows up if that fits in memory, and otherwise leave them to be read again.
@@ -45,26 +47,27 @@ def summarise(
             design = replace(design, X=design.X.persisted())
         return _streamed(design, targets, weight, model), design
     if isinstance(design.X, RemoteRows):
-        of_chunk = partial(_summed_chunk, design.features, design.width, model)
+        of_chunk = partial(_summed_chunk, design.features, design.width, model, counts_rows)
         return design.X.reduce(design.rows, of_chunk, pooled, targets, weight), design
     if _MIN_SINGLE_WIDTH <= design.width < len(weight) and max_error:
         summary = _summed_in_single(design, targets, weight, model, max_error)
         if summary is not None:
             return summary, design
-    return _summed(design, targets, weight, model), design
+    return _summed(design, targets, weight, model, counts_rows), design
 
 
 def _summed_chunk(
     features: Any,
     width: int,
     model: LinearModel,
+    counts_rows: bool,
     X: Any,
     rows: Array,
     targets: Array,
     weight: Array,
 ) -> Summary:
     with np.errstate(over="ignore", invalid="ignore"):
-        return _summed(Design(X, rows, features, width), targets, weight, model)
+        return _summed(Design(X, rows, features, width), targets, weight, model, counts_rows)
 
 
 def _summed_in_single(
@@ -101,15 +104,19 @@ def _summed_in_single(
     return _from_gram(matrix.astype(np.float64), totals, total, means, width)
 
 
-def _summed(design: Design, targets: Array, weight: Array, model: LinearModel) -> Summary:
+def _summed(
+    design: Design, targets: Array, weight: Array, model: LinearModel, counts_rows: bool
+) -> Summary:
     width = design.width
     accumulator = RowAccumulator()
-    origin = None
+    origin, buckets = None, np.empty(0, int) if counts_rows else None
     totals = np.zeros(width + targets.shape[1])
     for block, features in design.blocks():
         rows = np.empty((features.shape[0], len(totals)))
         rows[:, :width] = features.toarray() if sparse.issparse(features) else features
         rows[:, width:] = targets[block] - model(rows[:, :width])
+        if buckets is not None:
+            buckets = np.union1d(buckets, row_buckets(rows[:, :width], targets[block]))
         if origin is None:
             # A real row, unlike a mean, turns constant columns into exact zeros.
             origin = rows[weight[block].argmax()].copy()
@@ -126,8 +133,8 @@ def _summed(design: Design, targets: Array, weight: Array, model: LinearModel) -
         mean, residual_mean = np.split(origin + offset, [width])
         matrix -= np.outer(np.sqrt(weight), offset)
         Z, R = matrix[:, :width], matrix[:, width:]
-        return Summary(total, mean, residual_mean, Exact(Z), R.T @ Z, np.sum(R**2), R)
-    return _from_gram(matrix, totals, total, origin + offset, width)
+        return Summary(total, mean, residual_mean, Exact(Z), R.T @ Z, np.sum(R**2), R, buckets)
+    return replace(_from_gram(matrix, totals, total, origin + offset, width), buckets=buckets)
 
 
 def _from_gram(matrix: Array, totals: Array, total: float, means: Array, width: int) -> Summary:

@@ -143,8 +143,8 @@ class SketchedJacobianRegressor(BaseNetRegressor):
 
     θ* are the weights before the call, S·J is a random sketch of an old task's Jacobian
     (Heckel, "Provable Continual Learning via Sketched Jacobian Approximations"), and
-    c = min(1, λ·decay). Except under "ntk", y is standardised by the first call's mean
-    and spread.
+    c = min(1, λ·decay). Except under "ntk", y is standardised, in units that follow it
+    if its level or spread moves far.
 
     Parameters
     ----------

@@ -134,7 +134,7 @@ class ContinualNetRegressor(ModuleMixin, BaseNetRegressor):
 
     θ* are the weights before the call, H approximates the old rows' Σ JᵀJ, and
     c = min(1, λ·decay). If the module ends in a ``Linear`` layer, that is resized to the
-    number of targets, and y is standardised by the first call's mean and spread.
+    number of targets, and y is standardised, in units that follow it if it moves far.
 
     Parameters
     ----------

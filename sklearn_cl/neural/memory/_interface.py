@@ -128,6 +128,13 @@ class NetMemory(Memory):
         """Make room for ``count`` more outputs in the ``last`` layer, which is yet without them."""
         return self
 
+    def rescaled(self, gain: float, last: Layer) -> Self:
+        """Follow a change in a regressor's units, which multiplied the ``last`` layer by ``gain``.
+
+        The outputs' derivatives by all other weights are multiplied by it too.
+        """
+        return self
+
     def terms(self, context: Context) -> list[Term]:
         """Return its part of H. The objective gains (λ/2)·(θ − θ*)ᵀ·H·(θ − θ*)."""
         return []

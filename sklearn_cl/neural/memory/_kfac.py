@@ -59,6 +59,10 @@ class KFACMemory(NetMemory):
         factor = self.outputs[-1].padded(count).absorb(Exact(rows * moments.weight**0.5))
         return replace(self, outputs=(*self.outputs[:-1], factor))
 
+    def rescaled(self, gain: float, last: Layer) -> Self:
+        *hidden, output = self.outputs
+        return replace(self, outputs=(*(factor.scaled(gain**2) for factor in hidden), output))
+
     def terms(self, context: Context) -> list[Term]:
         moments, network, starts = context.moments, context.network, context.starts
         if not moments.weight:

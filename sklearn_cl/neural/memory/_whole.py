@@ -25,6 +25,9 @@ class WholeMemory(NetMemory, Generic[Form]):
     def grown(self, last: Layer, count: int, moments: InputMoments) -> Self:
         return replace(self, curvature=self.curvature.padded(count * last.shape[1]))
 
+    def rescaled(self, gain: float, last: Layer) -> Self:
+        return replace(self, curvature=self.curvature.stretched(gain, last.size))
+
     def terms(self, context: Context) -> list[Term]:
         return [Term(0, context.starts[-1], self.curvature)] if context.moments.weight else []
 

@@ -5,7 +5,7 @@ from ._flat_module import FlatModule, first_tensor, split_matrix
 from ._layer import Layer
 from ._random_stream import RandomStream
 from ._rows import DeviceRows
-from ._scaling import Scaling
+from ._scaling import Scaling, weighted_moments
 from ._switches import backward_in_this_thread, full_precision, quiet_vmap
 from ._values import as_stored, from_stored
 
@@ -27,4 +27,5 @@ __all__ = [
     "split_matrix",
     "to_numpy",
     "to_tensor",
+    "weighted_moments",
 ]

@@ -1,4 +1,4 @@
-"""Units that are set by the first call and then frozen, so that old weights keep their meaning."""
+"""The units in which a net takes X and gives y."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -22,6 +22,8 @@ class Scaling:
 
     shift: Array | float = 0.0
     unit: Array | float = 1.0
+    is_provisional: bool = False
+    """Whether all rows so far equal ``shift``. They are then zero in any unit."""
 
     @property
     def is_mild(self) -> bool:
@@ -37,7 +39,7 @@ class Scaling:
     @classmethod
     def of_targets(cls, y: Array, weight: Array) -> Self:
         """Standardise each target. One that does not vary is measured by its size."""
-        mean, variance = _moments(y, np.arange(len(y)), weight)
+        mean, variance = weighted_moments(y, np.arange(len(y)), weight)
         unit = np.where(variance > 0, np.sqrt(variance), np.abs(mean))
         return cls(mean, np.where(unit > 0, unit, 1))
 
@@ -48,14 +50,24 @@ class Scaling:
         A unit per column would blow up a column that only later tasks use. Only columns
         far from zero are shifted: zeros that stay zeros keep tasks out of each other's way.
         """
-        mean, variance = _moments(X, rows[:_SAMPLE_ROWS], weight[:_SAMPLE_ROWS])
-        is_far = (np.abs(mean) > FAR_FROM_ZERO * np.sqrt(variance)) & variance.any()
+        mean, variance = weighted_moments(X, rows[:_SAMPLE_ROWS], weight[:_SAMPLE_ROWS])
+        if not variance.any():
+            return cls(mean, float(np.sqrt(np.mean(mean**2))) or 1.0, True), np.zeros_like(mean)
+        is_far = np.abs(mean) > FAR_FROM_ZERO * np.sqrt(variance)
         shift = np.where(is_far, mean, 0)
         scaling = cls(shift, float(np.sqrt(np.mean(variance + (mean - shift) ** 2))) or 1.0)
         return scaling, scaling.apply(mean)
 
+    def settled(self, X: Table, rows: Array, weight: Array) -> Self:
+        """Fix a provisional unit, at the first rows that differ."""
+        if not self.is_provisional:
+            return self
+        mean, variance = weighted_moments(X, rows[:_SAMPLE_ROWS], weight[:_SAMPLE_ROWS])
+        unit = float(np.sqrt(np.mean(variance + (mean - self.shift) ** 2)))
+        return type(self)(self.shift, unit) if unit else self
 
-def _moments(X: Table, rows: Array, weight: Array) -> tuple[Array, Array]:
+
+def weighted_moments(X: Table, rows: Array, weight: Array) -> tuple[Array, Array]:
     share = weight / weight.sum()
     origin = to_dense(X[rows[:1]], np.float64)[0]
     offset, squares = np.zeros((2, len(origin)))

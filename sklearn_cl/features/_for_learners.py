@@ -1,0 +1,84 @@
+"""What a learner does with these transformers, beyond ``fit`` and ``transform``."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from sklearn.frozen import FrozenEstimator
+
+from .._utils.kinds import MIXED, TEXT, column_kinds
+from .._utils.tables import as_table
+from .._utils.typing import Array, Table
+from ._columns import EMPTY, IGNORED
+from ._table import TableFeatures
+from ._text import TextFeatures
+
+
+class FeatureGroups(NamedTuple):
+    """Which features are alike, and so may share a ridge weight."""
+
+    families: Array
+    dependence: Array
+    """The share by which each feature depends on each input."""
+
+
+def automatic_features(sample: Table) -> TableFeatures | TextFeatures:
+    """Return what ``features="auto"`` means for rows like these."""
+    sample = as_table(sample)
+    is_text = len(sample.shape) == 1 and column_kinds(sample) in {(TEXT,), (MIXED,)}
+    return TextFeatures() if is_text else TableFeatures()
+
+
+def is_growing(transformer: Any) -> bool:
+    return isinstance(transformer, TableFeatures)
+
+
+def reads_tables(transformer: Any) -> bool:
+    return isinstance(_thawed(transformer), TableFeatures)
+
+
+def reads_text(transformer: Any) -> bool:
+    return isinstance(_thawed(transformer), TextFeatures)
+
+
+def grown(features: TableFeatures, X: Table, weight: Array | None) -> TableFeatures:
+    """Return a copy that has met these rows. The first call fits it."""
+    state = features._next_state(features._state, X, weight)
+    return features._with_state(replace(state, is_owned=True))
+
+
+def disowned(transformer: Any) -> Any:
+    """Let table features that were frozen out of one learner serve another."""
+    is_frozen = reads_tables(transformer) and not is_growing(transformer)
+    return _changed(transformer, is_owned=False) if is_frozen else transformer
+
+
+def with_scales(transformer: Any, scales: Array) -> Any:
+    own = _thawed(transformer)._state.scales
+    return _changed(transformer, scales=scales if own is None else own * scales)
+
+
+def feature_groups(transformer: Any) -> FeatureGroups:
+    layout = _thawed(transformer)._state.layout
+    return FeatureGroups(layout.families(), layout.dependence())
+
+
+def count_inputs(transformer: Any) -> int:
+    """Count the columns that can move the features: not those so far empty or constant."""
+    columns = _thawed(transformer)._state.encoder.columns
+    return sum(bool(c.spread) if c.parts else c.kind not in {EMPTY, IGNORED} for c in columns)
+
+
+def warn_of_unknown_columns(transformer: Any, X: Table) -> None:
+    """Table features that a learner grows leave this to it."""
+    if is_growing(transformer):
+        transformer._warn_of_unknown(X)
+
+
+def _thawed(transformer: Any) -> Any:
+    return transformer.estimator if isinstance(transformer, FrozenEstimator) else transformer
+
+
+def _changed(transformer: Any, **fields: Any) -> Any:
+    features = _thawed(transformer)
+    changed = features._with_state(replace(features._state, **fields))
+    return changed if features is transformer else FrozenEstimator(changed)

@@ -1,0 +1,186 @@
+"""Computing the table features g(W·z + b), with each row of W drawn from a hash of its name."""
+
+from collections.abc import Iterable, Iterator
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from .._utils.typing import Array
+from ._columns import TEXT, Column, Inputs, Levels
+from ._hashing import key_of, normal_rows
+from ._layout import Layout, Source, sources_of
+from ._ngrams import projected
+from ._tuned import FAMILIES, LINE_TAIL, STEP_SLOPE, WAVE_TAIL
+
+# Small enough for the waves of a block, and the rows of W that it needs, to take tens of MB.
+_BLOCK_ROWS = 512
+_MAX_LEVELS_AT_ONCE = 512
+
+
+class _Indicators(NamedTuple):
+    """Inputs of 0 or 1, of which at most one is 1 in each row."""
+
+    source: Source
+    role: str
+    levels: Levels
+    lines: Array
+
+
+class TableMap:
+    """The features of one table."""
+
+    def __init__(
+        self, layout: Layout, inputs: Iterable[tuple[Column, Inputs]], n_rows: int, *, fades: bool
+    ) -> None:
+        self._layout, self._n_rows = layout, n_rows
+        self._indicators: list[_Indicators] = []
+        self._texts: list[tuple[Source, Levels]] = []
+        sources: list[Source] = []
+        numbers, low, high = [np.empty((n_rows, 0))], list[float](), list[float]()
+        for column, (values, words, is_marked) in inputs:
+            source, *_ = of_column = sources_of(column)
+            if is_marked.any():
+                marks = Levels(is_marked - 1, [""])
+                self._indicators.append(_Indicators(source, "mark", marks, layout.spare_lines))
+            if words is not None and column.kind == TEXT:
+                self._texts.append((source, words))
+            elif words is not None:
+                lines = layout.spare_lines if column.parts else layout.lines_of(source)
+                self._indicators.append(_Indicators(source, "word", words, lines))
+            if column.low:
+                sources += of_column
+                numbers.append(values)
+                low += column.low
+                high += column.high
+        # In the order of their names, so that the order of the columns does not show in rounding.
+        order = sorted(range(len(sources)), key=sources.__getitem__)
+        self._indicators.sort(key=lambda each: (each.source, each.role))
+        self._numbers, sources = np.hstack(numbers)[:, order], [sources[i] for i in order]
+        self._range = _softened(np.array([low, high])[:, order], WAVE_TAIL) if fades else None
+        self._reach = np.array([*map(layout.reach_of, sources)]).reshape(
+            len(sources), len(layout.phase)
+        )
+        self._line_weights = sparse.csr_array(
+            np.array([self._to_lines(source) for source in sources]).reshape(-1, layout.n_lines)
+        )
+        self._line_tails = np.array(
+            [np.inf if part == "trend" else LINE_TAIL for _, part in sources]
+        )
+
+    def features(self) -> Array:
+        features = np.empty((self._n_rows, self._layout.n_features))
+        for start in range(0, self._n_rows, _BLOCK_ROWS):
+            self._fill(features[start : start + _BLOCK_ROWS], slice(start, start + _BLOCK_ROWS))
+        return features
+
+    def _fill(self, features: Array, rows: slice) -> None:
+        layout, numbers = self._layout, self._numbers[rows]
+        soft, fading = _softened(numbers, WAVE_TAIL), None
+        if self._range is not None:
+            inside = np.clip(soft, *self._range)
+            soft, fading = inside, self._fading(np.nan_to_num(soft - inside))
+        angles = np.nan_to_num(soft) @ self._reach
+        angles += layout.phase
+        straight = np.where(np.isinf(self._line_tails), numbers, _softened(numbers, LINE_TAIL))
+        lines = np.nan_to_num(straight) @ self._line_weights
+        for sums in self._sums_of_indicators(rows):
+            lines += sums[:, : layout.n_lines]
+            angles += sums[:, layout.n_lines :]
+        of_texts = self._add_texts(rows, lines, angles)
+
+        features[:, : layout.n_lines] = lines
+        # The angles are exact enough for their rounding not to depend on the other rows.
+        waves, wave, place = np.cos(angles.astype(np.float32)), 0, layout.n_lines
+        for family, size in zip(FAMILIES, layout.family_sizes, strict=True):
+            product = np.ones((len(features), size), np.float32)
+            for _ in range(family.n_waves):
+                values = _shaped(waves[:, wave : wave + size], family.lift)
+                if fading is not None:
+                    beyond, kept = fading[0], fading[1][:, wave : wave + size]
+                    values[beyond] += (kept - 1) * (values[beyond] - _mean_of_wave(family.lift))
+                product *= values
+                wave += size
+            features[:, place : place + size] = product
+            place += size
+        for name, size in layout.text_sizes.items():
+            features[:, place : place + size] = np.maximum(of_texts[name], 0)
+            place += size
+
+    def _fading(self, excess: Array) -> tuple[Array, Array] | None:
+        """Return the rows that lie beyond the range learned, and how much of each wave is kept.
+
+        Nothing is known of a wave out there, so within about a wavelength it sinks to its mean.
+        """
+        beyond, inputs = np.flatnonzero(excess.any(axis=1)), np.flatnonzero(excess.any(axis=0))
+        if not len(beyond):
+            return None
+        squares = excess[np.ix_(beyond, inputs)] ** 2 @ self._reach[inputs] ** 2
+        return beyond, np.exp((squares / -2).astype(np.float32))
+
+    def _to_lines(self, source: Source) -> Array:
+        layout = self._layout
+        weights, lines = np.zeros(layout.n_lines), layout.lines_of(source)
+        if source in layout.sources:
+            weights[lines] = 1
+        else:
+            keys = np.array([key_of(layout.seed, "lines", *source)], np.uint64)
+            weights[lines] = normal_rows(keys, len(lines))[0] / len(lines) ** 0.5
+        return weights
+
+    def _sums_of_indicators(self, rows: slice) -> Iterator[Array]:
+        """Yield W·z for groups of indicators. Only the rows of W that these rows need are drawn."""
+        ones, weights = [], []
+        for number, indicators in enumerate(self._indicators, start=1):
+            codes = indicators.levels.codes[rows]
+            present = np.flatnonzero(codes >= 0)
+            levels, places = np.unique(codes[present], return_inverse=True)
+            entries = np.ones(len(present)), (present, places)
+            ones.append(sparse.csr_array(entries, shape=(len(codes), len(levels))))
+            weights.append(self._rows_of_w(indicators, levels))
+            if sum(map(len, weights)) >= _MAX_LEVELS_AT_ONCE or number == len(self._indicators):
+                yield sparse.hstack(ones, format="csr") @ np.vstack(weights)
+                ones, weights = [], []
+
+    def _rows_of_w(self, indicators: _Indicators, levels: Array) -> Array:
+        layout, (source, role, (_, spellings), lines) = self._layout, indicators
+        keys = [key_of(layout.seed, source[0], role, spellings[level]) for level in levels]
+        places, sizes = self._entries(source, lines)
+        weights = np.zeros((len(levels), layout.n_lines + len(layout.phase)))
+        weights[:, places] = normal_rows(np.array(keys, np.uint64), len(places)) * sizes
+        return weights
+
+    def _entries(self, source: Source, lines: Array) -> tuple[Array, Array]:
+        """Return where a source's rows of W are not zero, and their standard deviations there."""
+        reach = self._layout.reach_of(source)
+        waves = np.flatnonzero(reach)
+        sizes = np.r_[np.full(len(lines), len(lines) ** -0.5), reach[waves]]
+        return np.r_[lines, self._layout.n_lines + waves], sizes
+
+    def _add_texts(self, rows: slice, lines: Array, angles: Array) -> dict[str, Array]:
+        """A text enters as a category does, but similar texts get similar rows of W."""
+        layout, own = self._layout, {}
+        for source, (codes, spellings) in self._texts:
+            name, its_lines = source[0], layout.lines_of(source)
+            places, sizes = self._entries(source, its_lines)
+            texts = [spellings[code] if code >= 0 else "" for code in codes[rows]]
+            count = len(places) + layout.text_sizes.get(name, 0)
+            shared, own[name] = np.hsplit(projected(texts, count, layout.seed, name), [len(places)])
+            to_lines, to_waves = np.hsplit(shared * sizes, [len(its_lines)])
+            lines[:, its_lines] += to_lines
+            angles[:, places[len(its_lines) :] - layout.n_lines] += to_waves
+        return own
+
+
+def _softened(values: Array, tail: float) -> Array:
+    return tail * np.arcsinh(values / tail)
+
+
+def _shaped(waves: Array, lift: float | None) -> Array:
+    return waves if lift is None else np.clip(STEP_SLOPE * (waves + lift), 0, 1)
+
+
+@cache
+def _mean_of_wave(lift: float | None) -> float:
+    return float(_shaped(np.cos(np.linspace(0, np.pi, 1001)), lift).mean())

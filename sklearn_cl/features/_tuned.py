@@ -1,0 +1,65 @@
+"""The chosen numbers of the table and text features, and where each comes from.
+
+"Compared" means on the validation rows that docs/benchmarks.md lists under "How the defaults
+were chosen". A stored model's features are rebuilt from these numbers and its seed, so those
+that shape the features are part of the stored format.
+"""
+
+from typing import NamedTuple
+
+
+class Family(NamedTuple):
+    """Features that are products of waves, where a wave is a cosine of some columns."""
+
+    share: float
+    n_waves: int
+    n_columns: int | None
+    """For each wave. None is all of them."""
+    frequencies: tuple[float, float]
+    """The range, in radians per standard deviation."""
+    lift: float | None
+    """With a lift, a wave is clipped into a soft step, or at a high frequency into bins."""
+
+
+# The kinds and frequencies were compared. The shares were set by hand.
+FAMILIES = (
+    Family(1.0, 1, 1, (0.5, 3), 0.0),  # the shape of one column's effect
+    Family(1.5, 2, 1, (0.5, 3), 0.0),  # as the leaves of a shallow tree
+    Family(1.5, 4, 1, (0.3, 2), 0.3),  # of a deeper one; without the lift, most would be 0
+    Family(1.0, 2, 1, (3, 30), 0.0),  # small cells
+    Family(1.5, 3, 1, (2, 20), 0.0),
+    Family(1.0, 1, 2, (0.5, 3), None),  # smooth in two columns
+    Family(4.0, 1, None, (0.6, 2), None),  # smooth in all, as a Gaussian kernel
+)
+# Compared: the slope of a step. Steeper ones did no better.
+STEP_SLOPE = 3.0
+# Set by hand. Past this many inputs, interactions of random pairs give way to the other families.
+NARROW_TABLE = 32
+# Set by hand: the linear features of a category, and the most that all columns' may take.
+CATEGORY_LINES = 16
+MAX_SHARE_OF_LINES = 1 / 3
+# Set by hand: linear features are kept for gaps and late columns.
+SHARE_OF_SPARE_LINES = 1 / 32
+# Set by hand. This share of the waves waits for late columns, and each enters this share of those.
+VACANT_SHARE = 0.1
+LATE_ODDS = 0.5
+# Set by hand: the features of a table's text, beside other columns and alone.
+TEXT_SHARE = 0.5
+TEXT_SHARE_ALONE = 0.9
+# asinh softens a number beyond this many standard deviations, in waves and in linear features.
+WAVE_TAIL = 2.0
+LINE_TAIL = 30.0
+
+# Compared on Banking77 alone: the n-grams, their weights, and the number of hash buckets.
+CHARACTER_NGRAMS = (2, 3, 4)
+WORD_WEIGHT = 0.5
+TEXT_BUCKETS = 2**14
+
+# Rules of thumb. A column is text if its cells have this many words on average, or the smaller
+# number of words and this share of distinct values.
+WORDS_OF_TEXT = 5
+WORDS_OF_VARIED_TEXT = 2.5
+DISTINCT_SHARE_OF_TEXT = 0.3
+
+# A budget: at this width, the weights that are rebuilt from the seed take about 200 MB.
+MAX_COLUMNS = 5000

@@ -1,0 +1,57 @@
+"""Descriptions of the parameters that the closed-form estimators share."""
+
+from collections.abc import Callable
+from typing import Any
+
+from .._utils.docstrings import shared_docs
+
+_PARAMETERS = """
+    penalty : {"auto", "exact", "lowrank", "sketch", "ewc", "layerwise", "l2", "none"} or None, \
+default="auto"
+        How H is stored. For D features, "exact" keeps min(n, D)·D floats, "lowrank"
+        (s + 1)·D, "sketch" s·D per task, "ewc" D and the others next to none. "auto" is
+        "exact", or "lowrank" if ``sketch_size`` is set or D exceeds 16,384. If that would
+        exceed ``max_memory_bytes``, it takes the best form that does not.
+    %(lam)s
+    sketch_size : int, default=None
+        s, for "sketch" and "lowrank". None takes 400, or fewer if s·D floats would
+        exceed 128 MiB.
+    sketch : {"gaussian", "count"}, default="gaussian"
+        The kind of random matrix, for "sketch".
+    damping : float or "auto", default="auto"
+        Each old row adds ``damping``·I to H, which protects the directions that a sketch
+        misses. "auto" spreads evenly what "sketch" left out, and a part of what "lowrank"
+        left out when new classes arrive. It is 0 for the other penalties.
+    alpha : float or "auto", default=ALPHA
+        α, the ridge, as in :class:`sklearn.linear_model.Ridge`. Under the exact penalty,
+        "auto" chooses it at each call, by a guarded form of cross-validation on all rows so
+        far. With :class:`TableFeatures` it also learns which columns and kinds of
+        feature matter. With those or :class:`TextFeatures`, a classifier's outputs are read as
+        a linear discriminant, except for a table of more than 20 classes.
+    %(decay)s
+    fit_intercept : bool, default=True
+        Whether to fit an intercept, on which there is no ridge.
+    features : "auto" or transformer, default=FEATURES
+        Maps X to the features. "auto" is :class:`TextFeatures` for a sequence of strings, and
+        otherwise :class:`TableFeatures`, which goes on taking new categories and columns. A copy
+        of any other transformer is fitted on the first call and frozen. It gets frames and text
+        as they are, in blocks of rows. Where its ``random_state`` is None it is seeded from the
+        estimator's. None takes X as it is.
+    %(bookkeeping)s
+    """
+_ATTRIBUTES = """
+    penalty_ : str
+        The penalty in use, with "auto" resolved.
+    alpha_ : float
+        The α of the last call.
+    features_ : transformer or None
+        The fitted copy of ``features``. Table features are scaled by how much they matter, so
+        that ``coef_`` and ``alpha_`` apply to them.
+    %(fitted)s
+    """
+
+
+def ridge_docs(*, alpha: str, features: str) -> Callable[[Any], Any]:
+    """Make a class decorator, given the two defaults in which the estimators differ."""
+    parameters = _PARAMETERS.replace("ALPHA", alpha).replace("FEATURES", features)
+    return shared_docs(parameters=parameters, attributes=_ATTRIBUTES)

@@ -1,0 +1,67 @@
+"""The ``features`` parameter: fitting it at the first call, and letting table features grow."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+from sklearn.preprocessing import FunctionTransformer
+
+from .._base import Call
+from .._utils.remote_rows import RemoteRows
+from .._utils.rows import take_rows
+from .._utils.sklearn_compat import num_samples
+from .._utils.typing import Array, Table
+from ..features import (
+    RandomReLUFeatures,
+    TextFeatures,
+    automatic_features,
+    disowned,
+    grown,
+    is_growing,
+)
+
+_SAMPLE_ROWS = 1000
+# Table features take in this many cells at a time.
+_MAX_CELLS = 2**23
+
+
+def first_features(setting: Any, call: Call) -> Any:
+    """Fit a copy of the transformer, seeding from the call whatever the user left unseeded."""
+    if setting is None:
+        return None
+    if isinstance(setting, str):
+        setting = automatic_features(take_rows(call.X, call.rows[:_SAMPLE_ROWS]))
+    features, rng = disowned(clone(setting)), call.rng("features")
+    for name, value in features.get_params().items():
+        if name.rsplit("__")[-1] == "random_state" and value is None:
+            features.set_params(**{name: int(rng.integers(2**31))})
+    if is_growing(features):
+        return next_features(features, call)
+    rows = call.rows[:1] if _looks_at_columns_only(features) else call.rows
+    features.fit(_gathered(call.X, rows), call.y_of(slice(len(rows))))
+    return features
+
+
+def next_features(features: Any, call: Call) -> Any:
+    """Show table features every row. An even sample comes first, as that one fixes new units."""
+    if not is_growing(features):
+        return features
+    n_rows = len(call.rows)
+    step = max(_MAX_CELLS // np.prod(call.X.shape[1:], dtype=int).clip(1), _SAMPLE_ROWS)
+    parts = [slice(None, None, -(-n_rows // step))]
+    parts += [slice(start, start + step) for start in range(0, n_rows, step) if n_rows > step]
+    for part in parts:
+        features = grown(features, _gathered(call.X, call.rows[part]), call.weight[part])
+    return features
+
+
+def _gathered(X: Table, rows: Array) -> Table:
+    is_all = len(rows) == num_samples(X) and not isinstance(X, RemoteRows)
+    return X if is_all else take_rows(X, rows)
+
+
+def _looks_at_columns_only(features: Any) -> bool:
+    """Whether one row fits the transformer as well as all, which need not then be gathered."""
+    return type(features) in {RandomReLUFeatures, TextFeatures} or (
+        type(features) is FunctionTransformer and features.inverse_func is None
+    )
