@@ -7,19 +7,24 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MaxAbsScaler, StandardScaler
 from sklearn.utils.estimator_checks import (
     check_dataframe_column_names_consistency,
+    check_estimator,
     check_param_validation,
     parametrize_with_checks,
 )
 
 from sklearn_cl import (
+    ContinualClassifier,
     ContinualMLPClassifier,
     ContinualNetClassifier,
     ContinualNetRegressor,
+    ContinualRegressor,
     ContinualRidge,
     ContinualRidgeClassifier,
     RandomReLUFeatures,
     SketchedJacobianRegressor,
+    TableFeatures,
     TaskSequence,
+    TextFeatures,
 )
 
 SHARED = ["none", "l2", "layerwise", "ewc", "sketch", "exact"]
@@ -35,6 +40,8 @@ DEFAULTS = [
     RandomReLUFeatures(),
     TaskSequence(ContinualRidge()),
 ]
+# These match columns by name, where scikit-learn's check of names wants an error.
+ON_RAW_DATA = [ContinualClassifier(), ContinualRegressor(), TableFeatures()]
 VARIANTS = [
     *(
         variant
@@ -66,14 +73,20 @@ VARIANTS = [
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 
-@parametrize_with_checks(DEFAULTS + VARIANTS)
+@parametrize_with_checks(DEFAULTS + ON_RAW_DATA + VARIANTS)
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
 
 
 @pytest.mark.parametrize("estimator", DEFAULTS, ids=repr)
-@pytest.mark.parametrize(
-    "check", [check_dataframe_column_names_consistency, check_param_validation]
-)
-def test_checks_outside_check_estimator(estimator, check):
-    check(type(estimator).__name__, estimator)
+def test_column_names_are_checked(estimator):
+    check_dataframe_column_names_consistency(type(estimator).__name__, estimator)
+
+
+@pytest.mark.parametrize("estimator", [*DEFAULTS, *ON_RAW_DATA, TextFeatures()], ids=repr)
+def test_parameters_are_checked(estimator):
+    check_param_validation(type(estimator).__name__, estimator)
+
+
+def test_text_features_pass_the_checks_that_need_no_numbers():
+    assert {result["status"] for result in check_estimator(TextFeatures())} == {"passed"}

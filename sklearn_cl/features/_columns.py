@@ -19,12 +19,21 @@ EMPTY, IGNORED = "empty", "ignored"
 DATE_PARTS = ("trend", "hour", "weekday", "day of month", "day of year")
 
 _DAY = 86_400
-_AMBIGUOUS = {
-    "dates, whose order of day and month cannot be told. Convert it with pandas.to_datetime": (
-        re.compile(r"[0-9]{1,2}[/.-][0-9]{1,2}[/.-][0-9]{2,4}( .*)?")
+# Spellings that depend on the country, and so are not guessed at.
+_LOCAL_SPELLINGS = {
+    DATE: (
+        re.compile(
+            r"([0-9]{1,2}[/.-][0-9]{1,2}[/.-]|[0-9]{1,2}\.?[ -][^\W\d]{3,9}\.?[ -]"
+            r"|[^\W\d]{3,9}\.? [0-9]{1,2}, )([0-9]{2}){1,2}([ ,].*)?"
+        ),
+        "dates that do not begin with the year. Convert it with pandas.to_datetime, giving the "
+        "order of day and month",
     ),
-    "numbers with separators or units. Convert it, for example with read_csv's decimal and "
-    "thousands": re.compile(r"[-+]?[$€£]? ?[0-9]+([,. \xa0\u202f'][0-9]+)* ?[%$€£]?"),
+    NUMBER: (
+        re.compile(r"[-+]?[$€£]? ?[0-9]+([,. \xa0\u202f'][0-9]+)*[ \xa0]?[%$€£]?"),
+        "numbers with separators or units. Convert it, for example with read_csv's decimal and "
+        "thousands",
+    ),
 }
 _SAMPLE_LEVELS = 200
 
@@ -111,7 +120,16 @@ class Column:
                 f"Column {self.name!r} of X has had dates both with and without a time zone, "
                 "which cannot be compared. Give all of them a zone, with dt.tz_localize, or none."
             )
-        return cells.moments if is_date and cells.moments is not None else cells.numbers
+        values = cells.moments if is_date and cells.moments is not None else cells.numbers
+        if (is_word := cells.is_present & np.isnan(values)).any():
+            codes, spellings = cells.spelled()
+            pattern, advice = _LOCAL_SPELLINGS[DATE if is_date else NUMBER]
+            for word in (spellings[code] for code in np.unique(codes[is_word])):
+                if pattern.fullmatch(word):
+                    raise ValueError(
+                        f"Column {self.name!r} of X holds {word!r}, so it has {advice}."
+                    )
+        return values
 
     def _with_units(self, values: Array, weight: Array) -> Self:
         size = np.abs(values).max() or 1.0  # so that no sum or square overflows
@@ -156,7 +174,7 @@ def _kind_of(cells: Cells, weight: Array, name: str | int) -> str:
         return DATE
     codes, spellings = cells.spelled()
     totals = np.bincount(codes[codes >= 0], weight[codes >= 0], len(spellings))
-    for advice, pattern in () if cells.is_categorical else _AMBIGUOUS.items():
+    for pattern, advice in () if cells.is_categorical else _LOCAL_SPELLINGS.values():
         if np.mean([bool(pattern.fullmatch(each)) for each in spellings[:_SAMPLE_LEVELS]]) > 0.5:
             warnings.warn(
                 f"Column {name!r} of X is read as categories, but looks like {advice}. If they are "

@@ -164,9 +164,11 @@ class TableMap:
         for source, (codes, spellings) in self._texts:
             name, its_lines = source[0], layout.lines_of(source)
             places, sizes = self._entries(source, its_lines)
-            texts = [spellings[code] if code >= 0 else "" for code in codes[rows]]
+            levels, of_row = np.unique(codes[rows], return_inverse=True)
+            texts = [spellings[level] if level >= 0 else "" for level in levels]
             count = len(places) + layout.text_sizes.get(name, 0)
-            shared, own[name] = np.hsplit(projected(texts, count, layout.seed, name), [len(places)])
+            values = projected(texts, count, layout.seed, name)[of_row]
+            shared, own[name] = np.hsplit(values, [len(places)])
             to_lines, to_waves = np.hsplit(shared * sizes, [len(its_lines)])
             lines[:, its_lines] += to_lines
             angles[:, places[len(its_lines) :] - layout.n_lines] += to_waves
