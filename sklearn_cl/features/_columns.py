@@ -11,14 +11,12 @@ from .._storage import record
 from .._utils.typing import Array
 from . import _tuned
 from ._cells import Cells
+from ._dates import CALENDAR_PARTS, CLOCK_PARTS, YEAR, calendar_values, clock_values
 from ._ngrams import count_words
 
 NUMBER, BOOLEAN, CATEGORY, DATE, TEXT = "number", "boolean", "category", "date", "text"
 EMPTY, IGNORED = "empty", "ignored"
-# A date's inputs. All but the first run over a known range, and so need no units from the data.
-DATE_PARTS = ("trend", "hour", "weekday", "day of month", "day of year")
 
-_DAY = 86_400
 # Spellings that depend on the country, and so are not guessed at.
 _LOCAL_SPELLINGS = {
     DATE: (
@@ -65,6 +63,8 @@ class Column:
     is_late: bool = True
     """Whether the first call had no value of it."""
     is_zoned: bool = False
+    is_clock: bool = False
+    """Whether its first dates lay close together, as if they told when the rows were made."""
     centre: float | None = None
     spread: float = 0.0
     """0 until a value differs from the centre."""
@@ -75,7 +75,9 @@ class Column:
     @property
     def parts(self) -> tuple[str, ...]:
         """The names of its numeric inputs."""
-        return DATE_PARTS if self.kind == DATE else ("value",) * (self.kind in {NUMBER, BOOLEAN})
+        if self.kind == DATE:
+            return (*(CLOCK_PARTS if self.is_clock else ("value",)), *CALENDAR_PARTS)
+        return ("value",) * (self.kind in {NUMBER, BOOLEAN})
 
     def following(self, cells: Cells, weight: Array, kind: str | None, *, is_first: bool) -> Self:
         """Fix whatever these cells are the first to show. ``kind`` is the user's choice."""
@@ -90,6 +92,8 @@ class Column:
             return self
         if not self.spread:
             self = self._with_units(values[there], weight[there])
+        if self.kind == DATE and not self.low:
+            self = replace(self, is_clock=self.spread < _tuned.CLOCK_YEARS * YEAR)
         numbers = self._standardised(values[there])
         low, high = numbers.min(axis=0), numbers.max(axis=0)
         if self.low:
@@ -147,22 +151,10 @@ class Column:
                 scaled = np.clip((values - self.centre) / self.spread, -1e100, 1e100)
         else:
             scaled = values * 0
-        return (
-            np.column_stack([scaled, *_calendar(values)]) if self.kind == DATE else scaled[:, None]
-        )
-
-
-def _calendar(seconds: Array) -> list[Array]:
-    """Return the place in the day, week, month and year, each with a variance of about 1."""
-    days = np.floor(np.nan_to_num(seconds) / _DAY)
-    date = days.astype(np.int64).astype("M8[D]")
-    shares = [
-        seconds / _DAY - days,
-        ((days + 3) % 7 + 0.5) / 7,
-        (date - date.astype("M8[M]")).astype(float) / 31,
-        (date - date.astype("M8[Y]")).astype(float) / 366,
-    ]
-    return [(share - 0.5) * 12**0.5 + seconds * 0 for share in shares]
+        if self.kind != DATE:
+            return scaled[:, None]
+        slow = clock_values(values, self.centre or 0, scaled) if self.is_clock else [scaled]
+        return np.column_stack([*slow, *calendar_values(values)])
 
 
 def _kind_of(cells: Cells, weight: Array, name: str | int) -> str:

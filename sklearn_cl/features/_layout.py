@@ -8,6 +8,7 @@ import numpy as np
 from .._utils.typing import Array
 from . import _tuned
 from ._columns import TEXT, Column
+from ._dates import ADDITIVE_PARTS
 from ._hashing import Draws
 from ._tuned import FAMILIES, Family
 
@@ -40,6 +41,8 @@ class Layout:
         if source in self.sources:
             return self.reach[self.sources[source]]
         draws, n_waves = Draws(self.seed, "late", *source), len(self.phase)
+        if source[1] in ADDITIVE_PARTS:
+            return np.zeros(n_waves)
         return self.reach[-1] * draws.signs(n_waves) * (draws.uniform(n_waves) < _tuned.LATE_ODDS)
 
     def lines_of(self, source: Source) -> Array:
@@ -75,7 +78,7 @@ def sources_of(column: Column) -> list[Source]:
 def layout_of(columns: tuple[Column, ...], n_features: int, seed: int) -> Layout:
     first = sorted((c for c in columns if not c.is_late), key=lambda column: str(column.name))
     sizes = tuple(
-        (source, 1 if column.parts else _tuned.CATEGORY_LINES)
+        (source, ADDITIVE_PARTS.get(source[1], 1) if column.parts else _tuned.CATEGORY_LINES)
         for column in first
         for source in sources_of(column)
     )
@@ -85,27 +88,34 @@ def layout_of(columns: tuple[Column, ...], n_features: int, seed: int) -> Layout
 @lru_cache(maxsize=2)
 def _layout(line_sizes: tuple[tuple[Source, int], ...], n_features: int, seed: int) -> Layout:
     sources = {source: row for row, (source, _) in enumerate(line_sizes)}
-    ends = np.cumsum([0, *(size for _, size in line_sizes)])
-    n_own = min(int(ends[-1]), int(n_features * _tuned.MAX_SHARE_OF_LINES))
+    most = int(n_features * _tuned.MAX_SHARE_OF_LINES)
+    wanted = np.array([size for _, size in line_sizes], int)
+    # The largest give way first. Only if one each is still too many do sources share lines.
+    cap = max(c for c in range(wanted.max(initial=0) + 1) if wanted.clip(0, c).sum() <= most)
+    ends = np.cumsum([0, *wanted.clip(0, max(cap, 1))])
+    n_own = min(int(ends[-1]), most)
     n_lines = n_own + max(int(n_features * _tuned.SHARE_OF_SPARE_LINES), 1)
-    own_lines = [np.unique(np.arange(*ends[i : i + 2]) % (n_own or 1)) for i in sources.values()]
+    own_lines = [np.arange(*ends[i : i + 2]) % (n_own or 1) for i in sources.values()]
 
+    waved = [row for (_, part), row in sources.items() if part not in ADDITIVE_PARTS]
     texts = [name for name, part in sources if part == TEXT]
     share = _tuned.TEXT_SHARE_ALONE if len(texts) == len(sources) else _tuned.TEXT_SHARE
     text_sizes = {name: int((n_features - n_lines) * share / len(texts)) for name in texts}
     n_waved = n_features - n_lines - sum(text_sizes.values())
-    fading = min(1, _tuned.NARROW_TABLE / max(len(sources), 1))
+    fading = min(1, _tuned.NARROW_TABLE / max(len(waved), 1))
     is_interaction = [family.n_waves > 1 or family.n_columns == 2 for family in FAMILIES]
     shares = np.cumsum([0, *([f.share for f in FAMILIES] * np.where(is_interaction, fading, 1))])
     sizes = np.diff(np.round(shares / shares[-1] * n_waved).astype(int)).tolist()
 
     draws = Draws(seed, "layout")
     waves = [
-        _waves(family, size, len(sources), draws)
+        _waves(family, size, len(waved), draws)
         for family, size in zip(FAMILIES, sizes, strict=True)
         for _ in range(family.n_waves)
     ]
-    reach, phase = (np.hstack(each) for each in zip(*waves, strict=True))
+    of_waved, phase = (np.hstack(each) for each in zip(*waves, strict=True))
+    reach = np.zeros((len(sources) + 1, len(phase)))
+    reach[[*waved, -1]] = of_waved
     spare = np.arange(n_own, n_lines)
     return Layout(seed, sources, own_lines, n_lines, spare, sizes, reach, phase, text_sizes)
 

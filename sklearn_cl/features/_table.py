@@ -173,7 +173,7 @@ class TableFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StatefulE
         state = self._as_of_now()._state
         _, X = self._read_columns(state, X, _as_rows)
         inputs = state.encoder.inputs(X)
-        features = TableMap(state.layout, inputs, X.shape[0], fades=state.is_owned).features()
+        features = TableMap(state.layout, inputs, X.shape[0], knows_range=state.is_owned).features()
         if not state.is_owned:  # an owner warns once, and not for each block of rows
             self._warn_of_unknown(X)
         return (

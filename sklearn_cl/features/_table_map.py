@@ -1,7 +1,6 @@
 """Computing the table features g(W·z + b), with each row of W drawn from a hash of its name."""
 
 from collections.abc import Iterable, Iterator
-from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +8,8 @@ from scipy import sparse
 
 from .._utils.typing import Array
 from ._columns import TEXT, Column, Inputs, Levels
-from ._hashing import key_of, normal_rows
+from ._dates import ADDITIVE_PARTS, additive_inputs
+from ._hashing import Draws, key_of, normal_rows
 from ._layout import Layout, Source, sources_of
 from ._ngrams import projected
 from ._tuned import FAMILIES, LINE_TAIL, STEP_SLOPE, WAVE_TAIL
@@ -32,7 +32,12 @@ class TableMap:
     """The features of one table."""
 
     def __init__(
-        self, layout: Layout, inputs: Iterable[tuple[Column, Inputs]], n_rows: int, *, fades: bool
+        self,
+        layout: Layout,
+        inputs: Iterable[tuple[Column, Inputs]],
+        n_rows: int,
+        *,
+        knows_range: bool,
     ) -> None:
         self._layout, self._n_rows = layout, n_rows
         self._indicators: list[_Indicators] = []
@@ -40,7 +45,8 @@ class TableMap:
         sources: list[Source] = []
         numbers, low, high = [np.empty((n_rows, 0))], list[float](), list[float]()
         for column, (values, words, is_marked) in inputs:
-            source, *_ = of_column = sources_of(column)
+            of_column = sources_of(column)
+            source = next(each for each in of_column if each[1] not in ADDITIVE_PARTS)
             if is_marked.any():
                 marks = Levels(is_marked - 1, [""])
                 self._indicators.append(_Indicators(source, "mark", marks, layout.spare_lines))
@@ -58,16 +64,15 @@ class TableMap:
         order = sorted(range(len(sources)), key=sources.__getitem__)
         self._indicators.sort(key=lambda each: (each.source, each.role))
         self._numbers, sources = np.hstack(numbers)[:, order], [sources[i] for i in order]
-        self._range = _softened(np.array([low, high])[:, order], WAVE_TAIL) if fades else None
+        if not knows_range:
+            low, high = [-np.inf] * len(order), [np.inf] * len(order)
+        self._range = np.array([low, high])[:, order]
         self._reach = np.array([*map(layout.reach_of, sources)]).reshape(
             len(sources), len(layout.phase)
         )
-        self._line_weights = sparse.csr_array(
-            np.array([self._to_lines(source) for source in sources]).reshape(-1, layout.n_lines)
-        )
-        self._line_tails = np.array(
-            [np.inf if part == "trend" else LINE_TAIL for _, part in sources]
-        )
+        self._parts = [part for _, part in sources]
+        nothing = sparse.csr_array((0, layout.n_lines))
+        self._line_weights = sparse.vstack([nothing, *map(self._to_lines, sources)], format="csr")
 
     def features(self) -> Array:
         features = np.empty((self._n_rows, self._layout.n_features))
@@ -77,14 +82,11 @@ class TableMap:
 
     def _fill(self, features: Array, rows: slice) -> None:
         layout, numbers = self._layout, self._numbers[rows]
-        soft, fading = _softened(numbers, WAVE_TAIL), None
-        if self._range is not None:
-            inside = np.clip(soft, *self._range)
-            soft, fading = inside, self._fading(np.nan_to_num(soft - inside))
-        angles = np.nan_to_num(soft) @ self._reach
+        # Nothing is known of a wave beyond the range learned, so it keeps its last value there.
+        inside = np.clip(numbers, *self._range)
+        angles = np.nan_to_num(_softened(inside, WAVE_TAIL)) @ self._reach
         angles += layout.phase
-        straight = np.where(np.isinf(self._line_tails), numbers, _softened(numbers, LINE_TAIL))
-        lines = np.nan_to_num(straight) @ self._line_weights
+        lines = self._linear_inputs(numbers, inside) @ self._line_weights
         for sums in self._sums_of_indicators(rows):
             lines += sums[:, : layout.n_lines]
             angles += sums[:, layout.n_lines :]
@@ -96,11 +98,7 @@ class TableMap:
         for family, size in zip(FAMILIES, layout.family_sizes, strict=True):
             product = np.ones((len(features), size), np.float32)
             for _ in range(family.n_waves):
-                values = _shaped(waves[:, wave : wave + size], family.lift)
-                if fading is not None:
-                    beyond, kept = fading[0], fading[1][:, wave : wave + size]
-                    values[beyond] += (kept - 1) * (values[beyond] - _mean_of_wave(family.lift))
-                product *= values
+                product *= _shaped(waves[:, wave : wave + size], family.lift)
                 wave += size
             features[:, place : place + size] = product
             place += size
@@ -108,26 +106,32 @@ class TableMap:
             features[:, place : place + size] = np.maximum(of_texts[name], 0)
             place += size
 
-    def _fading(self, excess: Array) -> tuple[Array, Array] | None:
-        """Return the rows that lie beyond the range learned, and how much of each wave is kept.
+    def _linear_inputs(self, numbers: Array, inside: Array) -> Array:
+        """Beyond the range learned, a clock's trend goes on, or if there is none, each number's.
 
-        Nothing is known of a wave out there, so within about a wavelength it sinks to its mean.
+        Beside a clock, a column such as the month has a slope that is mostly chance.
         """
-        beyond, inputs = np.flatnonzero(excess.any(axis=1)), np.flatnonzero(excess.any(axis=0))
-        if not len(beyond):
-            return None
-        squares = excess[np.ix_(beyond, inputs)] ** 2 @ self._reach[inputs] ** 2
-        return beyond, np.exp((squares / -2).astype(np.float32))
+        plain = np.nan_to_num(_softened(inside if "trend" in self._parts else numbers, LINE_TAIL))
+        if ADDITIVE_PARTS.keys().isdisjoint(self._parts):
+            return plain
+        inputs = [
+            additive_inputs(part, numbers[:, place], *self._range[:, place])
+            if part in ADDITIVE_PARTS
+            else plain[:, [place]]
+            for place, part in enumerate(self._parts)
+        ]
+        return np.hstack(inputs)
 
-    def _to_lines(self, source: Source) -> Array:
-        layout = self._layout
-        weights, lines = np.zeros(layout.n_lines), layout.lines_of(source)
+    def _to_lines(self, source: Source) -> sparse.csr_array:
+        """Return a row of weights for each of the source's linear inputs."""
+        layout, inputs = self._layout, np.arange(ADDITIVE_PARTS.get(source[1], 1))
+        weights, lines = np.zeros((len(inputs), layout.n_lines)), layout.lines_of(source)
         if source in layout.sources:
-            weights[lines] = 1
+            weights[inputs, lines[inputs % len(lines)]] = 1
         else:
-            keys = np.array([key_of(layout.seed, "lines", *source)], np.uint64)
-            weights[lines] = normal_rows(keys, len(lines))[0] / len(lines) ** 0.5
-        return weights
+            weights[:, lines] = Draws(layout.seed, "lines", *source).normal(len(inputs), len(lines))
+            weights /= len(lines) ** 0.5
+        return sparse.csr_array(weights)
 
     def _sums_of_indicators(self, rows: slice) -> Iterator[Array]:
         """Yield W·z for groups of indicators. Only the rows of W that these rows need are drawn."""
@@ -181,8 +185,3 @@ def _softened(values: Array, tail: float) -> Array:
 
 def _shaped(waves: Array, lift: float | None) -> Array:
     return waves if lift is None else np.clip(STEP_SLOPE * (waves + lift), 0, 1)
-
-
-@cache
-def _mean_of_wave(lift: float | None) -> float:
-    return float(_shaped(np.cos(np.linspace(0, np.pi, 1001)), lift).mean())

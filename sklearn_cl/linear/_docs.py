@@ -8,7 +8,7 @@ from .._utils.docstrings import shared_docs
 _PARAMETERS = """
     penalty : {"auto", "exact", "lowrank", "sketch", "ewc", "layerwise", "l2", "none"} or None, \
 default="auto"
-        How H is stored. For D features, "exact" keeps min(n, D)·D floats, "lowrank"
+        How H is stored. For D features, "exact" keeps at most D² floats, "lowrank"
         (s + 1)·D, "sketch" s·D per task, "ewc" D and the others next to none. "auto" is
         "exact", or "lowrank" if ``sketch_size`` is set or D exceeds 16,384. If that would
         exceed ``max_memory_bytes``, it takes the best form that does not.

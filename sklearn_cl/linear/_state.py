@@ -25,6 +25,8 @@ class RidgeState(LearnerState):
     weight_since_choice: float = 0.0
     n_inputs_at_choice: int = 0
     """These two tell when to choose ``alphas`` again."""
+    noise_ratio: float = 0.0
+    """Where the search for the text features' α goes on."""
     squares: float = 0.0
     """The residual sum of squares of all rows so far, from which α is chosen."""
     weight_squares: float = 0.0

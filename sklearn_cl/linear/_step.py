@@ -4,23 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from .._base import Call
-from .._utils.typing import Array
-from ..features import count_inputs, feature_groups, reads_tables, reads_text
+from ..features import reads_tables, reads_text
+from ._own_features import solved_on_own_features
 from ._state import RidgeState
-from ._tuned import CLASS_EASING, LARGE_CALL, MAX_DISCRIMINANT_CLASSES, SHARE_BETWEEN_CHOICES
 from .memory import Context, Quadratic
-from .solvers import (
-    NormalEquations,
-    Problem,
-    alpha_of_alike_features,
-    choose_alpha,
-    discriminant,
-    holding_stale_columns,
-    independent_outputs,
-    relevance_alphas,
-    solve,
-)
+from .solvers import NormalEquations, Problem, choose_alpha, holding_stale_columns, solve
 from .sums import Summary
 
 
@@ -55,7 +43,7 @@ def solved(state: RidgeState, new: Summary, old: Quadratic, context: Context) ->
         n_independent = state.row_count.independent_rows(weight, n_rows)
         equations = NormalEquations.of(problem, squares, descent, n_rows, n_independent)
     if equations and (reads_tables(state.features) or reads_text(state.features)):
-        state = _solved_on_own_features(state, problem, equations, call)
+        state = solved_on_own_features(state, problem, equations, call)
     else:
         alpha = choose_alpha(equations) if equations else settings.alpha
         del equations  # its matrix is large
@@ -67,37 +55,3 @@ def solved(state: RidgeState, new: Summary, old: Quadratic, context: Context) ->
     # The normal equations spare a product with the Hessian.
     coef, alphas = state.model.coef, state.alpha if state.alphas is None else state.alphas
     return replace(state, squares=squares - np.sum((coef - start.coef) * (descent + alphas * coef)))
-
-
-def _solved_on_own_features(
-    state: RidgeState, problem: Problem, equations: NormalEquations, call: Call
-) -> RidgeState:
-    """The library knows how its table and text features are made, and so can choose more."""
-    has_shares = call.classes is not None and problem.fit_intercept
-    shares = np.maximum(problem.mean_target + 1, 0) / 2
-    is_table, easing = reads_tables(state.features), 1 if call.classes is None else CLASS_EASING
-    alphas: Array
-    if not is_table:
-        alphas = np.full(len(equations.diagonal), alpha_of_alike_features(equations) / easing)
-    elif state.alphas is not None and not _is_choice_due(state, equations, call):
-        alphas = state.alphas
-    else:
-        n_outputs = independent_outputs(shares) if has_shares else 1.0
-        alphas = relevance_alphas(equations, feature_groups(state.features), n_outputs) / easing
-        n_inputs = count_inputs(state.features)
-        state = replace(state, weight_since_choice=0.0, n_inputs_at_choice=n_inputs)
-    coef = equations.solve(alphas)
-    model = problem.model_after(coef - problem.start.coef)
-    if has_shares and (not is_table or call.n_outputs <= MAX_DISCRIMINANT_CLASSES):
-        model = replace(model, readout=discriminant(equations, coef, shares))
-    alpha = float(np.exp(np.log(alphas).mean()))
-    return replace(state, model=model, alpha=alpha, alphas=alphas if is_table else None)
-
-
-def _is_choice_due(state: RidgeState, equations: NormalEquations, call: Call) -> bool:
-    """Choosing costs several solves, which a few more rows would not repay."""
-    return (
-        state.weight_since_choice >= SHARE_BETWEEN_CHOICES * equations.weight
-        or len(call.rows) >= LARGE_CALL * equations.cross.shape[1]
-        or count_inputs(state.features) != state.n_inputs_at_choice
-    )

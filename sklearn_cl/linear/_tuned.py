@@ -39,5 +39,11 @@ INPUT_TOLL = 2.0
 CLASS_EASING = 2.0
 # Compared, on few tables: the discriminant did better up to 11 classes, and worse from 26.
 MAX_DISCRIMINANT_CLASSES = 20
-# A budget: α for the text features is chosen on this many, in a fraction of a second.
-SAMPLED_FEATURES = 1024
+# Budgets for the text features' α: a call solves up to this many times, until α would move by
+# less than this factor.
+RATIO_TRIES = 4
+SETTLED_RATIO = 1.6
+# Compared: few texts can be fitted exactly, which makes the noise look smaller than it is.
+NOISE_RATIOS = (0.05, 1e4)
+# Counted: up to this many rows for each feature, solving in the rows takes fewer operations.
+ROWS_PER_COLUMN = 0.55

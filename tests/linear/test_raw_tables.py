@@ -224,3 +224,53 @@ def test_dask_arrays_with_gaps_and_dask_texts():
     texts, labels = TICKETS[0]
     series = dd.from_pandas(pd.Series(texts), npartitions=2)
     assert ContinualClassifier().fit(series, labels).predict(series).tolist() == labels
+
+
+def daily(rng, days, effect):
+    """Twenty rows a day, beside columns that repeat the date. Each day has its luck."""
+    dates = pd.Series(pd.date_range("2023-01-01", periods=days).repeat(20))
+    frame = pd.DataFrame({"date": dates, "month": dates.dt.month, "day": dates.dt.day})
+    frame["x"] = rng.normal(size=len(frame))
+    signal = frame["x"].abs() + effect(np.arange(days).repeat(20))
+    luck = rng.normal(0, 0.5, days).repeat(20)
+    return frame, signal, signal + luck + rng.normal(0, 0.5, len(frame))
+
+
+@pytest.mark.parametrize(
+    ("days", "effect"),
+    [
+        (150, lambda day: 0 * day),
+        (150, lambda day: 2.0 * (day % 7 == 0)),
+        (150, lambda day: 4.0 * (day > 75)),
+        (330, lambda day: day / 40),
+        (480, lambda day: 3.0 * (day % 365 // 30 == 3)),
+    ],
+    ids=["luck alone", "weekday", "a new level", "trend", "last year's season"],
+)
+def test_the_next_month_is_foreseen(days, effect, rng):
+    frame, signal, y = daily(rng, days, effect)
+    model, (*months, last) = small(width=1200), np.split(frame.index.to_numpy(), days // 30)
+    for number, rows in enumerate(months):
+        model.partial_fit(frame.iloc[rows], y[rows], number)
+    assert np.abs(model.predict(frame.iloc[last]) - signal[last]).mean() < 0.6
+
+
+def test_a_straight_line_goes_on_beyond_the_rows(rng):
+    values = rng.uniform(size=(300, 2))
+    model = small().fit(values, 3 * values[:, 0] + rng.normal(0, 0.05, 300))
+    assert_allclose(model.predict([[2, 0.5], [-1, 0.5]]), [6, -3], atol=0.3)
+
+
+@pytest.mark.parametrize("noise", [0.1, 1.0])
+def test_the_ridge_of_text_is_near_the_best(noise, rng):
+    worth = rng.normal(size=60)
+    words = rng.integers(60, size=(1600, 4))
+    texts = pd.Series([" ".join(f"{word * 7919:x}" for word in row) for row in words])
+    y = worth[words].mean(axis=1) + rng.normal(0, noise, 1600)
+    model = ContinualRegressor(features=TextFeatures(600), random_state=0)
+    model.fit(texts[:800], y[:800], task_id=np.arange(800) // 200)
+    train, test = np.split(model.features_.transform(texts), 2)
+    assert_allclose(model.coef_, Ridge(model.alpha_).fit(train, y[:800]).coef_, atol=1e-9)
+    ridges = (Ridge(alpha).fit(train, y[:800]) for alpha in np.logspace(0, 4, 9))
+    best = max(ridge.score(test, y[800:]) for ridge in ridges)
+    assert model.score(texts[800:], y[800:]) > best - 0.01

@@ -9,6 +9,7 @@ from ..._base import Outlook
 from ..._storage import record
 from ...curvature import Exact
 from .._settings import RidgeSettings
+from .._tuned import ROWS_PER_COLUMN
 from ._interface import Context, NewRows
 from ._scatter import ScatterMemory
 
@@ -35,7 +36,7 @@ class ExactMemory(ScatterMemory[Exact]):
             return super().absorbed(new, context)
         parts = [old, scatter, Exact(self._link_row(new.summary))]
         rows = np.vstack([part.matrix for part in parts if part.is_factor])
-        if n_rows < context.width:
+        if n_rows < _most_rows(context.width, context.settings):
             return self._pooled(new.summary, Exact(rows))
         gram = rows.T @ rows
         for part in (part for part in parts if not part.is_factor):
@@ -43,8 +44,11 @@ class ExactMemory(ScatterMemory[Exact]):
         return self._pooled(new.summary, Exact(gram, is_factor=False))
 
     def projected_bytes(self, outlook: Outlook, width: int, settings: RidgeSettings) -> int:
-        return (
-            8
-            * width
-            * (min(len(self.curvature.matrix) + outlook.n_rows + outlook.n_tasks, width) + 1)
-        )
+        n_rows = len(self.curvature.matrix) + outlook.n_rows + outlook.n_tasks
+        return 8 * width * ((n_rows if n_rows < _most_rows(width, settings) else width) + 1)
+
+
+def _most_rows(width: int, settings: RidgeSettings) -> float:
+    """From this many rows on, their products are kept, which choosing α would otherwise redo."""
+    share = ROWS_PER_COLUMN if settings.alpha == "auto" else 1
+    return min(max(share * width, _MAX_ROTATED_ROWS + 1), width)

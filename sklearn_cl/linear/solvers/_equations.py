@@ -10,12 +10,11 @@ from scipy.linalg import blas, lapack
 
 from ..._utils.typing import Array
 from ...curvature import Parts
+from .._tuned import ROWS_PER_COLUMN
 from ._problem import Problem
 
 # Below this share of the targets' sum of squares, a residual is rounding error.
 _ROUNDING_SHARE = 1e-9
-# Working in the rows takes fewer operations than in the columns, up to this many rows a column.
-_ROWS_PER_COLUMN = 0.55
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +56,7 @@ class NormalEquations:
     def rows(self) -> Any:
         """A matrix R with RᵀR = H, if there is one of few rows, and otherwise None."""
         n_rows = sum(map(len, self.parts.factors))
-        is_few = not self.parts.grams and n_rows < _ROWS_PER_COLUMN * self.cross.shape[1]
+        is_few = not self.parts.grams and n_rows < ROWS_PER_COLUMN * self.cross.shape[1]
         return np.vstack(self.parts.factors) if is_few else None
 
     @cached_property

@@ -11,7 +11,6 @@ import numpy as np
 from ..._utils.typing import Array
 from ...features import FeatureGroups
 from .. import _tuned
-from ._alpha import choose_alpha
 from ._equations import NormalEquations
 
 _LEAST_VARIANCE = 1e-6
@@ -42,11 +41,3 @@ def relevance_alphas(equations: NormalEquations, groups: FeatureGroups, n_output
         prior *= (ratio * np.exp(dependence @ by_input)) ** _tuned.RELEVANCE_STRIDE
         prior /= np.maximum(np.bincount(families, prior * variance) / most, 1)[families]
     return 1 / prior
-
-
-def alpha_of_alike_features(equations: NormalEquations) -> float:
-    """Choose α on a sample of features that are all drawn alike, which spares a large eigh."""
-    width = len(equations.diagonal)
-    sample = np.arange(width) < _tuned.SAMPLED_FEATURES
-    alpha = choose_alpha(equations.of_features(sample)) * width / sample.sum()
-    return max(alpha, equations.diagonal.sum() / equations.freedom / _tuned.MAX_SIGNAL_TO_NOISE)
