@@ -8,12 +8,9 @@ these generated sales, and the search finds how fast to let old months fade.
 
 import numpy as np
 import pandas as pd
-from sklearn.compose import make_column_transformer
 from sklearn.model_selection import GridSearchCV
-from sklearn.pipeline import Pipeline
-from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
-from sklearn_cl import ContinualRidge, TaskSequence
+from sklearn_cl import ContinualRegressor, TaskSequence
 from sklearn_cl.datasets import make_column_tasks
 from sklearn_cl.metrics import make_continual_scorer
 from sklearn_cl.model_selection import TaskKFold, evaluate_stream
@@ -31,17 +28,11 @@ sales = pd.DataFrame(
 price = (3 + 0.1 * month) * sales["area"] + 80 * (sales["district"] == "centre")
 price += 30 * sales["has_garden"] + rng.normal(0, 40, 240)
 
-# The encoder is frozen after the first month, so it is told of every district in advance.
-columns = make_column_transformer(
-    (OneHotEncoder(categories=[["centre", "north", "south"]]), ["district"]),
-    (StandardScaler(), ["area", "has_garden"]),
-)
-pipeline = Pipeline([("columns", columns), ("ridge", ContinualRidge(alpha="auto"))])
-model = TaskSequence(pipeline, task_column="month")
+model = TaskSequence(ContinualRegressor(random_state=0), task_column="month")
 
 search = GridSearchCV(
     model,
-    {"estimator__ridge__decay": [0.0, 0.5, 0.8, 1.0]},
+    {"estimator__decay": [0.0, 0.5, 0.8, 1.0]},
     cv=TaskKFold(3, task_column="month"),
     scoring=make_continual_scorer("forward_transfer", "neg_mean_absolute_error"),
     error_score="raise",

@@ -7,6 +7,7 @@ import pickle
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from modules import cnn, lazy_mlp
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -33,11 +34,25 @@ MODELS = {
     "cnn": cl.ContinualNetClassifier(cnn, module__channels=1, replay_size=2, **NET),
     "ewc": cl.ContinualNetRegressor(lazy_mlp, module__width=3, penalty="ewc", **NET),
     "sequence": cl.TaskSequence(make_pipeline(StandardScaler(), cl.ContinualRidgeClassifier())),
+    "table": cl.ContinualClassifier(features=cl.TableFeatures(60), random_state=0),
+    "text": cl.ContinualRegressor(features=cl.TextFeatures(12), random_state=0),
 }
+FIRST_FORMAT = dict.fromkeys(MODELS, 1) | {"table": 2, "text": 2}
+TEXTS = pd.Series([f"Größe {y} of 東京 parcel number {row}" for row, y in enumerate(Y)])
+FRAME = pd.DataFrame(
+    {
+        "x": np.where(Y == 2, np.nan, TABLE[:, 0]),
+        "kind": np.array(list("abcd"))[Y],
+        "day": pd.Timestamp("2025") + pd.to_timedelta(np.arange(24) * 50 + TASK * 900, "h"),
+        "born": pd.Timestamp("1980") + pd.to_timedelta(np.arange(24) * 500, "D"),
+        "note": TEXTS,
+        "late": np.where(TASK > 0, TABLE[:, 1], np.nan),
+    }
+)
 
 
 def rows(name):
-    return IMAGES if name == "cnn" else TABLE
+    return {"cnn": IMAGES, "table": FRAME, "text": TEXTS}.get(name, TABLE)
 
 
 def objects(name):

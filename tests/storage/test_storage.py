@@ -113,8 +113,10 @@ np.savez({str(tmp_path / "results")!r}, **results)
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
-@pytest.mark.parametrize("version", range(1, _formats.FORMAT + 1))
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize(
+    ("name", "version"),
+    [(n, v) for n, first in stored.FIRST_FORMAT.items() for v in range(first, _formats.FORMAT + 1)],
+)
 def test_files_of_every_format_open_whole(name, version):
     folder = stored.FOLDER / f"format-{version}"
     from_file = load(folder / f"{name}.skcl", **stored.objects(name))
