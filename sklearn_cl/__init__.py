@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from ._compose import TaskSequence
+from ._compose import TaskSequence, merge
 from ._storage import load, register_on_demand, save
 from ._version import __version__ as __version__
 from .features import RandomReLUFeatures, TableFeatures, TextFeatures
@@ -36,6 +36,7 @@ __all__ = [
     "TaskSequence",
     "TextFeatures",
     "load",
+    "merge",
     "save",
 ]
 

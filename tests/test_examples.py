@@ -1,6 +1,7 @@
 """The examples and the code in the docs run as they stand."""
 
 import doctest
+import os
 import runpy
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import pytest
 from matplotlib import pyplot
 
 ROOT = Path(__file__).parents[1]
+DATA = os.environ.get("SKLEARN_CL_DATA")
 EXPECTED = {
     "demo": ("forgetting.png", "8 and 9"),
     "task_loop": (None, "knows [0 1 2 3 4 5 6 7 8 9]"),
@@ -39,16 +41,15 @@ def test_example(path, capsys):
     assert [file.name for file in Path().glob("*.png")] == ([picture] if picture else [])
 
 
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("docs/guides/*"))]
+
+
 @pytest.mark.parametrize(
-    "path",
-    [
-        p
-        for p in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-        if ">>>" in p.read_text("utf-8")
-    ],
-    ids=lambda path: path.name,
+    "path", [p for p in PAGES if ">>>" in p.read_text("utf-8")], ids=lambda path: path.name
 )
-def test_code_in_the_docs(path):
+def test_code_in_the_docs(path, monkeypatch):
     text = path.read_text("utf-8").replace("```", "")
+    if ".csv.gz" in text:
+        monkeypatch.chdir(DATA or pytest.skip("Set SKLEARN_CL_DATA to the benchmarks' data."))
     test = doctest.DocTestParser().get_doctest(text, {}, path.name, str(path), 0)
     assert doctest.DocTestRunner(optionflags=doctest.ELLIPSIS).run(test).failed == 0

@@ -21,7 +21,8 @@ LAYERS = [
     {"_storage"},
     {"_base", "curvature", "datasets"},
     {"_memory", "features", "theory"},
-    {"linear", "neural", "_compose"},
+    {"linear", "neural"},
+    {"_compose"},
     {"metrics"},
     {"model_selection"},
     {"plotting"},
@@ -100,6 +101,7 @@ def test_no_package_touches_anothers_private_attributes():
     allowed = {"_replace", "_fields", "_parameter_constraints"}
     inherited = {
         "_base": {"_state"},
+        "linear": {"_state", "_with_state", "_as_of_now", "_check_parameters"},
         "features": {"_state", "_with_state"},
         "_compose": {"_state", "_begin", "_as_of_now", "_with_state"},
     }

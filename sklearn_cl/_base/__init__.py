@@ -2,7 +2,13 @@
 
 from ._backend import Backend
 from ._call import Call, Outlook, TaskRows
-from ._classifier import BaseContinualClassifier, score_of_unmet_class
+from ._classifier import (
+    BaseContinualClassifier,
+    is_multilabel_learner,
+    padded,
+    relabel_stage,
+    score_of_unmet_class,
+)
 from ._columns import Columns
 from ._fitted import fitted
 from ._labels import Labels
@@ -29,7 +35,10 @@ __all__ = [
     "TaskState",
     "fitted",
     "for_predicting",
+    "is_multilabel_learner",
     "jacobian_of",
+    "padded",
+    "relabel_stage",
     "score_of_unmet_class",
     "stages_of",
     "state_of",

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, ClassVar
 
 from sklearn.utils import check_array
 
@@ -13,6 +13,9 @@ from ._call import Call
 
 class Backend(ABC):
     """Takes a state and a call to the next state. It holds parameters, and nothing learned."""
+
+    balances_by_weight: ClassVar[bool] = False
+    """Whether ``class_weight="balanced"`` is to weigh a call's rows before it gets them."""
 
     @property
     def margin_scale(self) -> float:
@@ -38,6 +41,10 @@ class Backend(ABC):
     @abstractmethod
     def jacobian(self, state: Any, X: Table) -> Any:
         """Return the Jacobian on validated rows, as an object with ``dot`` and ``sketch``."""
+
+    def relabelled(self, state: Any) -> Any:
+        """Follow ``state.labels``, in which some outputs now share a class or have none."""
+        return state
 
     def read_rows(self, estimator: Any, state: Any, X: Table) -> Table:
         """Validate the values of X. The estimator checks its columns, and is named in errors."""

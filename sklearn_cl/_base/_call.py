@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from .._utils.typing import Array, Table
+from ._labels import Labels
 
 
 class TaskRows(NamedTuple):
@@ -44,7 +45,7 @@ class Call:
     rows: Array
     """Which rows of X belong to this call. X is never copied whole."""
     targets: Array
-    """An output number per row, or for regression an (n, n_outputs) array."""
+    """An output number per row, or an (n, n_outputs) array of values or of multilabel booleans."""
     weight: Array
     task: Hashable
     position: int
@@ -54,19 +55,25 @@ class Call:
     outlook: Outlook
     seed: tuple[int, int]
     n_outputs: int = 0
-    classes: Array | None = None
-    """The label of each output, or None for regression."""
+    labels: Labels | None = None
+    """None for regression."""
     label_shift: float = 0.0
     """The total variation distance, from 0 to 1, between its mix of classes and the old rows'."""
     read_rows: Callable[[Table], Table] = NotImplemented
     read_targets: Callable[[Any], Array | None] = NotImplemented
     """These two prepare other rows, such as a callback's. Unknown classes give None."""
 
+    @property
+    def is_multilabel(self) -> bool:
+        return self.labels is not None and self.labels.is_multilabel
+
     def y_of(self, positions: Array | slice) -> Array:
         """Return some of the targets as the user gave them."""
         targets = self.targets[positions]
-        if self.classes is not None:
-            return self.classes[targets]
+        if self.labels is not None and self.labels.is_multilabel:
+            return targets[:, self.labels.sorted_outputs].astype(int)
+        if self.labels is not None:
+            return self.labels.by_output[targets]
         return targets[:, 0] if self.n_outputs == 1 else targets
 
     def rng(self, purpose: str) -> np.random.Generator:

@@ -1,18 +1,23 @@
 """What all classifiers share."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from copy import copy
 from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin
+from sklearn.utils import Tags
 
 from .._utils.labels import read_labels
+from .._utils.sklearn_compat import StrOptions
 from .._utils.typing import Array, Table
 from ._call import Call
 from ._fitted import fitted
-from ._labels import Labels
+from ._indicators import is_multilabel, read_indicators
+from ._labels import Labels, plain_label
 from ._learner import BaseContinualLearner
+from ._relabelling import relabelled
 from ._state import LearnerState
 
 
@@ -25,7 +30,7 @@ class BaseContinualClassifier(ClassifierMixin, BaseContinualLearner):
     """Classes that may arrive at any time."""
 
     _parameter_constraints = BaseContinualLearner._parameter_constraints | {
-        "class_weight": [dict, None]
+        "class_weight": [dict, StrOptions({"balanced"}), None]
     }
 
     classes_ = fitted(lambda state: state.labels.classes)
@@ -45,8 +50,10 @@ class BaseContinualClassifier(ClassifierMixin, BaseContinualLearner):
         ----------
         X : {array-like, sparse matrix} of shape (n_samples, n_features)
             The rows. Rows given twice count twice.
-        y : array-like of shape (n_samples,)
-            The labels. They may be new, and may all be the same.
+        y : array-like of shape (n_samples,) or (n_samples, n_labels)
+            The labels. They may be new, and may all be the same. A multilabel target has a
+            column of 0 and 1 for each label. A frame's are matched by name, an array may append
+            new ones, and a late label is false on all earlier rows.
         task_id : scalar or array-like of shape (n_samples,), default=None
             The task of all rows or of each. A new id starts a task, and a known one adds
             rows to it. Calls without an id share one task, which decays at every call.
@@ -74,7 +81,8 @@ class BaseContinualClassifier(ClassifierMixin, BaseContinualLearner):
         -------
         scores : ndarray of shape (n_samples, n_classes) or (n_samples,)
             Columns follow ``classes_``. With two classes there is one score per row,
-            positive for ``classes_[1]``.
+            positive for ``classes_[1]``. For a multilabel target, a label applies where its
+            score is positive.
         """
         now, X = self._read_query(X)
         return now._decide(now._state.model, X)
@@ -89,8 +97,8 @@ class BaseContinualClassifier(ClassifierMixin, BaseContinualLearner):
 
         Returns
         -------
-        y : ndarray of shape (n_samples,)
-            The labels.
+        y : ndarray of shape (n_samples,) or (n_samples, n_labels)
+            The labels, or for a multilabel target 0 and 1 in the order of ``classes_``.
         """
         now, X = self._read_query(X)
         return now._predict(now._state.model, X)
@@ -128,27 +136,64 @@ class BaseContinualClassifier(ClassifierMixin, BaseContinualLearner):
         now, X = self._read_query(X)
         return (now._predict(model, X) for model in now._state.stages)
 
-    def _by_class(self, outputs: Array, filler: Array | float) -> Array:
-        """Sort columns as ``classes_``, filling in those of classes that came later."""
-        order = self._state.labels.sorted_outputs
-        columns = np.empty((len(outputs), len(order)))
-        columns[:] = filler
-        columns[:, : outputs.shape[1]] = outputs
-        return columns[:, order]
+    def relabel(self, mapping: Mapping[Any, Any]) -> Self:
+        """Rename, merge or retire classes, in the snapshots too.
+
+        Classes that get one name become one. The closed form is then the model that those labels
+        would have given from the start, and a net adds up their probabilities. A retired class is
+        never predicted, and its rows still count as examples of no class. If its name comes
+        again, that is a new class.
+
+        Parameters
+        ----------
+        mapping : dict
+            From an old label to its new one, or to None to retire it. Other labels stay.
+
+        Returns
+        -------
+        self : object
+            The estimator, unchanged if the call failed.
+        """
+        with self._writers_turn():
+            now = self._as_of_now()
+            before = now._state.labels
+            labels = relabelled(before, mapping)
+            retired = before.by_output[(labels.output_roles < 0) & (before.output_roles >= 0)]
+            state = replace(
+                now._state, labels=labels, retired=(*now._state.retired, *retired.tolist())
+            )
+            self._state = now._backend().relabelled(state)
+        return self
 
     def _score_blocks(self, model: Any, X: Table) -> Iterator[Array]:
         for outputs in self._backend().output_blocks(self._state, model, X):
-            yield self._by_class(outputs, filler=score_of_unmet_class(outputs))
+            yield self._state.labels.by_class(outputs, model.temperature)
 
     def _decide(self, model: Any, X: Table) -> Array:
-        scores = np.vstack(list(self._score_blocks(model, X)))
-        if scores.shape[1] != 2:
+        scores, labels = np.vstack(list(self._score_blocks(model, X))), self._state.labels
+        is_met = scores[0] > -np.inf
+        is_relative = is_met.any() and not labels.is_multilabel
+        scores[:, ~is_met] = score_of_unmet_class(scores[:, is_met]) if is_relative else -1
+        if scores.shape[1] != 2 or labels.is_multilabel:
             return scores
         return (scores[:, 1] - scores[:, 0]) * self._backend().margin_scale
 
     def _predict(self, model: Any, X: Table) -> Array:
-        best = [scores.argmax(axis=1) for scores in self._score_blocks(model, X)]
-        return self.classes_[np.concatenate(best)]
+        predictions = map(self._state.labels.predictions, self._score_blocks(model, X))
+        return np.concatenate(list(predictions))
+
+    def _probabilities(self, model: Any, X: Table) -> Array:
+        logits = (scores / model.temperature for scores in self._score_blocks(model, X))
+        return np.vstack(list(map(self._state.labels.probabilities, logits)))
+
+    def _matches_labels_by_name(self) -> bool:
+        return True
+
+    def _read(self, state: LearnerState, X: Table, y: Any) -> tuple[LearnerState, Table, Array]:
+        if not is_multilabel(state.labels, y):
+            return super()._read(state, X, y)
+        labels, indicators = read_indicators(state.labels, y)
+        return *self._read_rows(replace(state, labels=labels), X), indicators
 
     def _read_targets(self, state: LearnerState, y: Any) -> Array:
         return read_labels(y)
@@ -157,6 +202,8 @@ class BaseContinualClassifier(ClassifierMixin, BaseContinualLearner):
         self, state: LearnerState, X: Table, y: Array, classes: Any, is_stream: bool
     ) -> Any:
         labels = state.labels or Labels()
+        if labels.is_multilabel:  # its columns are its classes
+            return state
         if classes is not None:
             labels = labels.declare(classes)
         if is_stream and self._backend().has_fixed_outputs(state, X):
@@ -165,24 +212,36 @@ class BaseContinualClassifier(ClassifierMixin, BaseContinualLearner):
 
     def _count_classes(self, state: LearnerState, y: Array, weight: Array) -> int:
         assert state.labels is not None
-        return len(state.labels.admit(y[weight > 0]).by_output)
+        return y.shape[1] if y.ndim == 2 else len(state.labels.admit(y[weight > 0]).by_output)
 
     def _encode(self, state: LearnerState, call: Call) -> tuple[LearnerState, Call]:
-        assert state.labels is not None
-        labels = state.labels.admit(call.targets)
-        outputs, weight = labels.encode(call.targets), call.weight
-        if self.class_weight:
+        labels, outputs, weight = state.labels, call.targets, call.weight
+        assert labels is not None
+        if not labels.is_multilabel:
+            labels = labels.admit(outputs)
+            outputs = labels.encode(outputs)
+        n_outputs, unbalanced = len(labels.by_output), None
+        old = call.decay * padded(state.class_totals, n_outputs)
+        if isinstance(self.class_weight, dict) and self.class_weight:
             weight = weight * labels.weights(self.class_weight)[outputs]
-        new = np.bincount(outputs, weight, len(labels.by_output))
-        old = np.zeros(0) if state.class_totals is None else state.class_totals
-        old = call.decay * np.pad(old, (0, len(new) - len(old)))
+        elif self.class_weight == "balanced" and self._backend().balances_by_weight:
+            before = state.unbalanced_totals
+            unbalanced = old if before is None else call.decay * padded(before, n_outputs)
+            unbalanced = unbalanced + class_sums(outputs, weight, n_outputs)
+            if not labels.is_multilabel:
+                totals = labels.pooled(unbalanced)
+                n_classes = np.count_nonzero(totals[labels.first_outputs])
+                weight = weight * unbalanced.sum() / n_classes / totals[outputs]
+        new = class_sums(outputs, weight, n_outputs)
         is_mixed = old.any() and new.any()
-        return replace(state, labels=labels, class_totals=old + new), replace(
+        state = replace(state, labels=labels, class_totals=old + new, unbalanced_totals=unbalanced)
+        state = replace(state, total_weight=call.decay * state.total_weight + weight.sum())
+        return state, replace(
             call,
             targets=outputs,
             weight=weight,
-            n_outputs=len(new),
-            classes=labels.by_output,
+            n_outputs=n_outputs,
+            labels=labels,
             label_shift=float(np.abs(old / old.sum() - new / new.sum()).sum() / 2)
             if is_mixed
             else 0.0,
@@ -190,5 +249,48 @@ class BaseContinualClassifier(ClassifierMixin, BaseContinualLearner):
 
     def _encode_known(self, state: LearnerState, y: Any) -> Array | None:
         assert state.labels is not None
+        if is_multilabel(state.labels, y):
+            labels, indicators = read_indicators(state.labels, y)
+            return indicators if len(labels.by_output) == len(state.labels.by_output) else None
         y = read_labels(y)
         return state.labels.encode(y) if state.labels.holds(y) else None
+
+    def _as_indicators(self, y: Any) -> tuple[Array, list[Any]]:
+        """Return a column for each output and then for each unknown label, and all their names."""
+        labels = replace(self._state.labels, is_declared=False)
+        if is_multilabel(labels, y):
+            labels, indicators = read_indicators(labels, y)
+        else:
+            labels = labels.admit(y := read_labels(y))
+            indicators = labels.encode(y)[:, None] == np.arange(len(labels.by_output))
+        return indicators, labels.by_output.tolist()
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        return tags
+
+
+def is_multilabel_learner(learner: Any) -> bool:
+    return isinstance(learner, BaseContinualClassifier) and learner._state.labels.is_multilabel
+
+
+def relabel_stage(
+    stage: BaseContinualClassifier, final: BaseContinualClassifier, mapping: Mapping[Any, Any]
+) -> BaseContinualClassifier:
+    """Relabel an earlier stage of ``final``. If it would have no class left, it gets the first."""
+    mapping = {plain_label(old): new for old, new in mapping.items()}
+    own = {old: mapping.get(old, old) for old in stage.classes_.tolist()}
+    if all(new is None for new in own.values()):
+        own[next(iter(own))] = final._state.labels.by_output[final._state.labels.first_outputs[0]]
+    return copy(stage).relabel(own)
+
+
+def class_sums(targets: Array, weight: Array, n_outputs: int) -> Array:
+    """Return the weight of each output's rows."""
+    return weight @ targets if targets.ndim == 2 else np.bincount(targets, weight, n_outputs)
+
+
+def padded(totals: Array | None, count: int) -> Array:
+    """Append zeros for the outputs that have come since."""
+    return np.zeros(count) if totals is None else np.pad(totals, (0, count - len(totals)))

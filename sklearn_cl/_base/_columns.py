@@ -38,9 +38,15 @@ class Columns:
 
     def extended(self, X: Table) -> Self:
         """Add the columns of a frame that are new."""
+        return self._with_names(column_names(X))
+
+    def joined(self, other: Self) -> Self:
+        return self._with_names(list((other.labels or ()) if other.names is None else other.names))
+
+    def _with_names(self, given: list[Any]) -> Self:
         known = self.labels or ()
         known_set = set(known)
-        new = [name for name in column_names(X) if str(name) not in known_set]
+        new = [name for name in given if str(name) not in known_set]
         if not new:
             return self
         labels = (*known, *map(str, new))
@@ -53,6 +59,16 @@ class Columns:
         now, n_named = labels_of(X), (self.names is not None) + (feature_names(X) is not None)
         if self.labels and now and (not n_named or (n_named == 1 and set(now) == set(self.labels))):
             check_same_order("X", self.labels, now)
+
+    def check_same(self, other: Self) -> None:
+        """Refuse the columns of another model, unless they are these."""
+        are_named = self.labels and other.labels
+        ours, theirs = ((each.labels if are_named else each.count) for each in (self, other))
+        if ours != theirs:
+            raise ValueError(
+                f"The models differ in their columns: {ours} and {theirs}. They must have the same "
+                "ones, in the same order."
+            )
 
     def without(self, label: str, others: list[Any]) -> Self | None:
         """Return the kinds of all columns but one, if they are ``others`` in this order."""

@@ -7,10 +7,18 @@ from numbers import Real
 from typing import Any, Self
 
 import numpy as np
+from scipy.special import expit, softmax
 
 from .._storage import record
 from .._utils.labels import in_one_type, read_labels
 from .._utils.typing import Array
+
+RETIRED = -1
+
+
+def plain_label(label: Any) -> Any:
+    label = label.value if isinstance(label, Enum) else label
+    return label.item() if isinstance(label, np.generic) else label
 
 
 @record("labels")
@@ -20,6 +28,9 @@ class Labels:
 
     by_output: Array = field(default_factory=lambda: np.empty(0))
     is_declared: bool = False
+    is_multilabel: bool = False
+    roles: Array | None = None
+    """After ``relabel``: for each output, the first output of its class, or ``RETIRED``."""
 
     def declare(self, classes: Any) -> Self:
         """Fix the set of classes to the user's ``classes``."""
@@ -27,7 +38,7 @@ class Labels:
         if not len(declared):
             raise ValueError("classes is empty. List every class, or leave classes out.")
         grown = replace(self, is_declared=False).admit(declared)
-        left_out = np.setdiff1d(*in_one_type(grown.by_output, declared))
+        left_out = np.setdiff1d(*in_one_type(grown.classes, declared))
         if len(left_out):
             raise ValueError(
                 f"classes={declared.tolist()} leaves out {left_out.tolist()}, known from earlier "
@@ -37,9 +48,9 @@ class Labels:
 
     def admit(self, labels: Array) -> Self:
         """Give an output to each label that has none."""
-        known, distinct = self.by_output, np.unique(labels)
+        known, distinct = self.classes, np.unique(labels)
         if not len(known):
-            return replace(self, by_output=distinct)
+            return self.appended(distinct)
         known, distinct = in_one_type(known, distinct)
         new = np.setdiff1d(distinct, known)
         if not len(new):
@@ -49,30 +60,83 @@ class Labels:
                 f"y holds {new.tolist()}, outside classes={np.sort(known).tolist()}. "
                 "Pass a longer classes list to add them."
             )
-        return replace(self, by_output=np.concatenate([known, new]))
+        return self.appended(new)
+
+    def appended(self, new: Array) -> Self:
+        if not len(new) or not len(self.by_output):
+            return replace(self, by_output=new) if len(new) else self
+        by_output = np.concatenate(in_one_type(self.by_output, new))
+        added = np.arange(len(self.by_output), len(by_output))
+        roles = None if self.roles is None else np.r_[self.roles, added]
+        return replace(self, by_output=by_output, roles=roles)
+
+    def of_outputs(self, kept: Array) -> Self:
+        """Drop all other outputs."""
+        return replace(self, by_output=self.by_output[kept], roles=None)
+
+    @property
+    def output_roles(self) -> Array:
+        return np.arange(len(self.by_output)) if self.roles is None else self.roles
+
+    @property
+    def first_outputs(self) -> Array:
+        """The output that stands for each class, in order of arrival."""
+        return np.flatnonzero(self.output_roles == np.arange(len(self.by_output)))
 
     @property
     def sorted_outputs(self) -> Array:
-        """The output of each class, in the order of ``classes_``."""
-        return np.argsort(self.by_output)
+        """The same, in the order of ``classes_``. Labels of a multilabel target are not sorted."""
+        first = self.first_outputs
+        return first if self.is_multilabel else first[np.argsort(self.by_output[first])]
 
     @property
     def classes(self) -> Array:
-        return np.sort(self.by_output)
+        return self.by_output[self.sorted_outputs]
+
+    def pooled(self, totals: Array) -> Array:
+        """Give each output the total of its whole class, and a retired one 0."""
+        shifted = self.output_roles - RETIRED
+        return np.r_[0, np.bincount(shifted, totals)[1:]][shifted]
+
+    def by_class(self, outputs: Array, temperature: float) -> Array:
+        """Return columns as in ``classes_``, with minus infinity for classes that came later.
+
+        The outputs of one class pool their probabilities.
+        """
+        columns = np.full((len(outputs), len(self.by_output)), -np.inf)
+        columns[:, : outputs.shape[1]] = outputs
+        for output, first in enumerate(() if self.roles is None else self.roles):
+            if first not in {output, RETIRED}:
+                both = columns[:, [first, output]] / temperature
+                columns[:, first] = temperature * np.logaddexp(*both.T)
+        return columns[:, self.sorted_outputs]
+
+    def predictions(self, scores: Array) -> Array:
+        return (scores > 0).astype(int) if self.is_multilabel else self.classes[scores.argmax(1)]
+
+    def probabilities(self, logits: Array) -> Array:
+        if self.is_multilabel:
+            return expit(logits)
+        return softmax(np.maximum(logits, np.finfo(float).min / 2), axis=1)
 
     def holds(self, labels: Array) -> bool:
-        known, labels = in_one_type(self.by_output, labels)
+        known, labels = in_one_type(self.classes, labels)
         return bool(np.isin(labels, known).all())
 
     def encode(self, labels: Array) -> Array:
         """Return the output number of each label."""
         known, labels = in_one_type(self.by_output, labels)
-        order = self.sorted_outputs
+        order = self.first_outputs[np.argsort(known[self.first_outputs])]
         return order[np.searchsorted(known[order], labels)]
 
     def weights(self, class_weight: Mapping[Any, float]) -> Array:
         """Return the weight of each output. A key may name a class that is yet to come."""
-        by_label = {k.value if isinstance(k, Enum) else k: v for k, v in class_weight.items()}
+        if self.is_multilabel:
+            raise ValueError(
+                "A row of a multilabel target has no one class to take a weight from. Use "
+                "class_weight='balanced', or pass sample_weight."
+            )
+        by_label = {plain_label(label): weight for label, weight in class_weight.items()}
         for label, weight in by_label.items():
             self._check_may_be_a_class(label)
             if not isinstance(weight, Real) or not 0 <= float(weight) < np.inf:

@@ -17,6 +17,8 @@ from ._fitted import fitted
 from ._state import LearnerState
 from ._task_estimator import TaskEstimator
 
+_NEED_EXACT_SUMS = {"predict_interval", "novelty_score", "drift_report", "unlearn"}
+
 
 class BaseContinualLearner(TaskEstimator):
     """A subclass supplies its parameters and a ``Backend``. Classes or values are read below."""
@@ -114,6 +116,18 @@ class BaseContinualLearner(TaskEstimator):
         """Return the estimator as it is at this moment, and X validated."""
         now = self._as_of_now()
         return now, now._read_rows(now._state, X)[1]
+
+    def __getattr__(self, name: str) -> Any:
+        if reason := self._why_not(name):
+            raise AttributeError(f"This {type(self).__name__} has no {name}. {reason}")
+        return object.__getattribute__(self, name)
+
+    def _why_not(self, method: str) -> str | None:
+        """Explain why there is no such method, if other learners have one."""
+        if method not in _NEED_EXACT_SUMS:
+            return None
+        wanted = "" if method == "predict_interval" else "ContinualClassifier or "
+        return f"That needs the exact sums of the closed form. Use {wanted}ContinualRegressor."
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

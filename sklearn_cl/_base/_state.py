@@ -31,7 +31,8 @@ class TaskState(State):
         if len(self.snapshots) + 1 != len(self.tasks):
             raise ValueError(
                 "The weights after earlier tasks were not kept. Set keep_snapshots=True before "
-                "the first call, or learn all tasks in one fit(X, y, task_id=...)."
+                "the first call, or learn all tasks in one fit(X, y, task_id=...). merge and "
+                "unlearn drop them."
             )
         return (*self.snapshots, self.model)
 
@@ -50,6 +51,12 @@ class LearnerState(TaskState):
     labels: Labels | None = None
     class_totals: Array | None = None
     """The weight of each output's rows, after decay."""
+    unbalanced_totals: Array | None = None
+    """The same before ``class_weight="balanced"``, where that weighs the rows."""
+    retired: tuple[Any, ...] = ()
+    """The labels that ``relabel`` has retired."""
+    total_weight: float = 0.0
+    """Of a classifier's rows, after decay."""
     n_targets: int | None = None
     memories: tuple[Any, ...] = ()
     """What is kept in place of the old rows. Each has a size, ``nbytes``."""

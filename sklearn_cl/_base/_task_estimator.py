@@ -64,6 +64,9 @@ class TaskEstimator(StatefulEstimator, metaclass=ABCMeta):
     def _count_classes(self, state: Any, y: Any, weight: Array) -> int:
         return 0
 
+    def _matches_labels_by_name(self) -> bool:
+        return False
+
     def _task_ids(self, X: Table, task_id: Any) -> Any:
         return task_id
 
@@ -122,7 +125,7 @@ class TaskEstimator(StatefulEstimator, metaclass=ABCMeta):
 
     def _begin(self, state: Any, X: Table, y: Any) -> tuple[Any, Table, Any]:
         """Check the parameters and the rows against what has been learned, if anything has."""
-        validate_params(self)
+        self._check_parameters(state)
         if y is None:
             raise ValueError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None."
@@ -130,13 +133,22 @@ class TaskEstimator(StatefulEstimator, metaclass=ABCMeta):
         check_targets_present(y)
         if state is None:
             state = replace(self._first_state(X), structure=self._structure())
-        check_structure_kept(state.structure, self._structure())
-        if names := labels_of(y):
-            check_same_order("y", state.target_names or names, names)
-            state = replace(state, target_names=state.target_names or names)
+        state = self._with_target_names(state, y)
         state, X, y = self._read(state, X, y)
         check_consistent_length(X, y)
         return state, X, y
+
+    def _check_parameters(self, state: TaskState | None) -> None:
+        validate_params(self)
+        if state is not None:
+            check_structure_kept(state.structure, self._structure())
+
+    def _with_target_names(self, state: Any, y: Any) -> Any:
+        """Note the names of y's columns, or check them against those noted."""
+        if not (names := labels_of(y)) or self._matches_labels_by_name():
+            return state
+        check_same_order("y", state.target_names or names, names)
+        return replace(state, target_names=state.target_names or names)
 
     def _descriptions(self) -> dict[str, dict[str, str]]:
         return {"structure": self._structure()}

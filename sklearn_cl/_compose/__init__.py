@@ -2,6 +2,7 @@
 
 from ._chain import Chain
 from ._learners import all_classes
+from ._merge import merge
 from ._task_sequence import TaskSequence, fitted_jointly, freeze_transformers, transformed
 
 __all__ = [
@@ -10,5 +11,6 @@ __all__ = [
     "all_classes",
     "fitted_jointly",
     "freeze_transformers",
+    "merge",
     "transformed",
 ]

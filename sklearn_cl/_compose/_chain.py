@@ -10,7 +10,7 @@ from sklearn.utils.validation import has_fit_parameter
 from .._base import BaseContinualLearner, for_predicting
 from .._utils.tables import check_rows_kept
 from .._utils.typing import Array, Table
-from ..features import grown, is_growing, reads_tables, reads_text
+from ..features import grown, is_growing, merged_features, reads_tables, reads_text
 from ._learners import must_be_told_classes
 
 
@@ -92,6 +92,15 @@ class Chain:
                 chain = chain._with_step(step, step := grown(step, X, weight))
             X = _transformed(step, X)
         return chain, X
+
+    def merged_with(self, other: Self) -> Self:
+        """Return a chain whose transformers serve the rows of both."""
+        ours, theirs, chain = self.transformers, other.transformers, self
+        if len(ours) != len(theirs):
+            raise ValueError(f"The models' transformers differ: {ours} and {theirs}.")
+        for step, other_step in zip(ours, theirs, strict=True):
+            chain = chain._with_step(step, merged_features(step, other_step))
+        return chain
 
     def transform(self, X: Table) -> Table:
         for step in self.transformers:

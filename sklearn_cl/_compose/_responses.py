@@ -9,15 +9,23 @@ from typing import Any
 import numpy as np
 from sklearn.utils.metaestimators import available_if
 
-from .._base import TaskEstimator, score_of_unmet_class
+from .._base import TaskEstimator, is_multilabel_learner, score_of_unmet_class
 from .._utils.typing import Array, Table
 from ..features import is_growing
 from ._chain import Chain
 from ._learners import classes_of
 from ._state import SequenceState
 
+_OF_SOME_LEARNERS = {
+    "predict_proba",
+    "predict_interval",
+    "novelty_score",
+    "drift_report",
+    "unlearn",
+}
 
-def _learner_has(method: str) -> Callable[[Any], bool]:
+
+def learner_has(method: str) -> Callable[[Any], bool]:
     return lambda self: hasattr(Chain(getattr(self, "estimator_", self.estimator)).learner, method)
 
 
@@ -26,23 +34,27 @@ class RespondingSequence(TaskEstimator):
     def _transformed(self, state: SequenceState, X: Table) -> Table:
         """Return rows as the learner takes them."""
 
-    @available_if(_learner_has("predict"))
-    def predict(self, X: Table) -> Array:
+    @available_if(learner_has("predict"))
+    def predict(self, X: Table, return_std: bool = False) -> Any:
         """Transform the rows, and return the learner's ``predict``.
 
         Parameters
         ----------
         X : array-like, sparse matrix or data frame
             The rows.
+        return_std : bool, default=False
+            Whether to ask the learner for standard deviations too.
 
         Returns
         -------
         predictions : ndarray
-            One entry per row.
+            One entry per row. Under ``return_std``, a pair of such arrays.
         """
+        if return_std:
+            return self._ask("predict", X, return_std=True)
         return self._respond("predict", X)
 
-    @available_if(_learner_has("predict"))
+    @available_if(learner_has("predict"))
     def staged_predict(self, X: Table) -> Iterator[Array]:
         """Yield what ``predict`` gave after each task.
 
@@ -58,7 +70,7 @@ class RespondingSequence(TaskEstimator):
         """
         return self._respond_in_stages("predict", X)
 
-    @available_if(_learner_has("predict_proba"))
+    @available_if(learner_has("predict_proba"))
     def predict_proba(self, X: Table) -> Array:
         """Transform the rows, and return the learner's ``predict_proba``.
 
@@ -74,7 +86,7 @@ class RespondingSequence(TaskEstimator):
         """
         return self._respond("predict_proba", X)
 
-    @available_if(_learner_has("predict_proba"))
+    @available_if(learner_has("predict_proba"))
     def staged_predict_proba(self, X: Table) -> Iterator[Array]:
         """Yield what ``predict_proba`` gave after each task.
 
@@ -90,7 +102,7 @@ class RespondingSequence(TaskEstimator):
         """
         return self._respond_in_stages("predict_proba", X)
 
-    @available_if(_learner_has("decision_function"))
+    @available_if(learner_has("decision_function"))
     def decision_function(self, X: Table) -> Array:
         """Transform the rows, and return the learner's ``decision_function``.
 
@@ -106,7 +118,7 @@ class RespondingSequence(TaskEstimator):
         """
         return self._respond("decision_function", X)
 
-    @available_if(_learner_has("decision_function"))
+    @available_if(learner_has("decision_function"))
     def staged_decision_function(self, X: Table) -> Iterator[Array]:
         """Yield what ``decision_function`` gave after each task.
 
@@ -143,6 +155,16 @@ class RespondingSequence(TaskEstimator):
         options = {} if sample_weight is None else {"sample_weight": sample_weight}
         return Chain(state.model).learner.score(self._transformed(state, X), y, **options)
 
+    def _ask(self, method: str, X: Table, *args: Any, **options: Any) -> Any:
+        state = self._as_of_now()._state
+        ask = getattr(Chain(state.model).learner, method)
+        return ask(self._transformed(state, X), *args, **options)
+
+    def __getattr__(self, name: str) -> Any:
+        if name in _OF_SOME_LEARNERS and "estimator" in vars(self):
+            getattr(Chain(getattr(self, "estimator_", self.estimator)).learner, name)  # says why
+        return object.__getattribute__(self, name)
+
     def _respond(self, method: str, X: Table) -> Array:
         state = self._as_of_now()._state
         return _response(
@@ -164,9 +186,12 @@ def _response(method: str, classes: Any, stage: Any, X: Table) -> Array:
     learner = Chain(stage).learner
     values = getattr(learner, method)(X)
     met = classes_of(learner)
+    is_decision = method == "decision_function"
+    if is_multilabel_learner(learner):  # late labels come last
+        missing = [(0, 0), (0, len(classes) - len(met))]
+        return np.pad(values, missing, constant_values=-1 if is_decision else 0)
     if method == "predict" or classes is None or len(met) == len(classes):
         return values
-    is_decision = method == "decision_function"
     values = np.column_stack([-values, values]) if values.ndim == 1 else values
     columns = np.zeros((len(values), len(classes)))
     columns[:] = score_of_unmet_class(values) if is_decision else 0

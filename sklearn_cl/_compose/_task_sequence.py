@@ -1,5 +1,6 @@
 """The meta-estimator that gives any incremental learner, or Pipeline, a sense of tasks."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from numbers import Integral
@@ -10,7 +11,7 @@ from sklearn.base import MetaEstimatorMixin, clone
 from sklearn.dummy import DummyClassifier
 from sklearn.utils import Tags, get_tags
 
-from .._base import Outlook, TaskRows, fitted, state_of, takes_new_columns
+from .._base import BaseContinualClassifier, Outlook, TaskRows, fitted, state_of, takes_new_columns
 from .._storage import stored_estimator
 from .._utils.describe import describe
 from .._utils.frames import column_names
@@ -28,12 +29,12 @@ from ._learners import (
     follow_parameters,
     teach,
 )
-from ._responses import RespondingSequence
+from ._running import RunningSequence
 from ._state import SequenceState
 
 
 @stored_estimator
-class TaskSequence(MetaEstimatorMixin, RespondingSequence):
+class TaskSequence(MetaEstimatorMixin, RunningSequence):
     """Learn task after task with any ``partial_fit`` estimator, or a Pipeline ending in one.
 
     Transformers are fitted on the first task's rows and then frozen, so they neither see
@@ -80,7 +81,7 @@ class TaskSequence(MetaEstimatorMixin, RespondingSequence):
     array([[1.]])
     """
 
-    _parameter_constraints = RespondingSequence._parameter_constraints | {
+    _parameter_constraints = RunningSequence._parameter_constraints | {
         "estimator": [HasMethods(["fit"])],
         "task_column": [str, Integral, None],
     }
@@ -191,6 +192,9 @@ class TaskSequence(MetaEstimatorMixin, RespondingSequence):
         first = Chain(self.estimator).first_step
         return reads_tables(first) or takes_new_columns(first)
 
+    def _matches_labels_by_name(self) -> bool:
+        return isinstance(Chain(self.estimator).learner, BaseContinualClassifier)
+
     def _task_ids(self, X: Table, task_id: Any) -> Any:
         if self.task_column is None:
             return task_id
@@ -266,6 +270,24 @@ def fitted_jointly(model: TaskSequence, X: Table, y: Any) -> TaskSequence:
     is_trivial = Chain(model.estimator).must_be_told_classes and len(np.unique(y)) == 1
     estimator = DummyClassifier() if is_trivial else state.model
     return joint._with_state(replace(state, model=estimator.fit(joint._inputs(X), y)))
+
+
+def merged_sequences(
+    models: list[TaskSequence], merge_learners: Callable[..., Any]
+) -> TaskSequence:
+    first, *others = models = [model._as_of_now() for model in models]
+    chain, columns = Chain(first._state.model), first._state.columns
+    for other in others:
+        if other.task_column != first.task_column:
+            raise ValueError("The models differ in task_column. Give them the same.")
+        if not first._takes_new_columns():
+            columns.check_same(other._state.columns)
+        columns = columns.joined(other._state.columns) if columns.is_frame else columns
+        chain = chain.merged_with(Chain(other._state.model))
+    learner = merge_learners([Chain(model._state.model).learner for model in models])
+    model, tasks = chain.with_learner(learner).estimator, tuple(learner.tasks_)
+    state = replace(first._state, model=model, columns=columns, tasks=tasks, snapshots=())
+    return clone(first)._with_state(state)
 
 
 def _grouped(task_id: Any, X: Table) -> list[tuple[Any, list[int]]]:

@@ -1,6 +1,6 @@
 """The parameters that say how old rows are remembered."""
 
-from dataclasses import dataclass, fields
+from dataclasses import MISSING, dataclass, fields
 from numbers import Integral, Real
 from typing import Any, Self
 
@@ -33,12 +33,18 @@ class MemorySettings:
     alpha: Any
     max_memory_bytes: float
     verbose: int
+    class_weight: Any = None
 
     @classmethod
     def of(cls, estimator: Any) -> Self:
-        values = {field.name: getattr(estimator, field.name) for field in fields(cls)}
+        given = (f for f in fields(cls) if f.default is MISSING or hasattr(estimator, f.name))
+        values = {field.name: getattr(estimator, field.name) for field in given}
         values["penalty"] = estimator.penalty or "none"
         return cls(**values)
+
+    @property
+    def is_balanced(self) -> bool:
+        return self.class_weight == "balanced"
 
     def structure(self) -> dict[str, str]:
         return {"penalty": describe(self.penalty), "sketch_size": describe(self.sketch_size)}

@@ -6,6 +6,8 @@ This works on plain data alone, so that it stays right whatever becomes of the c
 import datetime as dt
 from typing import Any
 
+import numpy as np
+
 Plain = dict[str, Any]
 
 _RECORD = "__record__"
@@ -20,7 +22,7 @@ def to_format_2(stored: Plain) -> Plain:
     elif "random_weights_" in old:
         state = _record("relu_state", columns=_columns(old), weights=old.pop("random_weights_"))
     elif "penalty_" in old:
-        state = _ridge(old)
+        state = _ridge(old, stored["params"])
     elif "history_" in old:
         state = _net(old)
     else:
@@ -64,28 +66,41 @@ def _sequence(old: Plain) -> Plain:
 
 
 def _learner(old: Plain) -> Plain:
+    totals = old.pop("class_totals", None)
     return _tasks(old) | {
         "model": old.pop("model"),
         "seed": old.pop("seed"),
         "n_calls": old.pop("n_calls"),
         "estimated_forgetting": old.pop("estimated_forgetting_"),
         "labels": old.pop("labels", None),
-        "class_totals": old.pop("class_totals", None),
+        "class_totals": totals,
+        "total_weight": 0.0 if totals is None else float(totals.sum()),
         "n_targets": old.pop("n_outputs_", None),
     }
 
 
-def _ridge(old: Plain) -> Plain:
+def _ridge(old: Plain, params: Plain) -> Plain:
     penalty, memory = old.pop("penalty_"), old.pop("memory")
     name = f"linear.{penalty if memory else 'none'}"
+    fields = _learner(old)
+    n_tasks, n_outputs = len(fields["tasks"]), len(fields["model"]["coef"])
+    # Only the parameters of the last call are known, and are taken to have held all along.
+    ledger = _record(
+        "ledger",
+        weights=np.full(n_tasks, np.nan),
+        factors=np.full(n_tasks, 1.0 if params["decay"] == 1 else np.nan),
+        is_pooled=bool(params["lam"] == 1 and params["damping"] in {0, "auto"}),
+    )
     return _record(
         "ridge_state",
-        **_learner(old),
+        **fields,
+        ledger=ledger,
+        knows_each_noise=n_outputs == 1,
         memories=((memory or {}) | _record(name),),
         penalty=penalty,
         features=old.pop("features_"),
         alpha=old.pop("alpha_"),
-        squares=old.pop("squares"),
+        squares=np.full(n_outputs, old.pop("squares") / n_outputs),
         weight_squares=old.pop("weight_squares"),
     )
 

@@ -29,12 +29,14 @@ _COMMON = {
         Whether to show progress bars.
     """,
     "class_weight": """
-    class_weight : dict, default=None
-        A weight per label, 1 where there is none. It may name classes yet to come.
+    class_weight : dict or "balanced", default=None
+        A weight per label, 1 where there is none. It may name classes yet to come. "balanced"
+        lets every class count equally, by its share of the whole stream.
     """,
     "classes": """
     classes_ : ndarray of shape (n_classes,)
-        The labels met or declared so far, sorted.
+        The labels met or declared so far, sorted. Those of a multilabel target are the names
+        or positions of its columns, in order of arrival.
     """,
     "fitted": """
     tasks_ : list

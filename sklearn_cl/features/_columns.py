@@ -153,7 +153,7 @@ class Column:
             scaled = values * 0
         if self.kind != DATE:
             return scaled[:, None]
-        slow = clock_values(values, self.centre or 0, scaled) if self.is_clock else [scaled]
+        slow = clock_values(values, self.centre or 0) if self.is_clock else [scaled]
         return np.column_stack([*slow, *calendar_values(values)])
 
 

@@ -9,15 +9,15 @@ had no rows has no weight.
 import numpy as np
 
 from .._utils.typing import Array
-from ._tuned import DAY_BINS, LEVEL_HEIGHT, LEVEL_STEPS, RECENT_DAYS, WAVE_TAIL
+from ._tuned import DAY_BINS, MONTH_BINS, RECENT_DAYS
 
 DAY = 86_400
 YEAR = 365.25 * DAY
-CLOCK_PARTS = ("trend", "level", "day")
+CLOCK_PARTS = ("trend", "month", "day")
 CALENDAR_PARTS = ("hour", "weekday", "day of month", "week of year")
 ADDITIVE_PARTS = {
     "trend": 1,
-    "level": len(LEVEL_STEPS),
+    "month": MONTH_BINS,
     "day": DAY_BINS,
     "day of month": 31,
     "week of year": 53,
@@ -25,8 +25,9 @@ ADDITIVE_PARTS = {
 """How many linear features each has."""
 
 
-def clock_values(seconds: Array, centre: float, standardised: Array) -> list[Array]:
-    return [(seconds - centre) / YEAR, standardised, np.floor(seconds / DAY)]
+def clock_values(seconds: Array, centre: float) -> list[Array]:
+    days = np.floor(seconds / DAY)
+    return [(seconds - centre) / YEAR, days, days]
 
 
 def calendar_values(seconds: Array) -> list[Array]:
@@ -39,15 +40,13 @@ def additive_inputs(part: str, values: Array, low: float, high: float) -> Array:
     """Return a column for each of the part's linear features, given the range that is learned."""
     if part == "trend":
         return np.nan_to_num(values[:, None])
-    if part == "level":  # steps away from the centre, at which all are 0
-        steps, values = WAVE_TAIL * np.sinh(np.array(LEVEL_STEPS) / WAVE_TAIL), values[:, None]
-        return LEVEL_HEIGHT * np.where(steps > 0, values > steps, values < steps)
     bins = _bins(part, values)
     if part == "day":  # one that is yet to come has no luck, whichever bin it shares
         bins[(values < low) | (values > high)] = 0
-    is_new_season = (values > high) & (values - YEAR / DAY < low)
-    if part == "week of year" and is_new_season.any():
-        bins[is_new_season] = _bins(part, np.arange(low, high + 1)[-RECENT_DAYS:]).mean(axis=0)
+    elif part != "day of month":  # a month or a season that is yet to come is like the latest
+        is_new = (values > high) & ((values - YEAR / DAY < low) | (part == "month"))
+        if is_new.any():
+            bins[is_new] = _bins(part, np.arange(low, high + 1)[-RECENT_DAYS:]).mean(axis=0)
     return bins
 
 
@@ -56,6 +55,8 @@ def _bins(part: str, days: Array) -> Array:
     date = whole.astype("M8[D]")
     if part == "day of month":
         whole = (date - date.astype("M8[M]")).astype(np.int64)
+    elif part == "month":
+        whole = date.astype("M8[M]").astype(np.int64)
     elif part == "week of year":
         whole = (date - date.astype("M8[Y]")).astype(np.int64) // 7
     bins = np.zeros((len(days), ADDITIVE_PARTS[part]))

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
+import numpy as np
 from scipy import sparse
 
 from .._storage import record
@@ -52,11 +53,21 @@ class ColumnEncoder:
                 columns[place] = column.following(cells, weight, kind, is_first=is_first)
         return replace(self, columns=tuple(columns), n_first=n_first)
 
-    def inputs(self, X: Table) -> Iterator[tuple[Column, Inputs]]:
+    def with_spreads(self, X: Table) -> Self:
+        """Fix the units of the columns that these rows are the first to move, and no more."""
+        found, columns = self._found(X), list(self.columns)
+        for place, column in enumerate(columns):
+            if column.parts and not column.spread and str(column.name) in found:
+                cells = _cells(found[str(column.name)][1], column.name)
+                columns[place] = column.following(cells, np.ones(X.shape[0]), None, is_first=False)
+        return replace(self, columns=tuple(columns))
+
+    def inputs(self, X: Table, *, only_clocks: bool = False) -> Iterator[tuple[Column, Inputs]]:
         """Yield what each column gives. A late one that X lacks gives nothing, as a gap would."""
         found = self._found(X)
         for column in self.columns:
-            if column.kind not in {EMPTY, IGNORED} and str(column.name) in found:
+            is_wanted = column.is_clock if only_clocks else column.kind not in {EMPTY, IGNORED}
+            if is_wanted and str(column.name) in found:
                 yield column, column.inputs(_cells(found[str(column.name)][1], column.name))
 
     def warn_of_unknown(self, names: Iterable[Any], ignored: Iterable[Any]) -> None:

@@ -1,14 +1,18 @@
 """What a learner does with these transformers, beyond ``fit`` and ``transform``."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+import numpy as np
 from sklearn.frozen import FrozenEstimator
 
 from .._utils.kinds import MIXED, TEXT, column_kinds
+from .._utils.rows import block_slices, take_rows
 from .._utils.tables import as_table
 from .._utils.typing import Array, Table
 from ._columns import EMPTY, IGNORED
+from ._probes import Probes, probes_of
 from ._table import TableFeatures
 from ._text import TextFeatures
 
@@ -33,11 +37,11 @@ def is_growing(transformer: Any) -> bool:
 
 
 def reads_tables(transformer: Any) -> bool:
-    return isinstance(_thawed(transformer), TableFeatures)
+    return isinstance(thawed(transformer), TableFeatures)
 
 
 def reads_text(transformer: Any) -> bool:
-    return isinstance(_thawed(transformer), TextFeatures)
+    return isinstance(thawed(transformer), TextFeatures)
 
 
 def grown(features: TableFeatures, X: Table, weight: Array | None) -> TableFeatures:
@@ -49,23 +53,43 @@ def grown(features: TableFeatures, X: Table, weight: Array | None) -> TableFeatu
 def disowned(transformer: Any) -> Any:
     """Let table features that were frozen out of one learner serve another."""
     is_frozen = reads_tables(transformer) and not is_growing(transformer)
-    return _changed(transformer, is_owned=False) if is_frozen else transformer
+    return changed(transformer, is_owned=False) if is_frozen else transformer
 
 
 def with_scales(transformer: Any, scales: Array) -> Any:
-    own = _thawed(transformer)._state.scales
-    return _changed(transformer, scales=scales if own is None else own * scales)
+    own = thawed(transformer)._state.scales
+    return changed(transformer, scales=scales if own is None else own * scales)
 
 
 def feature_groups(transformer: Any) -> FeatureGroups:
-    layout = _thawed(transformer)._state.layout
+    layout = thawed(transformer)._state.layout
     return FeatureGroups(layout.families(), layout.dependence())
 
 
 def count_inputs(transformer: Any) -> int:
     """Count the columns that can move the features: not those so far empty or constant."""
-    columns = _thawed(transformer)._state.encoder.columns
+    columns = thawed(transformer)._state.encoder.columns
     return sum(bool(c.spread) if c.parts else c.kind not in {EMPTY, IGNORED} for c in columns)
+
+
+def column_probes(transformer: Any, X: Table) -> Iterator[Probes]:
+    """A column that has so far been constant gets units here, or its move would not show."""
+    encoder, X = thawed(transformer)._state.encoder, as_table(X)
+    if is_growing(transformer) and any(c.parts and not c.spread for c in encoder.columns):
+        encoder = encoder.with_spreads(X)
+    return probes_of(encoder, X)
+
+
+def rows_ahead(transformer: Any, X: Table, rows: Array) -> Array:
+    """Tell which of these rows are of a later day, by the clock, than all that it has met."""
+    is_ahead = np.zeros(len(rows), bool)
+    encoder = transformer._state.encoder if is_growing(transformer) else None
+    if encoder is not None and any(column.is_clock for column in encoder.columns):
+        for block in block_slices(len(rows), len(encoder.columns)):
+            for column, inputs in encoder.inputs(take_rows(X, rows[block]), only_clocks=True):
+                day = column.parts.index("day")
+                is_ahead[block] |= inputs.numbers[:, day] > column.high[day]
+    return is_ahead
 
 
 def warn_of_unknown_columns(transformer: Any, X: Table) -> None:
@@ -74,11 +98,11 @@ def warn_of_unknown_columns(transformer: Any, X: Table) -> None:
         transformer._warn_of_unknown(X)
 
 
-def _thawed(transformer: Any) -> Any:
+def thawed(transformer: Any) -> Any:
     return transformer.estimator if isinstance(transformer, FrozenEstimator) else transformer
 
 
-def _changed(transformer: Any, **fields: Any) -> Any:
-    features = _thawed(transformer)
-    changed = features._with_state(replace(features._state, **fields))
-    return changed if features is transformer else FrozenEstimator(changed)
+def changed(transformer: Any, **fields: Any) -> Any:
+    features = thawed(transformer)
+    result = features._with_state(replace(features._state, **fields))
+    return result if features is transformer else FrozenEstimator(result)

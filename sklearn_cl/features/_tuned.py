@@ -51,14 +51,11 @@ WAVE_TAIL = 2.0
 LINE_TAIL = 30.0
 # A rule of thumb: dates with a smaller standard deviation than this are taken for the clock.
 CLOCK_YEARS = 1.0
-# A budget: the bins that take up each day's luck. A prime, so that no cycle repeats in them.
+# Budgets: the bins for each day's luck and each month's level. Primes, so that no cycle repeats.
 DAY_BINS = 251
-# Set by hand: where a clock's level may change, in softened standard deviations of the first call.
-LEVEL_STEPS = tuple(step / 5 for step in range(-9, 60, 2))
-# Compared on flights and generated sales: a change of level lasts, so it needs much evidence.
-LEVEL_HEIGHT = 0.1
-# Set by hand: a week of the year that has not been met is taken to be like this many last days.
-RECENT_DAYS = 42
+MONTH_BINS = 61
+# Set by hand: a month or a week that has not been met is taken to be like this many last days.
+RECENT_DAYS = 28
 
 # Compared on Banking77 alone: the n-grams, their weights, and the number of hash buckets.
 CHARACTER_NGRAMS = (2, 3, 4)

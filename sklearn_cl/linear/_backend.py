@@ -16,12 +16,14 @@ from .._utils.rows import take_rows
 from .._utils.sklearn_compat import num_samples
 from .._utils.tables import as_table, check_numeric_columns, is_numeric
 from .._utils.typing import Array, Table
-from ..features import is_growing, reads_tables, reads_text, warn_of_unknown_columns
-from ._features import first_features, next_features
+from ..features import reads_tables, reads_text, warn_of_unknown_columns
+from ._conclusion import concluded
+from ._features import count_probes, first_features, next_features
 from ._settings import RidgeSettings
 from ._state import RidgeState
 from ._step import solved
 from ._tuned import ROUNDING_SHARE_OF_ALPHA
+from .editing import relabelled
 from .memory import (
     COMPANIONS,
     PENALTIES,
@@ -37,10 +39,11 @@ from .sums import (
     LinearJacobian,
     LinearModel,
     apply_features,
+    coded,
     summarise,
 )
+from .uncertainty import Posterior, with_held_out_errors
 
-_NOT_THIS_CLASS = -1.0
 # A classifier makes a few copies of a block of outputs.
 _OUTPUT_COPIES = 8
 
@@ -94,13 +97,15 @@ class RidgeBackend(Backend):
         call, ranks = _in_content_order(call) if memories[0].depends_on_row_order else (call, None)
         if call.decay != 1:
             memories = tuple(memory.decayed(call.decay) for memory in memories)
-        penalty, start = memories[0], state.model.grown(call.n_outputs, _NOT_THIS_CLASS)
+        penalty, before = memories[0], state.model
+        start = before.grown(call.n_outputs)
 
+        targets = call.targets if call.labels is None else coded(call.targets, call.n_outputs)
         label = f"task {call.task}" if settings.verbose else None
         with np.errstate(over="ignore", invalid="ignore"):
             new, design = summarise(
                 Design(call.X, call.rows, state.features, width, label),
-                _target_matrix(call),
+                targets,
                 call.weight,
                 start,
                 must_be_exact=penalty.is_exact,
@@ -110,31 +115,44 @@ class RidgeBackend(Backend):
             check_no_overflow(new.scatter.diagonal().sum() + new.residual_squares)
         context = Context(call, settings, width, penalty)
         old = Quadratic.total(memory.quadratic(context) for memory in memories)
-        state = solved(replace(state, model=start), new, old, context)
+        state, inverse = solved(replace(state, model=start), new, old, context)
 
         rise = old.rise(start, state.model) if penalty.old_weight else 0.0
         rows = NewRows(new, LinearJacobian(design, call.weight, new.mean, ranks))
-        return replace(
+        is_pooled = call.is_first or (settings.lam == 1 and settings.damping in {0, "auto"})
+        state = replace(
             state,
-            model=replace(
-                state.model, features=state.features if is_growing(state.features) else None
-            ),
             estimated_forgetting=rise if penalty.protects else np.nan,
             memories=tuple(memory.absorbed(rows, context) for memory in memories),
+            ledger=state.ledger.followed_by(call, is_pooled=is_pooled),
         )
+        state = concluded(state, settings)
+        if not penalty.is_exact:
+            return state
+        counts = count_probes(state.features, call.X, call.rows, call.weight)
+        state = replace(state, probe_counts=state.probe_counts.scaled(call.decay) + counts)
+        posterior = Posterior.of(state, settings.fit_intercept, inverse)
+        state = with_held_out_errors(state, before, posterior, design, targets, call)
+        return concluded(state, self.settings)
+
+    def relabelled(self, state: RidgeState) -> RidgeState:
+        return concluded(relabelled(state, self.settings), self.settings)
 
     def output_blocks(self, state: RidgeState, model: LinearModel, X: Table) -> Iterator[Array]:
-        if state.memories:  # a snapshot is expected to meet columns that came after it
-            warn_of_unknown_columns(state.features, X.header if isinstance(X, RemoteRows) else X)
-        design = replace(
-            _design(state, X), features=state.features if model.features is None else model.features
-        )
+        design = self.design(state, X)
+        design = design if model.features is None else replace(design, features=model.features)
         model, n_values = model.for_scores(), _OUTPUT_COPIES * len(state.model.coef)
         for _, rows in design.blocks(keep_sparse=True, min_width=n_values):
             yield model(rows)
 
+    def design(self, state: RidgeState, X: Table) -> Design:
+        """Return the features of rows that are not being learned."""
+        if state.memories:  # a snapshot is expected to meet columns that came after it
+            warn_of_unknown_columns(state.features, X.header if isinstance(X, RemoteRows) else X)
+        return Design(X, np.arange(num_samples(X)), state.features, state.model.coef.shape[1])
+
     def jacobian(self, state: RidgeState, X: Table) -> LinearJacobian:
-        return LinearJacobian.centred(_design(state, X), np.ones(num_samples(X)))
+        return LinearJacobian.centred(self.design(state, X), np.ones(num_samples(X)))
 
     def _begin(self, state: RidgeState, call: Call) -> RidgeState:
         """Fit the features on the first call's rows, and start from zero weights."""
@@ -193,16 +211,6 @@ def _with_companions(
     memories: tuple[LinearMemory, ...], width: int, settings: RidgeSettings
 ) -> tuple[LinearMemory, ...]:
     return with_companions(memories, COMPANIONS, settings, lambda cls: cls.start(width, settings))
-
-
-def _design(state: RidgeState, X: Table) -> Design:
-    return Design(X, np.arange(num_samples(X)), state.features, state.model.coef.shape[1])
-
-
-def _target_matrix(call: Call) -> Array:
-    if call.classes is None:
-        return call.targets
-    return np.where(call.targets[:, None] == np.arange(call.n_outputs), 1.0, _NOT_THIS_CLASS)
 
 
 def _in_content_order(call: Call) -> tuple[Call, Array | None]:

@@ -12,12 +12,15 @@ from .._utils.rows import take_rows
 from .._utils.sklearn_compat import num_samples
 from .._utils.typing import Array, Table
 from ..features import (
+    ProbeCounts,
     RandomReLUFeatures,
     TextFeatures,
     automatic_features,
+    column_probes,
     disowned,
     grown,
     is_growing,
+    reads_tables,
 )
 
 _SAMPLE_ROWS = 1000
@@ -46,13 +49,23 @@ def next_features(features: Any, call: Call) -> Any:
     """Show table features every row. An even sample comes first, as that one fixes new units."""
     if not is_growing(features):
         return features
-    n_rows = len(call.rows)
-    step = max(_MAX_CELLS // np.prod(call.X.shape[1:], dtype=int).clip(1), _SAMPLE_ROWS)
-    parts = [slice(None, None, -(-n_rows // step))]
-    parts += [slice(start, start + step) for start in range(0, n_rows, step) if n_rows > step]
-    for part in parts:
+    blocks = _table_blocks(call.X, len(call.rows))
+    for part in [slice(None, None, len(blocks)), *blocks] if len(blocks) > 1 else blocks:
         features = grown(features, _gathered(call.X, call.rows[part]), call.weight[part])
     return features
+
+
+def count_probes(features: Any, X: Table, rows: Array, weight: Array) -> ProbeCounts:
+    """Return what ``drift_report`` needs of a table's columns."""
+    counts = ProbeCounts()
+    for block in _table_blocks(X, len(rows)) if reads_tables(features) else ():
+        counts += ProbeCounts.of(column_probes(features, _gathered(X, rows[block])), weight[block])
+    return counts
+
+
+def _table_blocks(X: Table, n_rows: int) -> list[slice]:
+    step = max(_MAX_CELLS // np.prod(X.shape[1:], dtype=int).clip(1), _SAMPLE_ROWS)
+    return [slice(start, start + step) for start in range(0, n_rows, step)]
 
 
 def _gathered(X: Table, rows: Array) -> Table:

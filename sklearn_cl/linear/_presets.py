@@ -62,7 +62,7 @@ class ContinualClassifier(ContinualRidgeClassifier):
         max_memory_bytes: float = DEFAULT_MAX_MEMORY_BYTES,
         random_state: Seed = None,
         verbose: int = 0,
-        class_weight: dict[Any, float] | None = None,
+        class_weight: dict[Any, float] | str | None = None,
     ) -> None:
         super().__init__(
             penalty=penalty,
@@ -104,6 +104,8 @@ class ContinualRegressor(ContinualRidge):
         The intercept.
     n_outputs_ : int
         The number of targets.
+    noise_variance_ : float or ndarray of shape (n_targets,)
+        The variance of the noise that ``return_std`` assumes.
     %(attributes)s
 
     Examples

@@ -3,16 +3,14 @@
 from typing import Any
 
 import numpy as np
-from sklearn.utils import Tags
 
 from .._base import BaseContinualClassifier, BaseContinualRegressor, fitted
 from .._memory import DEFAULT_MAX_MEMORY_BYTES, MEMORY_CONSTRAINTS
 from .._storage import stored_estimator
 from .._utils.sklearn_compat import HasMethods, StrOptions
 from .._utils.typing import Array, Seed
-from ._backend import RidgeBackend
 from ._docs import ridge_docs
-from ._settings import RidgeSettings
+from ._responses import RidgeClassifierBase, RidgeRegressorBase
 from ._state import RidgeState
 from .memory import PENALTIES
 
@@ -33,33 +31,19 @@ def _by_class(state: RidgeState, by_output: Array) -> Array:
     """Sort as ``classes_``. Two classes have one entry, for the second against the first."""
     assert state.labels is not None
     values = by_output[state.labels.sorted_outputs]
-    return np.diff(values, axis=0) / 2 if len(values) == 2 else values
+    return (
+        np.diff(values, axis=0) / 2 if len(values) == 2 and state.has_one_class_per_row else values
+    )
 
 
 def _class_coef(state: RidgeState) -> Array:
     rows = _by_class(state, state.shown_model.coef)
-    return rows[0] if len(state.model.coef) == 2 else rows
-
-
-class _RidgeAttributes:
-    """What both estimators show of their state."""
-
-    penalty_ = fitted(lambda state: state.penalty)
-    alpha_ = fitted(lambda state: state.alpha)
-    features_ = fitted(lambda state: state.shown_features, may_be_none=True)
-
-    def _backend(self) -> RidgeBackend:
-        return RidgeBackend(RidgeSettings.of(self))
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()  # type: ignore[misc]
-        tags.input_tags.allow_nan = self._backend().takes_new_columns()
-        return tags
+    return rows[0] if len(rows) < len(state.model.coef) else rows
 
 
 @stored_estimator
 @_DOCS
-class ContinualRidge(_RidgeAttributes, BaseContinualRegressor):
+class ContinualRidge(RidgeRegressorBase):
     """Ridge regression that learns task after task, in closed form.
 
     Each call minimises, over its own rows only::
@@ -82,6 +66,8 @@ class ContinualRidge(_RidgeAttributes, BaseContinualRegressor):
         The intercept.
     n_outputs_ : int
         The number of targets.
+    noise_variance_ : float or ndarray of shape (n_targets,)
+        The variance of the noise that ``return_std`` assumes.
     %(attributes)s
 
     Examples
@@ -133,14 +119,13 @@ class ContinualRidge(_RidgeAttributes, BaseContinualRegressor):
 
 @stored_estimator
 @_DOCS
-class ContinualRidgeClassifier(_RidgeAttributes, BaseContinualClassifier):
+class ContinualRidgeClassifier(RidgeClassifierBase):
     """A ridge classifier that learns task after task, new classes included, in closed form.
 
     It is :class:`ContinualRidge` on targets of +1 for a row's class and −1 for the others.
     A class that arrives late is held to −1 on the old rows, so with the exact H and λ = 1
     the result is :class:`sklearn.linear_model.RidgeClassifier` on all rows so far. Memory
-    does not depend on the number of classes. It gives no probabilities: for those, take
-    ``ContinualMLPClassifier(hidden_layer_sizes=())``.
+    does not depend on the number of classes.
 
     Parameters
     ----------
@@ -189,7 +174,7 @@ class ContinualRidgeClassifier(_RidgeAttributes, BaseContinualClassifier):
         max_memory_bytes: float = DEFAULT_MAX_MEMORY_BYTES,
         random_state: Seed = None,
         verbose: int = 0,
-        class_weight: dict[Any, float] | None = None,
+        class_weight: dict[Any, float] | str | None = None,
     ) -> None:
         self.penalty = penalty
         self.lam = lam

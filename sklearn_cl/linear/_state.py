@@ -8,7 +8,9 @@ import numpy as np
 from .._base import LearnerState
 from .._storage import record
 from .._utils.typing import Array
-from ..features import with_scales
+from ..features import ProbeCounts, with_scales
+from ._ledger import Ledger
+from .holdout import ResidualCounts, TemperatureLosses
 from .sums import LinearModel, RowCount
 
 
@@ -27,12 +29,37 @@ class RidgeState(LearnerState):
     """These two tell when to choose ``alphas`` again."""
     noise_ratio: float = 0.0
     """Where the search for the text features' α goes on."""
-    squares: float = 0.0
-    """The residual sum of squares of all rows so far, from which α is chosen."""
+    squares: Array = field(default_factory=lambda: np.empty(0))
+    """The residual sum of squares of all rows so far, for each output."""
+    knows_each_noise: bool = True
+    """False if ``squares`` are right only in their sum, as format 1 kept no more."""
     weight_squares: float = 0.0
     row_count: RowCount = field(default_factory=RowCount)
     peak_variances: Array | None = None
     """Each feature's greatest variance under decay."""
+    ledger: Ledger = field(default_factory=Ledger)
+    held_out: TemperatureLosses | ResidualCounts | None = None
+    """A summary of leave-one-out errors."""
+    forecast_errors: ResidualCounts | None = None
+    """Of rows that lay ahead of a table's clock, as predicted before they were learned."""
+    probe_counts: ProbeCounts = field(default_factory=ProbeCounts)
+
+    @property
+    def ridge(self) -> Array | float:
+        return self.alpha if self.alphas is None else self.alphas
+
+    @property
+    def has_one_class_per_row(self) -> bool:
+        return self.labels is not None and not self.labels.is_multilabel
+
+    @property
+    def is_ridge_on_all_rows(self) -> bool:
+        """Whether the weights solve the sums that are kept. A snapshot keeps none."""
+        return bool(self.memories) and self.memories[0].is_exact and self.ledger.is_pooled
+
+    def count_rows(self, weight: float) -> float:
+        """Weights are repeats, but weights that sum to 1 still count as (Σw)²/Σw² rows."""
+        return max(weight, weight**2 / self.weight_squares)
 
     @property
     def scales(self) -> Array | float:

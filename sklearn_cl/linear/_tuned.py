@@ -47,3 +47,17 @@ SETTLED_RATIO = 1.6
 NOISE_RATIOS = (0.05, 1e4)
 # Counted: up to this many rows for each feature, solving in the rows takes fewer operations.
 ROWS_PER_COLUMN = 0.55
+
+# Budgets: a call scores this many of its rows as if each had been left out, times its share of
+# all rows, and at least the smaller number.
+MOST_HELD_OUT = 2048
+LEAST_HELD_OUT = 256
+# Set by hand: the temperature before any evidence, and the log loss that a factor of e costs.
+FIRST_TEMPERATURE = 0.4
+TEMPERATURE_PRIOR = 2.0
+# Compared: the share of labels taken to be random, so that no one row can blur all probabilities.
+STRAY_LABELS = 1e-3
+# Set by hand: the chance that one test of drift_report is to go off on unchanged data, and how
+# far the error may rise before it counts, as its reference is an estimate.
+FALSE_ALARMS = 0.002
+ERROR_ALLOWANCE = 1.25

@@ -3,6 +3,7 @@
 R is the score matrix: R[i, j] is the score on task j after learning task i.
 """
 
+from ..linear import DriftReport
 from ._matrix import (
     average_incremental_score,
     average_score,
@@ -17,6 +18,7 @@ from ._matrix import (
 from ._scorer import make_continual_scorer
 
 __all__ = [
+    "DriftReport",
     "average_incremental_score",
     "average_score",
     "backward_transfer",

@@ -30,6 +30,8 @@ class NetBackend(Backend):
     architecture: Architecture
     head: Head
 
+    balances_by_weight = True
+
     @property
     def margin_scale(self) -> float:
         return self.head.margin_scale
@@ -50,6 +52,7 @@ class NetBackend(Backend):
             return self.architecture.has_fixed_outputs(X, state.row_shape, device)
 
     def learn(self, state: NetState, call: Call) -> NetState:
+        self = replace(self, head=self.head.suiting(state))
         distinct = distinct_rows(call.X, call.rows, call.targets, call.weight)
         call = call.select(distinct.first, distinct.weight)
         state = _noting_repeat(state, distinct.digest)
@@ -66,13 +69,20 @@ class NetBackend(Backend):
             flat.autocast = nullcontext
             state = self._remembering(state, network, memories, jacobian, call)
             with flat.random_stream.installed():
-                return self.head.concluded(state, call, device)
+                return self.relabelled(self.head.concluded(state, call, device))
+
+    def relabelled(self, state: NetState) -> NetState:
+        offsets = self.head.suiting(state).offsets(state, is_balanced=self.settings.is_balanced)
+        return replace(state, model=replace(state.model, offsets=offsets))
 
     def output_blocks(self, state: NetState, model: Network, X: Table) -> Iterator[Array]:
         blocks = model.output_blocks(X, np.arange(X.shape[0]), resolve_device(self.settings.device))
+        if model.offsets is not None:
+            return (outputs + model.offsets for outputs in blocks)
         return map(model.target_scaling.invert, blocks)
 
     def jacobian(self, state: NetState, X: Table) -> Jacobian:
+        self = replace(self, head=self.head.suiting(state))
         return self._jacobian(state.model, X, np.arange(X.shape[0]), np.ones(X.shape[0]))
 
     def _in_fitting_units(self, state: NetState, call: Call, device: torch.device) -> NetState:
@@ -145,7 +155,7 @@ class NetBackend(Backend):
     def _jacobian(self, network: Network, X: Table, rows: Array, weight: Array) -> Jacobian:
         inputs = network.read(X, rows, network.device_for(resolve_device(self.settings.device)))
         inputs.preload()
-        loss = self.head.loss(is_binary=network.n_outputs == 1)
+        loss = self.head.row_loss(network)
         return Jacobian(network.to_module(inputs.device), loss, inputs, weight, network.n_outputs)
 
 

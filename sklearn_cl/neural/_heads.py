@@ -1,4 +1,4 @@
-"""What a net's outputs stand for: classes, or values."""
+"""What a net's outputs stand for: classes, independent labels, or values."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
@@ -6,6 +6,7 @@ from typing import ClassVar
 
 import numpy as np
 import torch
+from scipy.special import logit
 
 from .._base import Call
 from .._utils.typing import Array
@@ -19,6 +20,8 @@ from .tensors import Scaling
 
 # Rows come in random order, and this many fix one temperature well enough.
 _CALIBRATION_ROWS = 2048
+# Under log loss, a late label starts with a probability of 2% on every row.
+_UNLIKELY_LOGIT = -4.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +59,16 @@ class Head(ABC):
     def concluded(self, state: NetState, call: Call, device: torch.device) -> NetState:
         """Keep whatever else is needed of the call's rows, once they have been learned."""
         return state
+
+    def suiting(self, state: NetState) -> "Head":
+        """Return the head for the kind of target that the first call had."""
+        return self
+
+    def offsets(self, state: NetState, *, is_balanced: bool) -> Array | None:
+        return None
+
+    def row_loss(self, network: Network) -> RowLoss:
+        return self.loss(is_binary=network.n_outputs == 1)
 
     def n_outputs(self, call: Call) -> int:
         return call.n_outputs
@@ -100,16 +113,81 @@ class ClassHead(Head):
     def prepared(self, network: Network, call: Call) -> Network:
         return replace(network, is_binary=call.n_outputs > network.n_outputs)
 
+    def suiting(self, state: NetState) -> Head:
+        is_multilabel = state.labels is not None and state.labels.is_multilabel
+        return LabelsHead(self.loss, self.by_sign) if is_multilabel else self
+
+    def offsets(self, state: NetState, *, is_balanced: bool) -> Array | None:
+        """Old rows cannot be weighed anew, so divide by the shares that are still uneven."""
+        if not is_balanced or state.labels is None or state.class_totals is None:
+            return None
+        totals = state.labels.pooled(state.class_totals)
+        shares = np.where(totals > 0, totals / (totals.max() or 1), 1)
+        return -state.model.temperature * np.log(shares)
+
     def concluded(self, state: NetState, call: Call, device: torch.device) -> NetState:
-        if self.loss.gives_probabilities or call.n_outputs == 1:
+        if self.loss.gives_probabilities or (call.n_outputs == 1 and not call.is_multilabel):
             return state
         sample = slice(_CALIBRATION_ROWS)
         outputs = state.model.outputs(call.X, call.rows[sample], device)
-        losses = call.weight.sum() * log_losses(outputs, call.targets[sample], call.weight[sample])
+        losses = call.weight.sum() * self._log_losses(
+            outputs, call.targets[sample], call.weight[sample]
+        )
         if state.calibration_losses is not None:
             losses = call.decay * state.calibration_losses + losses
         model = replace(state.model, temperature=float(TEMPERATURES[losses.argmin()]))
         return replace(state, model=model, calibration_losses=losses)
+
+    def _log_losses(self, outputs: Array, targets: Array, weight: Array) -> Array:
+        return log_losses(outputs, targets, weight)
+
+
+class LabelsHead(ClassHead):
+    """Each output says on its own whether its label applies."""
+
+    def n_outputs(self, call: Call) -> int:
+        return call.n_outputs
+
+    @property
+    def new_output_bias(self) -> float:
+        return _UNLIKELY_LOGIT if self.loss.gives_probabilities else self._no
+
+    def row_loss(self, network: Network) -> RowLoss:
+        return self.loss(is_binary=True)
+
+    def coded(self, call: Call, network: Network, targets: Array) -> Array:
+        missing = call.n_outputs - targets.shape[1]  # stored rows lack the late labels
+        return np.where(np.pad(targets, [(0, 0), (0, missing)]), 1.0, self._no)
+
+    def groups(self, call: Call) -> Array:
+        return np.full(len(call.rows), call.position)
+
+    def prepared(self, network: Network, call: Call) -> Network:
+        return replace(network, offsets=np.full(call.n_outputs, -self._threshold))
+
+    def offsets(self, state: NetState, *, is_balanced: bool) -> Array:
+        assert state.class_totals is not None
+        offsets = np.full(len(state.class_totals), -self._threshold)
+        if not is_balanced:
+            return offsets
+        shares = state.class_totals / state.total_weight
+        is_mixed = (shares > 0) & (shares < 1)
+        if not self._no:  # the outputs estimate the probabilities themselves
+            return np.where(is_mixed, -shares, offsets)
+        return offsets - state.model.temperature * logit(np.where(is_mixed, shares, 0.5))
+
+    @property
+    def _no(self) -> float:
+        """The target of a label that does not apply."""
+        return -1.0 if self.by_sign or self.loss.gives_probabilities else self.loss.other_classes
+
+    @property
+    def _threshold(self) -> float:
+        return (1 + self._no) / 2
+
+    def _log_losses(self, outputs: Array, targets: Array, weight: Array) -> Array:
+        pairs = np.outer(outputs - self._threshold, [0, 1])
+        return log_losses(pairs, targets.ravel().astype(int), weight.repeat(targets.shape[1]))
 
 
 class ValueHead(Head):

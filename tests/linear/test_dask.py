@@ -70,7 +70,7 @@ def test_rows_and_features_stay_on_the_workers(tmp_path, monkeypatch):
     monkeypatch.setattr(RemoteRows, "__getitem__", lambda *a: fetched.append(1) or fetch(*a))
     model = ContinualRidge(features=FunctionTransformer(noting)).fit(remote(), Y)
     calls = [tuple(map(int, file.name.split())) for file in tmp_path.iterdir()]
-    assert sorted(n for pid, n in calls if pid != os.getpid()) == [1, 7, 40, 42]
+    assert {n for pid, n in calls if pid != os.getpid()} == {1, 7, 40, 42}
     assert [n for pid, n in calls if pid == os.getpid()] == [1]
     fetched.clear()
     model.partial_fit(remote(), Y, 1)

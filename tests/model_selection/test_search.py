@@ -318,7 +318,7 @@ def test_groups_alone_warn_that_the_estimator_sees_no_tasks():
     ("model", "scoring", "message"),
     [
         (GaussianNB(), None, "Wrap it"),
-        (ContinualRidgeClassifier(), "neg_log_loss", "predict_proba"),
+        (ContinualRidgeClassifier(penalty="lowrank"), "neg_log_loss", "predict_proba"),
     ],
 )
 def test_a_model_that_does_not_suit_the_scorer_stops_the_search(model, scoring, message):

@@ -15,6 +15,10 @@ class AutomaticMemory(LinearMemory):
     """Starts as the best of the other memories that will fit, however many rows come."""
 
     @classmethod
+    def may_be_exact(cls, settings: RidgeSettings) -> bool:
+        return settings.sketch_size is None
+
+    @classmethod
     def start(cls, width: int, settings: RidgeSettings) -> LinearMemory:
         if settings.sketch_size is not None:
             return LowRankMemory.start(width, settings)

@@ -81,6 +81,10 @@ class LinearMemory(Memory):
         """Return the memory of no rows."""
         return cls()
 
+    @classmethod
+    def may_be_exact(cls, settings: RidgeSettings) -> bool:
+        return cls.is_exact
+
     def quadratic(self, context: Context) -> Quadratic:
         """Return its part of the objective, before that is multiplied by λ."""
         return Quadratic()

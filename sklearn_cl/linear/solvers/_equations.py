@@ -5,12 +5,10 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
-from scipy import linalg
-from scipy.linalg import blas, lapack
 
 from ..._utils.typing import Array
 from ...curvature import Parts
-from .._tuned import ROWS_PER_COLUMN
+from ._inverse import Inverse, diagonal_of, few_rows, lower_gram
 from ._problem import Problem
 
 # Below this share of the targets' sum of squares, a residual is rounding error.
@@ -55,9 +53,7 @@ class NormalEquations:
     @cached_property
     def rows(self) -> Any:
         """A matrix R with RᵀR = H, if there is one of few rows, and otherwise None."""
-        n_rows = sum(map(len, self.parts.factors))
-        is_few = not self.parts.grams and n_rows < ROWS_PER_COLUMN * self.cross.shape[1]
-        return np.vstack(self.parts.factors) if is_few else None
+        return few_rows(self.parts)
 
     @cached_property
     def gram(self) -> Array:
@@ -69,8 +65,7 @@ class NormalEquations:
 
     @cached_property
     def diagonal(self) -> Array:
-        of_factors = (np.einsum("ij,ij->j", rows, rows) for rows in self.parts.factors)
-        return np.maximum(np.sum([*of_factors, *map(np.diagonal, self.parts.grams)], axis=0), 0)
+        return diagonal_of(self.parts)
 
     def of_features(self, chosen: Array) -> Self:
         if chosen.all():
@@ -82,45 +77,10 @@ class NormalEquations:
     def at_least_rounding(self, residual: float) -> float:
         return max(residual, _ROUNDING_SHARE * self.squares)
 
-    def solve(self, alphas: Array) -> Array:
-        """Return the weights under a positive α for each feature."""
-        return self._solve(alphas, with_shares=False)[0]
-
-    def solve_with_shares(self, alphas: Array) -> tuple[Array, Array]:
-        """Return also the share, from 0 to 1, by which the rows and not α settle each weight."""
-        return self._solve(alphas, with_shares=True)
-
-    def _solve(self, alphas: Array, *, with_shares: bool) -> tuple[Array, Any]:
-        shares = None
-        if self.rows is None:
-            factor = _cholesky(self._lower_gram(with_shares), alphas)
-            coef = linalg.cho_solve((factor, True), self.cross.T, check_finite=False).T
-            if with_shares:
-                inverse, _ = lapack.dtrtri(factor, lower=True, overwrite_c=True)
-                shares = np.clip(1 - alphas * np.einsum("ij,ij->j", inverse, inverse), 0, 1)
-            return coef, shares
-        root = np.sqrt(alphas)
-        rows, cross = self.rows / root, self.cross / root
-        factor = _cholesky(blas.dsyrk(1.0, rows.T, trans=True, lower=True), 1.0)
-        dual = linalg.cho_solve((factor, True), rows @ cross.T, check_finite=False)
-        coef = (cross - dual.T @ rows) / root
-        if with_shares:
-            whitened = blas.dtrsm(1.0, factor, rows.T, side=1, lower=1, trans_a=1, overwrite_b=1)
-            shares = np.einsum("ij,ij->i", whitened, whitened)
-        return coef, shares
-
-    def _lower_gram(self, is_needed_again: bool) -> Array:
-        """Return a matrix to overwrite, whose lower triangle is that of H."""
-        if is_needed_again or "gram" in vars(self):
-            return self.gram.copy().T
-        grams = self.parts.grams
-        matrix = grams[0].copy() if grams else np.zeros((self.cross.shape[1],) * 2)
-        for gram in grams[1:]:
-            matrix += gram
-        rows = np.vstack(self.parts.factors)
-        return blas.dsyrk(1.0, rows.T, 1.0, matrix.T, lower=True, overwrite_c=True)
-
-
-def _cholesky(matrix: Array, ridge: Array | float) -> Array:
-    matrix[np.diag_indices(len(matrix))] += ridge
-    return linalg.cholesky(matrix, lower=True, overwrite_a=True, check_finite=False)
+    def inverse(self, alphas: Array, *, is_needed_again: bool = False) -> Inverse:
+        """``alphas`` are positive, one for each feature."""
+        if self.rows is not None:
+            return Inverse.of_rows(self.rows, alphas)
+        is_kept = is_needed_again or "gram" in vars(self)
+        matrix = self.gram.copy().T if is_kept else lower_gram(self.parts)
+        return Inverse.of_lower_gram(matrix, alphas)

@@ -54,9 +54,9 @@ class Problem:
         return self.new.cross + self.mean_targets.T @ self.mean_rows
 
     @property
-    def squares(self) -> float:
-        """The value at Δ = 0."""
-        return self.new.residual_squares + np.sum(self.mean_targets**2)
+    def squares(self) -> Array:
+        """The value at Δ = 0, for each output."""
+        return self.new.residual_squares + np.sum(self.mean_targets**2, axis=0)
 
     @property
     def mean_target(self) -> Array:

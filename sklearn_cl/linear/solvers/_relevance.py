@@ -28,7 +28,9 @@ def relevance_alphas(equations: NormalEquations, groups: FeatureGroups, n_output
     # A family's share of the targets' variance is measured per row, whatever a row's weight.
     most = _tuned.MAX_SIGNAL_TO_NOISE * equations.freedom / equations.weight
     for _ in range(_tuned.RELEVANCE_ROUNDS if equations.squares > 0 else 0):
-        coef, settled = equations.solve_with_shares(1 / prior)
+        inverse = equations.inverse(1 / prior, is_needed_again=True)
+        coef, settled = inverse.times(equations.cross), inverse.settled_shares()
+        del inverse  # before the next is made
         residual = equations.at_least_rounding(equations.squares - np.sum(coef * equations.cross))
         found = n_outputs * np.sum(coef**2, axis=0) / prior / (residual / equations.freedom)
         due = n_outputs * settled

@@ -10,27 +10,29 @@ from sklearn.exceptions import ConvergenceWarning
 from ..._utils.typing import Array
 from ...curvature import Exact, Parts
 from .._tuned import MAX_DENSE_ORDER
+from ._inverse import Inverse
 from ._problem import Problem
 
 _EPS = float(np.finfo(np.float64).eps)
 _MAX_ITERATIONS = 2000
 
 
-def solve(problem: Problem, alpha: float, pull: Array) -> Array:
-    """Return the step Δ with Δ·(hessian + α·I) = descent + pull.
+def solve(problem: Problem, alpha: float, pull: Array) -> tuple[Array, Inverse | None]:
+    """Return the step Δ with Δ·(hessian + α·I) = descent + pull, and the inverse if it was formed.
 
     Where the system is singular, directions that no row constrains stay where they are.
     """
     if isinstance(problem.new.scatter, Exact):
         parts = problem.hessian.parts()
         width, n_rows = pull.shape[1], sum(map(len, parts.factors))
-        if not parts.grams and n_rows < width and not _would_cancel(problem, alpha, pull):
-            return _solve_in_rows(problem, parts, alpha, pull)
+        has_few_rows = not parts.grams and n_rows < width and problem.new.residuals is not None
+        if has_few_rows and not _would_cancel(problem, alpha, pull):
+            return _solve_in_rows(problem, parts, alpha, pull), None
         if parts.grams or width <= MAX_DENSE_ORDER:
             matrix = _assemble(parts, width)
             matrix[np.diag_indices(width)] += alpha
-            return _solve_in_columns(matrix, problem.descent + pull)
-    return _solve_iteratively(problem, alpha, pull)
+            return _solve_in_columns(matrix, alpha, problem.descent + pull)
+    return _solve_iteratively(problem, alpha, pull), None
 
 
 def _would_cancel(problem: Problem, alpha: float, pull: Array) -> bool:
@@ -38,7 +40,7 @@ def _would_cancel(problem: Problem, alpha: float, pull: Array) -> bool:
     if not alpha or pull.shape[1] > MAX_DENSE_ORDER or not pull.any():
         return False
     squares = np.sum(pull * problem.hessian.dot(pull))
-    return bool(squares * _EPS > alpha**2 * problem.squares > 0)
+    return bool(squares * _EPS > alpha**2 * problem.squares.sum() > 0)
 
 
 def _assemble(parts: Parts, width: int) -> Array:
@@ -71,9 +73,8 @@ def _solve_in_rows(problem: Problem, parts: Parts, alpha: float, pull: Array) ->
     kernel = rows @ rows.T
     kernel[np.diag_indices(len(rows))] += float(is_ridged)
     misses = targets - rows @ prior.T
-    dual = _cholesky_solve(kernel, misses, min_pivot=1e-6)
-    if dual is not None:
-        return (prior + dual.T @ rows) / root
+    if (factor := _cholesky(kernel, min_pivot=1e-6)) is not None:
+        return (prior + linalg.cho_solve((factor, True), misses).T @ rows) / root
     # The kernel squares the condition number, which an SVD of the rows does not.
     left, singular, right = linalg.svd(rows, full_matrices=False)
     kept = singular > 100 * _EPS * singular[0]
@@ -81,24 +82,23 @@ def _solve_in_rows(problem: Problem, parts: Parts, alpha: float, pull: Array) ->
     return (prior + (misses.T @ left[:, kept] * gains) @ right[kept]) / root
 
 
-def _solve_in_columns(matrix: Array, right: Array) -> Array:
-    step = _cholesky_solve(matrix, right.T, min_pivot=1e3 * _EPS)
-    if step is not None:
-        return step.T
+def _solve_in_columns(matrix: Array, alpha: float, right: Array) -> tuple[Array, Inverse | None]:
+    if (factor := _cholesky(matrix, min_pivot=1e3 * _EPS)) is not None:
+        inverse = Inverse(factor, np.full(len(matrix), alpha))
+        return inverse.times(right), inverse
     # Scale to a unit diagonal first, or columns in small units would be cut as noise.
     root = np.sqrt(np.where(matrix.diagonal() > 0, matrix.diagonal(), 1))
-    return (right / root) @ linalg.pinvh(matrix / root / root[:, None], rtol=1e3 * _EPS) / root
+    pseudo_inverse = linalg.pinvh(matrix / root / root[:, None], rtol=1e3 * _EPS)
+    return (right / root) @ pseudo_inverse / root, None
 
 
-def _cholesky_solve(matrix: Array, right: Array, min_pivot: float) -> Array | None:
+def _cholesky(matrix: Array, min_pivot: float) -> Array | None:
     """Return None if a pivot falls below ``min_pivot`` of its diagonal entry."""
     try:
-        factor = linalg.cho_factor(matrix.T)
+        factor = linalg.cho_factor(matrix.T, lower=True)[0]
     except linalg.LinAlgError:
         return None
-    if np.any(factor[0].diagonal() ** 2 < min_pivot * matrix.diagonal()):
-        return None
-    return linalg.cho_solve(factor, right)
+    return None if np.any(factor.diagonal() ** 2 < min_pivot * matrix.diagonal()) else factor
 
 
 def _solve_iteratively(problem: Problem, alpha: float, pull: Array) -> Array:

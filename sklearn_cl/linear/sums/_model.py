@@ -1,12 +1,21 @@
 """The weights of a linear model."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 
 from ..._storage import record
 from ..._utils.typing import Array
+from ._readout import Readout
+
+NOT_THIS_CLASS = -1.0
+
+
+def coded(classes: Array, n_outputs: int) -> Array:
+    """Return a classifier's targets, given an output number per row or multilabel booleans."""
+    is_own = classes if classes.ndim == 2 else classes[:, None] == np.arange(n_outputs)
+    return np.where(is_own, 1.0, NOT_THIS_CLASS)
 
 
 @record("linear_model")
@@ -16,8 +25,9 @@ class LinearModel:
 
     coef: Array
     intercept: Array
-    readout: tuple[Array, Array] | None = None
-    """A matrix and offsets that turn a classifier's outputs into its scores."""
+    readout: Readout | None = None
+    temperature: float = 0.0
+    """A classifier's probabilities are softmax(scores / temperature). 0 is none."""
     features: Any = None
     """The transformer as it was for these weights, if it is one that grows."""
 
@@ -28,13 +38,22 @@ class LinearModel:
         """Fold the read-out into the weights."""
         if self.readout is None:
             return self
-        matrix, offsets = self.readout
+        matrix, offsets = self.readout.affine
         return type(self)(matrix.T @ self.coef, self.intercept @ matrix + offsets)
 
-    def grown(self, n_outputs: int, intercept: float) -> Self:
-        """Append outputs that give the constant ``intercept`` on every row."""
+    def grown(self, n_outputs: int) -> Self:
+        """Append outputs for classes that no row has had."""
         count = n_outputs - len(self.coef)
         return type(self)(
             np.pad(self.coef, [(0, count), (0, 0)]),
-            np.pad(self.intercept, (0, count), constant_values=intercept),
+            np.pad(self.intercept, (0, count), constant_values=NOT_THIS_CLASS),
+        )
+
+    def pooled(self, members: Array) -> Self:
+        """``members`` has a column for each new class, with 1 for the old outputs that it holds."""
+        return replace(
+            self,
+            coef=members.T @ self.coef,
+            intercept=(self.intercept - NOT_THIS_CLASS) @ members + NOT_THIS_CLASS,
+            readout=self.readout and self.readout.pooled(members),
         )

@@ -16,6 +16,8 @@ _N_BUCKETS = 2**_BUCKET_BITS
 _GONE = 1e-3
 # Past this share of buckets in use, the count is too rough to be of use.
 _FULL = 0.999
+# Past this share, clearing some rows' buckets would clear too many of the others'.
+_CROWDED = 0.25
 
 
 def row_buckets(features: Array, targets: Array) -> Array:
@@ -48,6 +50,17 @@ class RowCount:
         return type(self)(
             used, presence[used], carried * self.weight + weight * (buckets is not None)
         )
+
+    def __add__(self, other: Self) -> Self:
+        """For rows that have not decayed."""
+        return self.followed_by(other.buckets, other.weight, 1.0)
+
+    def without(self, buckets: Array | None, weight: float) -> Self:
+        """Clear these rows' buckets, unless so many are in use that they say little of one row."""
+        is_kept = ~np.isin(self.buckets, () if buckets is None else buckets)
+        is_kept |= len(self.buckets) > _CROWDED * 2 * _N_BUCKETS
+        left = max(self.weight - weight, 0)
+        return type(self)(self.buckets[is_kept], self.presence[is_kept], left)
 
     def independent_rows(self, weight: float, n_rows: float) -> float:
         """Return how many of all ``n_rows``, of this total weight, are no copies."""

@@ -133,7 +133,8 @@ def _summed(
         mean, residual_mean = np.split(origin + offset, [width])
         matrix -= np.outer(np.sqrt(weight), offset)
         Z, R = matrix[:, :width], matrix[:, width:]
-        return Summary(total, mean, residual_mean, Exact(Z), R.T @ Z, np.sum(R**2), R, buckets)
+        squares = np.sum(R**2, axis=0)
+        return Summary(total, mean, residual_mean, Exact(Z), R.T @ Z, squares, R, buckets)
     return replace(_from_gram(matrix, totals, total, origin + offset, width), buckets=buckets)
 
 
@@ -143,7 +144,7 @@ def _from_gram(matrix: Array, totals: Array, total: float, means: Array, width: 
         matrix[block] -= np.outer(totals[block], totals / total)
     mean, residual_mean = np.split(means, [width])
     scatter = Exact(matrix[:width, :width], is_factor=False)
-    squares = np.trace(matrix[width:, width:])
+    squares = matrix.diagonal()[width:].copy()
     return Summary(total, mean, residual_mean, scatter, matrix[width:, :width], squares)
 
 
@@ -151,9 +152,9 @@ def _streamed(design: Design, targets: Array, weight: Array, model: LinearModel)
     jacobian = LinearJacobian.centred(design, weight)
     total = weight.sum()
     residual_mean = weight @ targets / total - model(jacobian.mean)
-    cross, squares = np.zeros_like(model.coef), 0.0
+    cross, squares = np.zeros_like(model.coef), np.zeros(len(model.coef))
     for block, features in design.blocks(keep_sparse=True):
         residuals = targets[block] - model(features) - residual_mean
         cross += (residuals.T * weight[block]) @ features
-        squares += np.sum(weight[block] @ residuals**2)
+        squares += weight[block] @ residuals**2
     return Summary(total, jacobian.mean, residual_mean, jacobian.curvature, cross, squares)

@@ -2,15 +2,11 @@
 
 from collections.abc import Iterator
 
-import numpy as np
-from scipy.special import softmax
-
 from ..._base import BaseContinualClassifier
 from ..._utils.sklearn_compat import StrOptions
 from ..._utils.typing import Array, Table
 from .._heads import ClassHead
 from .._losses import LOSSES
-from ..networks import Network
 from ._common import NET_CONSTRAINTS, NetMixin
 
 
@@ -27,7 +23,7 @@ class BaseNetClassifier(NetMixin, BaseContinualClassifier):
 
         Under ``loss="log_loss"`` this is the softmax of the outputs. Under other losses
         the outputs are first divided by the temperature that best fitted the labels of
-        all calls so far.
+        all calls so far. Each label of a multilabel target gets a sigmoid of its own.
 
         Parameters
         ----------
@@ -58,8 +54,3 @@ class BaseNetClassifier(NetMixin, BaseContinualClassifier):
         """
         now, X = self._read_query(X)
         return (now._probabilities(model, X) for model in now._state.stages)
-
-    def _probabilities(self, model: Network, X: Table) -> Array:
-        blocks = self._backend().output_blocks(self._state, model, X)
-        by_output = (softmax(outputs / model.temperature, axis=1) for outputs in blocks)
-        return np.vstack([self._by_class(block, filler=0.0) for block in by_output])

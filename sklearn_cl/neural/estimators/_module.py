@@ -92,7 +92,7 @@ default="kfac"
         max_memory_bytes: float = DEFAULT_MAX_MEMORY_BYTES,
         random_state: Seed = None,
         verbose: int = 0,
-        class_weight: dict[Any, float] | None = None,
+        class_weight: dict[Any, float] | str | None = None,
         **module_options: Any,
     ) -> None:
         self.module = module

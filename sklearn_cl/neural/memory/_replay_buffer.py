@@ -54,6 +54,9 @@ class ReplayBuffer:
         totals = np.zeros(max(len(self.totals), len(new.totals)))
         for part in (self.totals, new.totals):
             totals[: len(part)] += part
+        if new.targets.ndim == 2:  # a late label is false on the rows kept
+            missing = new.targets.shape[1] - self.targets.shape[1]
+            self = replace(self, targets=np.pad(self.targets, [(0, 0), (0, missing)]))
         names = ("rows", "targets", "groups", "keys")
         both = {name: np.concatenate([getattr(self, name), getattr(new, name)]) for name in names}
         kept = choose(both["groups"], both["keys"], size)

@@ -28,6 +28,8 @@ class Network(ABC):
     """Whether the one output stands for two classes, the second on its positive side."""
     temperature: float = field(default=1.0, kw_only=True)
     """A classifier's probabilities are softmax(outputs / temperature)."""
+    offsets: Array | None = field(default=None, kw_only=True)
+    """What turns a classifier's outputs into its scores, if they are not those already."""
 
     codes_classes_by_sign: ClassVar[bool] = False
     """Whether targets are ±1 under every loss, with one output for two classes."""

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from scipy.special import softmax
 from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import ClassifierTags, RegressorTags, Tags
 from sklearn.utils.metaestimators import available_if
@@ -17,7 +16,7 @@ from skorch.callbacks.scoring import ScoringBase
 from skorch.dataset import Dataset
 from torch import Tensor
 
-from ..._base import Call
+from ..._base import Call, Labels
 from ..._utils.typing import Array
 from ..networks import Network
 from ..tensors import FlatModule, to_numpy
@@ -40,7 +39,7 @@ class Subject(NamedTuple):
 
 
 def _has_classes(net: "CallbackNet") -> bool:
-    return net.subject.call.classes is not None
+    return net.subject.call.labels is not None
 
 
 class CallbackNet(NeuralNet):
@@ -49,9 +48,13 @@ class CallbackNet(NeuralNet):
 
     @property
     def classes_(self) -> Array:
-        if self.subject.call.classes is None:
+        return self._labels.classes
+
+    @property
+    def _labels(self) -> Labels:
+        if self.subject.call.labels is None:
             raise AttributeError("A regressor has no classes_.")
-        return np.sort(self.subject.call.classes)
+        return self.subject.call.labels
 
     def notify(self, method_name: str, **kwargs: Any) -> None:
         getattr(self, method_name)(self, **kwargs)
@@ -85,18 +88,19 @@ class CallbackNet(NeuralNet):
 
     def predict(self, X: Any) -> Array:
         if _has_classes(self):
-            return self.classes_[self._scores(X).argmax(axis=1)]
+            return self._labels.predictions(self._scores(X))
         values = self.subject.network.target_scaling.invert(self._outputs(X))
         return values[:, 0] if values.shape[1] == 1 else values
 
     @available_if(_has_classes)
     def predict_proba(self, X: Any) -> Array:
-        return softmax(self._scores(X) / self.subject.network.temperature, axis=1)
+        return self._labels.probabilities(self._scores(X) / self.subject.network.temperature)
 
     @available_if(_has_classes)
     def decision_function(self, X: Any) -> Array:
         scores = self._scores(X)
-        return np.diff(scores)[:, 0] * self.subject.margin_scale if scores.shape[1] == 2 else scores
+        is_binary = scores.shape[1] == 2 and not self._labels.is_multilabel
+        return np.diff(scores)[:, 0] * self.subject.margin_scale if is_binary else scores
 
     def score(self, X: Any, y: Any) -> float:
         return (accuracy_score if _has_classes(self) else r2_score)(y, self.predict(X))
@@ -115,8 +119,11 @@ class CallbackNet(NeuralNet):
         return np.vstack([to_numpy(block) for block in self.forward_iter(X)], dtype=np.float64)
 
     def _scores(self, X: Any) -> Array:
-        by_output: Any = self.subject.call.classes
-        return self.subject.network.by_class(self._outputs(X))[:, np.argsort(by_output)]
+        network = self.subject.network
+        outputs = network.by_class(self._outputs(X))
+        if self._labels.is_multilabel:
+            outputs += network.offsets
+        return self._labels.by_class(outputs, network.temperature)
 
     def _with_real_targets(self, callback: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
         """A score is of the call's own rows, with y as the user gave it."""

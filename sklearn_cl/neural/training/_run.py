@@ -113,7 +113,7 @@ def _split(
 
 def _callbacks(call: Call, settings: NetSettings, stops_early: bool) -> list[Any]:
     callbacks = list(settings.callbacks or ())
-    if call.classes is not None and "valid_acc" in monitored(callbacks):  # as skorch's classifier
+    if call.labels is not None and "valid_acc" in monitored(callbacks):  # as skorch's classifier
         accuracy = EpochScoring("accuracy", lower_is_better=False, name="valid_acc")
         callbacks.insert(0, ("default_valid_acc", accuracy))
     if settings.verbose:

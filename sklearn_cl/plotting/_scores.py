@@ -1,14 +1,13 @@
-"""Pictures of forgetting, in the manner of scikit-learn's Display classes. Needs matplotlib."""
+"""Pictures of forgetting."""
 
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
 
-from ._utils.typing import Array
-from .model_selection import StreamResult, evaluate_stream
-
-__all__ = ["ScoreCurveDisplay", "ScoreMatrixDisplay"]
+from .._utils.typing import Array
+from ..model_selection import StreamResult, evaluate_stream
+from ._axes import axes_of
 
 # Beyond this many tasks, a number in each cell or a legend entry for each cannot be read.
 _MAX_LABELLED_TASKS = 12
@@ -82,7 +81,7 @@ class ScoreMatrixDisplay:
             This object.
         """
         R = _square(self.scores)
-        self.ax_ = ax = _axes(ax)
+        self.ax_ = ax = axes_of(ax)
         self.figure_ = ax.figure
         self.im_ = ax.imshow(R, **{"interpolation": "nearest", **image_options})
         self.text_ = []
@@ -216,14 +215,15 @@ class ScoreCurveDisplay:
             y_label, ids = self.score_name, steps if self.task_ids is None else self.task_ids
             curves = [(f"task {ids[j]}", steps[j:], R[j:, j]) for j in range(len(R))]
 
-        self.ax_ = ax = _axes(ax)
+        self.ax_ = ax = axes_of(ax)
         self.figure_ = ax.figure
         style = {"marker": "o", "markersize": 4, **line_options}
         self.lines_ = [ax.plot(x, y, **{"label": name} | style)[0] for name, x, y in curves]
         _label_tasks(ax.xaxis, self.task_ids, len(R))
         ax.set(xlabel=x_label, ylabel=y_label)
         if curves[0][0] is not None and (by_method or len(curves) <= _MAX_LABELLED_TASKS):
-            ax.legend()
+            for text in ax.legend().get_texts():
+                text.set_parse_math(False)
         return self
 
     @classmethod
@@ -289,16 +289,6 @@ class ScoreCurveDisplay:
         return cls.from_result(run(estimator), **_named(scoring) | options)
 
 
-def _axes(ax: Any) -> Any:
-    if ax is not None:
-        return ax
-    try:
-        from matplotlib import pyplot
-    except ImportError as error:
-        raise ImportError("Plotting needs matplotlib: pip install matplotlib") from error
-    return pyplot.subplots(layout="constrained")[1]
-
-
 def _square(scores: Any) -> Array:
     R = np.asarray(scores, dtype=np.float64)
     if R.ndim != 2 or not 0 < len(R) == R.shape[1]:
@@ -315,4 +305,4 @@ def _label_tasks(axis: Any, task_ids: Sequence[Hashable] | None, n_tasks: int) -
     labels = [str(tick if task_ids is None else task_ids[tick]) for tick in ticks]
     is_crowded = axis.axis_name == "x" and sum(map(len, labels)) > 30
     slant = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if is_crowded else {}
-    axis.set_ticks(ticks, labels, **slant)
+    axis.set_ticks(ticks, labels, parse_math=False, **slant)

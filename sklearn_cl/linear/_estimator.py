@@ -1,0 +1,174 @@
+"""What the closed form's regressors and classifiers share as estimators."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import clone
+from sklearn.utils import Tags, check_consistent_length
+
+from .._base import BaseContinualLearner, fitted
+from .._utils.checks import check_targets_present, read_weights
+from .._utils.describe import describe
+from .._utils.remote_rows import gathered
+from .._utils.sklearn_compat import num_samples
+from .._utils.task_ids import split_by_task
+from .._utils.typing import Array, Table
+from ._backend import RidgeBackend
+from ._conclusion import concluded
+from ._settings import RidgeSettings
+from .editing import Rows, check_exact, merged_states, unlearned
+from .sums import Design
+from .uncertainty import DriftReport, Posterior, drift_report, noise_variance
+
+# These have no bearing on what a model has learned, or show in its features.
+_FREE_IN_A_MERGE = {"features", "keep_snapshots", "max_memory_bytes", "random_state", "verbose"}
+
+
+class RidgeBase(BaseContinualLearner):
+    penalty_ = fitted(lambda state: state.penalty)
+    alpha_ = fitted(lambda state: state.alpha)
+    features_ = fitted(lambda state: state.shown_features, may_be_none=True)
+
+    def novelty_score(self, X: Table) -> Array:
+        """Score how unlike the rows learned each row is.
+
+        For a regressor this is the row's leverage: the variance of its prediction, over that of
+        the noise. A classifier's is high also where no class claims the row. Choose a threshold
+        on rows of your own, and again after the model has learned much more.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            The rows.
+
+        Returns
+        -------
+        scores : ndarray of shape (n_samples,)
+            Higher for stranger rows.
+        """
+        now, X = self._read_query(X)
+        blocks = now._posterior("novelty_score").blocks(now._design(X))
+        return np.concatenate([now._novelty(*block) for block in blocks])
+
+    def drift_report(self, X: Table, y: Any = None) -> DriftReport:
+        """Compare a batch that has not been learned with all rows that have.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            The batch, of at least 10 rows.
+        y : array-like, default=None
+            Its targets, if they are known yet.
+
+        Returns
+        -------
+        report : DriftReport
+            Whether the inputs have moved or the error has risen, and in which columns.
+        """
+        now, X = self._read_query(X)
+        state, posterior, targets = now._state, now._posterior("drift_report"), None
+        if y is not None:
+            targets, _ = now._old_targets(X, y)
+        noise = float(noise_variance(state, now.fit_intercept).sum())
+        return drift_report(state, posterior, now._design(X), targets, noise)
+
+    def unlearn(self, X: Table, y: Any, task_id: Any = None, *, sample_weight: Any = None) -> Self:
+        """Take rows out of the sums, so that the weights are as if they had never been learned.
+
+        Rows that cannot have been learned are refused, where the sums can tell. All snapshots
+        are dropped. The guide lists the traces that remain, such as the units of the columns.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            The rows, as they were learned.
+        y : array-like
+            Their targets. After ``relabel``, use the new labels, and a retired class's old one.
+        task_id : scalar or array-like of shape (n_samples,), default=None
+            The task with which they were learned. It is needed under ``decay``.
+        sample_weight : array-like of shape (n_samples,), default=None
+            The weights with which they were learned.
+
+        Returns
+        -------
+        self : object
+            The estimator, unchanged if the call failed.
+        """
+        with self._writers_turn():
+            now, X = self._read_query(X)
+            now._check_parameters(now._state)
+            targets, class_weight = now._old_targets(X, y, must_be_known=True)
+            weight = read_weights(gathered(sample_weight), len(targets)) * class_weight
+            tasks = (
+                None
+                if task_id is None
+                else split_by_task(gathered(task_id), len(targets), sort_strings=True)
+            )
+            backend = now._backend()
+            state = unlearned(
+                now._state, Rows(now._design(X).X, targets, weight, tasks), backend.settings
+            )
+            self._state = concluded(state, backend.settings)
+        return self
+
+    def _backend(self) -> RidgeBackend:
+        return RidgeBackend(RidgeSettings.of(self))
+
+    def _design(self, X: Table) -> Design:
+        return self._backend().design(self._state, X)
+
+    def _posterior(self, method: str) -> Posterior:
+        check_exact(self._state, method)
+        return Posterior.kept(self._state, self.fit_intercept)
+
+    def _novelty(self, outputs: Array, leverage: Array) -> Array:
+        return leverage
+
+    def _old_targets(self, X: Table, y: Any, must_be_known: bool = False) -> tuple[Array, Any]:
+        """Return y with a column for each output, and the rows' class weights."""
+        y = gathered(y)
+        check_targets_present(y)
+        self._with_target_names(self._state, y)
+        targets, weight = self._coded(y, must_be_known)
+        check_consistent_length(np.empty(num_samples(X)), targets)
+        return targets, weight
+
+    def _coded(self, y: Any, must_be_known: bool) -> tuple[Array, Any]:
+        return self._read_targets(self._state, y), 1.0
+
+    def _why_not(self, method: str) -> str | None:
+        return None
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = self._backend().takes_new_columns()
+        return tags
+
+
+def merged_learners(learners: Sequence[Any]) -> Any:
+    """Return a new learner that has the rows of all."""
+    for learner in learners:
+        if not isinstance(learner, RidgeBase):
+            raise TypeError(
+                f"merge needs the exact sums of the closed form, and a {type(learner).__name__} "
+                "has none. Use ContinualClassifier, ContinualRegressor or their ridges."
+            )
+    first, *others = learners = [learner._as_of_now() for learner in learners]
+    settings = first.get_params(deep=False)
+    for other in others:
+        if type(other) is not type(first):
+            raise TypeError(f"A {type(first).__name__} and a {type(other).__name__} cannot merge.")
+        for name, value in other.get_params(deep=False).items():
+            if name not in _FREE_IN_A_MERGE and value != settings[name]:
+                raise ValueError(
+                    f"The models differ in {name}: {describe(settings[name])} and "
+                    f"{describe(value)}. Give them the same."
+                )
+    for learner in learners:
+        learner._check_parameters(learner._state)
+    if first.decay != 1:
+        raise ValueError("merge needs decay=1, as one model's tasks have no order among another's.")
+    backend = first._backend()
+    state = merged_states([learner._state for learner in learners], backend.settings)
+    return clone(first)._with_state(concluded(state, backend.settings))

@@ -1,0 +1,13 @@
+"""Bounded summaries of leave-one-out errors. They add up, decay, and hold no row."""
+
+from typing import Any
+
+from ._residuals import ResidualCounts
+from ._temperature import TemperatureLosses
+
+__all__ = ["ResidualCounts", "TemperatureLosses", "added"]
+
+
+def added(a: Any, b: Any) -> Any:
+    """Add two summaries, of which either may be None."""
+    return a + b if a and b else a or b

@@ -1,0 +1,81 @@
+"""From a ridge classifier's outputs, which aim at ±1, to its scores.
+
+The highest output can hide a class that lies between others. A linear discriminant instead
+measures the distance to each class's mean output, in units of the spread within the classes.
+Both follow from the sums.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from scipy import linalg
+
+from ..._storage import record
+from ..._utils.typing import Array
+
+# A class of a smaller share has no rows, but for rounding.
+_NO_ROWS = 1e-10
+_RANK_TOLERANCE = 1e-8
+
+
+def independent_outputs(shares: Array) -> float:
+    """Return the effective number of directions in which one-hot targets vary."""
+    covariance = np.diag(shares) - np.outer(shares, shares)
+    squares = np.sum(covariance**2)
+    return float(np.trace(covariance) ** 2 / squares) if squares > _NO_ROWS**2 else 1.0
+
+
+@record("readout")
+@dataclass(frozen=True, eq=False)
+class Readout:
+    shares: Array
+    """Of the rows' weight, for each class. Retired classes have the rest."""
+    fitted: Array | None = None
+    """For a discriminant: the covariance of the targets with the outputs, coded 0 and 1."""
+    is_balanced: bool = False
+    is_multilabel: bool = False
+
+    @property
+    def is_met(self) -> Array:
+        return self.shares > _NO_ROWS
+
+    @cached_property
+    def affine(self) -> tuple[Array, Array]:
+        """A matrix and offsets. The scores keep about the scale of the outputs."""
+        count, is_met = len(self.shares), self.is_met
+        if self.is_multilabel:  # a label applies where it is likelier than on the average row
+            is_mixed = is_met & (self.shares < 1 - _NO_ROWS) & self.is_balanced
+            return np.eye(count), np.where(is_mixed, 1 - 2 * self.shares, 0)
+        if self.fitted is not None and is_met.sum() > 1:
+            matrix, offsets = self._discriminant(np.flatnonzero(is_met))
+            slope = self.shares @ (matrix.diagonal() - matrix[:, is_met].mean(axis=1))
+            slope *= is_met.sum() / (is_met.sum() - 1)
+            if slope > 0:
+                return matrix / slope, offsets / slope
+        # Dividing by the share itself would let the noise in a rare class's output win.
+        gains = np.where(is_met, self.shares, np.inf) ** (-0.5 * self.is_balanced)
+        gains /= self.shares @ gains or 1
+        return np.diag(gains), gains - 1
+
+    def pooled(self, members: Array) -> Self:
+        """``members`` has a column for each new class, with 1 for the old ones that it holds."""
+        fitted = None if self.fitted is None else members.T @ self.fitted @ members
+        return replace(self, shares=self.shares @ members, fitted=fitted)
+
+    def _discriminant(self, met: Array) -> tuple[Array, Array]:
+        assert self.fitted is not None
+        shares, fitted = self.shares[met], self.fitted[np.ix_(met, met)]
+        means = fitted / shares[:, None]
+        within = fitted - means.T @ fitted
+        if (retired := 1 - shares.sum()) > _NO_ROWS**0.5:
+            within -= np.outer(*[fitted.sum(axis=0)] * 2) / retired
+        turn = linalg.pinvh((within + within.T) / 2, rtol=_RANK_TOLERANCE) @ means.T
+        of_met = np.log(shares) * (not self.is_balanced) - np.sum(means.T * turn, axis=0) / 2
+        # Some class always scores at least its offset, so one without rows never wins.
+        matrix = np.zeros((len(self.shares),) * 2)
+        offsets = np.full(len(self.shares), of_met.min() - np.abs(turn).max())
+        matrix[np.ix_(met, met)] = turn / 2
+        offsets[met] = of_met + (0.5 - shares) @ turn
+        return matrix, offsets

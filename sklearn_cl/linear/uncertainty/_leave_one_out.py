@@ -1,0 +1,86 @@
+"""Scoring a call's rows as if each had been left out, which takes no refitting."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ..._base import Call
+from ..._utils.typing import Array
+from ...features import rows_ahead
+from .. import _tuned
+from .._state import RidgeState
+from ..holdout import ResidualCounts, TemperatureLosses, added
+from ..sums import Design, LinearModel
+from ._posterior import Posterior
+
+# If a row alone settles its output to within this, what the others would say is rounding error.
+_ALONE = 1e-7
+
+
+def with_held_out_errors(
+    state: RidgeState,
+    before: LinearModel,
+    posterior: Posterior,
+    design: Design,
+    targets: Array,
+    call: Call,
+) -> RidgeState:
+    """``before`` is the model as it was before the call."""
+    share = call.weight.sum() / state.memories[0].old_weight
+    size = max(int(_tuned.MOST_HELD_OUT * share), _tuned.LEAST_HELD_OUT)
+    sample = np.sort(call.rng("held out").permutation(len(call.rows))[:size])
+    design = replace(design, rows=design.rows[sample])
+    outputs, leverage = posterior(design)
+    weight, targets = call.weight[sample], targets[sample]
+    # A row of weight 2 is two rows, of which one is left out.
+    left = 1 - np.minimum(weight, 1) * leverage / posterior.row_weight
+    weight, is_scored = weight * (call.weight.sum() / weight.sum()), left > _ALONE
+    n_rows = float(np.maximum(call.weight[sample][is_scored], 1).sum())
+    residuals = (targets - outputs)[is_scored] / left[is_scored, None]
+
+    new: Any = None
+    targets, weight, forecast = targets[is_scored], weight[is_scored], None
+    if state.labels is not None:
+        new = _losses(state, targets - residuals, targets > 0, weight, n_rows)
+    elif n_rows:
+        spread = np.sqrt(1 + leverage[is_scored] / left[is_scored])[:, None]
+        new = ResidualCounts.of(residuals / spread, weight, n_rows)
+        # A row left out still has the others of its day, which a forecast has not.
+        rows = design.rows[is_scored]
+        if (ahead := rows_ahead(before.features, design.X, rows)).any():
+            blocks = Design(design.X, rows[ahead], before.features, design.width).blocks()
+            misses = targets[ahead] - np.vstack([before(features) for _, features in blocks])
+            forecast = ResidualCounts.of(misses / spread[ahead], weight[ahead], float(ahead.sum()))
+    return replace(
+        state,
+        held_out=added(_decayed(state.held_out, call), new),
+        forecast_errors=added(_decayed(state.forecast_errors, call), forecast),
+    )
+
+
+def _decayed(summary: Any, call: Call) -> Any:
+    return summary.scaled(call.decay) if summary and call.decay else None
+
+
+def _losses(
+    state: RidgeState, outputs: Array, is_own: Array, weight: Array, n_rows: float
+) -> TemperatureLosses:
+    readout, scores = state.model.readout, outputs
+    if readout is not None:
+        matrix, offsets = readout.affine
+        scores = outputs @ matrix + offsets
+    if not state.has_one_class_per_row:  # each label is a choice between no and yes
+        pairs, is_own = np.outer(scores, [0, 1]), np.column_stack([~is_own.ravel(), is_own.ravel()])
+        weights = np.broadcast_to(weight[:, None], scores.shape).ravel()
+        if readout is not None:
+            shares = np.tile(readout.shares, len(scores))
+            weights = weights / np.where(is_own[:, 1], shares, 1 - shares) / 2
+        return TemperatureLosses.of(pairs, is_own, weights, n_rows)
+    assert state.class_totals is not None
+    is_met = state.class_totals > 0
+    if is_met.sum() < 2:
+        return TemperatureLosses()
+    if readout is not None and readout.is_balanced:
+        weight = weight * state.total_weight / is_met.sum() / (is_own @ state.class_totals)
+    return TemperatureLosses.of(scores[:, is_met], is_own[:, is_met], weight, n_rows)

@@ -1,0 +1,269 @@
+"""``merge``, ``unlearn`` and ``relabel``, against models that were fitted on the rows left."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from frames import learned, pooled, quarter, year
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+from sklearn.base import clone
+from sklearn.frozen import FrozenEstimator
+from sklearn.linear_model import Ridge
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from sklearn_cl import (
+    ContinualClassifier,
+    ContinualMLPClassifier,
+    ContinualRegressor,
+    ContinualRidge,
+    ContinualRidgeClassifier,
+    RandomReLUFeatures,
+    TableFeatures,
+    TaskSequence,
+    TextFeatures,
+    load,
+    merge,
+    save,
+)
+
+X = np.random.default_rng(0).normal(2, size=(60, 5))
+Y = X[:, 0] ** 2 + np.random.default_rng(1).normal(size=60)
+CLASSES = np.array(list("abc") * 10 + list("cd") * 15)
+YEAR = year(80)
+FROZEN = FrozenEstimator(TableFeatures(150, random_state=0).fit(quarter(2, seed=5)[0]))
+
+
+def assert_close(a, b):
+    assert_allclose(a, b, rtol=0, atol=1e-8)
+
+
+class Book:
+    """A model, and the rows that it should equal a ridge on. None is a retired class."""
+
+    def __init__(self, model):
+        self.model, self.rows = (
+            model,
+            pd.DataFrame(columns=["x", "label", "task", "given", "weight"]),
+        )
+
+    def learn(self, rng, task, width):
+        count = rng.integers(1, 9)
+        new = {"x": list(rng.normal(1, size=(count, width))), "task": task}
+        new |= {"label": rng.choice(list("abcde")[: task % 100 + 2], count) + str(task // 3 % 2)}
+        new = pd.DataFrame(new).assign(given=rng.uniform(0.5, 2, count))
+        self.model.partial_fit(np.stack(new["x"]), new["label"], task, sample_weight=new["given"])
+        old = self.rows.assign(weight=self.rows["weight"] * self.model.decay)
+        new = new.assign(weight=new["given"])
+        self.rows = pd.concat([old, new], ignore_index=True) if len(old) else new
+
+    def unlearn(self, rng, retired):
+        free = self.rows[self.rows["label"].notna() & ~self.rows["label"].isin(retired)]
+        gone = free[rng.random(len(free)) < 0.4][: len(free) - 1]
+        if len(gone):
+            options = {"task_id": gone["task"], "sample_weight": gone["given"]}
+            self.model.unlearn(np.stack(gone["x"]), gone["label"], **options)
+            self.rows = self.rows.drop(index=gone.index)
+
+    def relabel(self, rng):
+        first, *others = classes = self.model.classes_.tolist()
+        mapping = {old: [first, f"{old}'", None, old][rng.integers(4)] for old in others}
+        self.model.relabel(mapping)
+        self.rows["label"] = [mapping.get(old, old) for old in self.rows["label"]]
+        return [old for old in classes if mapping.get(old, old) is None]
+
+    def check(self):
+        model, rows = self.model, self.rows
+        classes, inputs = sorted(rows["label"].dropna().unique()), np.stack(rows["x"])
+        assert model.classes_.tolist() == classes
+        assert sorted(model.tasks_) == sorted(rows["task"].unique())
+        targets = np.where(rows["label"].to_numpy(object)[:, None] == classes, 1.0, -1.0)
+        ridge = Ridge(model.alpha, fit_intercept=model.fit_intercept, solver="svd")
+        ridge.fit(inputs, targets, sample_weight=rows["weight"].astype(float))
+        expected = ridge.predict(inputs + 0.5).reshape(len(rows), -1)
+        expected = np.diff(expected)[:, 0] / 2 if len(classes) == 2 else expected
+        assert_close(model.decision_function(inputs + 0.5), expected)
+
+
+@settings(max_examples=60)
+@given(
+    steps=st.lists(st.sampled_from(["learn", "unlearn", "relabel", "merge", "save"]), max_size=10),
+    width=st.sampled_from([3, 40]),
+    decay=st.sampled_from([1, 0.7]),
+    fit_intercept=st.booleans(),
+    seed=st.integers(0, 1000),
+)
+def test_any_sequence_equals_a_refit(steps, width, decay, fit_intercept, seed, tmp_path_factory):
+    rng, retired = np.random.default_rng(seed), []
+    book = Book(ContinualRidgeClassifier(alpha=0.3, decay=decay, fit_intercept=fit_intercept))
+    for task, step in enumerate(["learn", *steps, "learn"]):
+        if step == "unlearn":
+            book.unlearn(rng, retired)
+        elif step == "relabel":
+            retired += book.relabel(rng)
+        elif step == "save":
+            save(book.model, path := tmp_path_factory.getbasetemp() / "book")
+            book.model = load(path)
+        elif step == "merge" and decay == 1:
+            other = Book(clone(book.model))
+            other.learn(rng, task + 100, width)
+            book.model = merge([book.model, other.model][:: rng.choice([1, -1])])
+            book.rows = pd.concat([book.rows, other.rows], ignore_index=True)
+        else:
+            book.learn(rng, task, width)
+        book.check()
+
+
+@pytest.mark.parametrize("alpha", [0.0, 1.0, "auto"])
+@pytest.mark.parametrize("fit_intercept", [True, False])
+@pytest.mark.parametrize("features", [None, RandomReLUFeatures(20)])
+def test_regressors_merge_and_unlearn_with_their_uncertainty(alpha, fit_intercept, features):
+    options = {"alpha": alpha, "fit_intercept": fit_intercept, "features": features}
+    model, y = ContinualRidge(random_state=0, **options), np.column_stack([Y, X[:, 1] * X[:, 2]])
+    inputs = X - 2 * (features is not None)
+    whole, first, second = (clone(model).fit(inputs[p], y[p]) for p in np.s_[:, :35, 35:])
+    for models in [first, second], [second, first]:
+        assert_close(*(m.predict(inputs, return_std=True) for m in (merge(models), whole)))
+    whole.unlearn(inputs[35:], y[35:])
+    assert_close(*(m.predict(inputs, return_std=True) for m in (whole, first)))
+
+
+def test_sparse_rows_and_class_weights_are_unlearned():
+    model = ContinualRidgeClassifier(class_weight={"c": 3})
+    whole = clone(model).fit(X, CLASSES).unlearn(sparse.csr_array(X[:20]), CLASSES[:20])
+    assert_close(whole.coef_, model.fit(X[20:], CLASSES[20:]).coef_)
+
+
+def test_sites_with_their_own_categories_merge(tmp_path):
+    sites = [
+        (frame.assign(town=frame["town"] + str(n)), y > 1) for n, (frame, y) in enumerate(YEAR[2:])
+    ]
+    models = [
+        ContinualClassifier(features=FROZEN).partial_fit(*rows, n) for n, rows in enumerate(sites)
+    ]
+    save(models[1], tmp_path / "site")
+    before = pickle.dumps(models[0])
+    joint, (frame, y) = merge([models[0], load(tmp_path / "site")]), pooled(sites)
+    whole = ContinualClassifier(features=FROZEN).fit(frame, y)
+    assert_allclose(joint.decision_function(frame), whole.decision_function(frame), atol=1e-3)
+    assert pickle.dumps(models[0]) == before
+    assert not joint.drift_report(frame[::3]).drifted
+    assert joint.partial_fit(*sites[0], 2).tasks_ == [0, 1, 2]
+
+
+@pytest.mark.parametrize("is_sequence", [False, True])
+def test_copies_with_their_own_late_columns_merge_and_unlearn(is_sequence):
+    model = ContinualRegressor(features=TableFeatures(150), alpha=1.0, random_state=0)
+    if is_sequence:
+        model = TaskSequence(make_pipeline(TableFeatures(150, random_state=0), ContinualRidge()))
+    (a, y_a), (b, y_b) = YEAR[2], YEAR[3]
+    a, b = (a.drop(columns="agent"), y_a), (b.drop(columns="rating"), y_b)
+    sites = [learned(clone(model), [*YEAR[:2], own]) for own in (a, b)]
+    # Both have learned the first two quarters, which are to count once.
+    joint = merge(sites).unlearn(*pooled(YEAR[:2]))
+    frame = pooled(YEAR)[0]
+    whole = learned(clone(model), [*YEAR[:2], a, b])
+    assert_allclose(joint.predict(frame), whole.predict(frame), atol=1e-6)
+
+
+def test_texts_merge_and_unlearn():
+    texts, labels = ["lost card", "refund me", "card stolen", "new address"], list("crca")
+    model = ContinualClassifier(features=TextFeatures(300), random_state=0)
+    whole, first, second = (clone(model).fit(texts[p], labels[p]) for p in np.s_[:, :3, 3:])
+    assert_allclose(merge([first, second]).coef_, whole.coef_, atol=1e-8)
+    assert_allclose(whole.unlearn(texts[3:], labels[3:]).coef_, first.coef_, atol=1e-8)
+
+
+def ridge(rows=X, y=Y, **options):
+    return ContinualRidge(**options).fit(rows, y, task_id=np.arange(60) // 30)
+
+
+def on_table(number, **options):
+    return ContinualRegressor(features=TableFeatures(20), **options).fit(*YEAR[number])
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: [ridge(), ridge(alpha=2)], "differ in alpha: 1.0 and 2"),
+        (lambda: [ridge(), ridge(X[:, :4])], "columns: 5 and 4"),
+        (lambda: [ridge(), ridge(y=X)], "number of targets: 1 and 5"),
+        (lambda: [ridge(pd.DataFrame(X)), ridge(pd.DataFrame(X).iloc[:, ::-1])], "same order"),
+        (lambda: [ridge(decay=0.5)] * 2, "decay=1"),
+        (lambda: [ridge(decay=0.5).set_params(decay=1.0), ridge()], "decay=1 throughout"),
+        (lambda: [ridge(lam=2).set_params(lam=1), ridge()], "lam other than 1"),
+        (lambda: [ridge(penalty="sketch")] * 2, "exact sums.*'sketch'"),
+        (lambda: [ridge(features=RandomReLUFeatures(5)) for _ in "ab"], "random_state"),
+        (lambda: [on_table(n, random_state=0) for n in (2, 3)], "'area'.*units.*FrozenEstimator"),
+        (lambda: [on_table(2, random_state=n) for n in (0, 1)], "seeds"),
+        (lambda: [ridge(), ContinualRidgeClassifier().fit(X, CLASSES)], "cannot merge"),
+        (lambda: [ContinualRidgeClassifier().fit(X, y) for y in (CLASSES, Y > 3)], "another type"),
+        (lambda: [ContinualMLPClassifier()], "closed form"),
+        (lambda: [ridge(), ContinualRidge()], "not fitted"),
+        (list, "one or more"),
+        (
+            lambda: [
+                TaskSequence(make_pipeline(StandardScaler(), ContinualRidge())).fit(X + n, Y)
+                for n in (0, 1)
+            ],
+            "StandardScaler.*FrozenEstimator",
+        ),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_merge_names_what_differs(make, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        merge(make())
+
+
+@pytest.mark.parametrize(
+    ("model", "arguments", "message"),
+    [
+        (ridge(), (X[:1] + 50, Y[:1]), "reach farther"),
+        (ridge(features=RandomReLUFeatures(200)), (X[:1] + 0.1, Y[:1]), "reach farther"),
+        (ridge(features=RandomReLUFeatures(200)).unlearn(X[:1], Y[:1]), (X[:1], Y[:1]), "once"),
+        (ridge(), (X[:1], Y[:1] + 1000), "Check y"),
+        (ridge(), (X[:1], Y[:1], 7), "no task 7"),
+        (ridge(), (X[:40], Y[:40], 0), "more than all rows of the task 0"),
+        (ridge(), (X, Y), "leave no rows"),
+        (ridge(), (X[:2], Y[:3]), "inconsistent"),
+        (ridge(decay=0.5), (X[:1], Y[:1]), "Pass the task_id"),
+        (ridge(decay=0.5).partial_fit(X, Y, 0), (X[:1], Y[:1], 0), "does not fix"),
+        (ridge(penalty="lowrank"), (X[:1], Y[:1]), "exact sums"),
+        (ridge(damping=0.1), (X[:1], Y[:1]), "damping"),
+        (ContinualRidgeClassifier().fit(X, CLASSES), (X[:1], ["z"]), r"no class \['z'\]"),
+        (ContinualRidgeClassifier().fit(X, CLASSES), (X[:11], ["a"] * 11), r"\['a'\] never had"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_unlearn_refuses_and_changes_nothing(model, arguments, message):
+    before = pickle.dumps(model)
+    with pytest.raises(ValueError, match=message):
+        model.unlearn(*arguments)
+    assert pickle.dumps(model) == before
+
+
+@pytest.mark.parametrize("wrap", [clone, TaskSequence])
+def test_snapshots_do_not_bring_rows_back(wrap):
+    model = wrap(ContinualRidge()).fit(X, Y, task_id=np.arange(60) // 20).unlearn(X[:5], Y[:5])
+    with pytest.raises(ValueError, match="unlearn drop them"):
+        model.staged_predict(X)
+
+
+def test_rows_of_a_retired_class_can_be_unlearned():
+    model, is_a = ContinualRidgeClassifier().fit(X, CLASSES), CLASSES == "a"
+    model.relabel({"a": None}).unlearn(X[is_a], CLASSES[is_a])
+    assert_close(model.coef_, clone(model).fit(X[~is_a], CLASSES[~is_a]).coef_)
+
+
+def test_merged_classes_of_a_table_equal_a_refit():
+    frame, y = pooled(YEAR[2:])
+    bands, model = np.digitize(y, [0, 1, 3]), ContinualClassifier(features=FROZEN)
+    merged = clone(model).fit(frame, bands).relabel({0: "low", 1: "mid", 2: "mid", 3: "top"})
+    model.fit(frame, np.array(["low", "mid", "mid", "top"])[bands])
+    assert_allclose(merged.decision_function(frame), model.decision_function(frame), atol=0.05)
+    assert_array_equal(merged.classes_, model.classes_)
