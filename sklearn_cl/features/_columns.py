@@ -65,6 +65,8 @@ class Column:
     is_zoned: bool = False
     is_clock: bool = False
     """Whether its first dates lay close together, as if they told when the rows were made."""
+    repeats_clock: bool = False
+    """Whether it is the clock's day of the month, and so could single out each day's luck too."""
     centre: float | None = None
     spread: float = 0.0
     """0 until a value differs from the centre."""
@@ -77,6 +79,8 @@ class Column:
         """The names of its numeric inputs."""
         if self.kind == DATE:
             return (*(CLOCK_PARTS if self.is_clock else ("value",)), *CALENDAR_PARTS)
+        if self.repeats_clock:
+            return ("day number",)
         return ("value",) * (self.kind in {NUMBER, BOOLEAN})
 
     def following(self, cells: Cells, weight: Array, kind: str | None, *, is_first: bool) -> Self:

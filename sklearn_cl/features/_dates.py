@@ -9,7 +9,7 @@ had no rows has no weight.
 import numpy as np
 
 from .._utils.typing import Array
-from ._tuned import DAY_BINS, MONTH_BINS, RECENT_DAYS
+from ._tuned import MONTH_BINS, RECENT_DAYS
 
 DAY = 86_400
 YEAR = 365.25 * DAY
@@ -17,10 +17,11 @@ CLOCK_PARTS = ("trend", "month", "day")
 CALENDAR_PARTS = ("hour", "weekday", "day of month", "week of year")
 ADDITIVE_PARTS = {
     "trend": 1,
+    "day number": 1,
     "month": MONTH_BINS,
-    "day": DAY_BINS,
+    "day": 12 * 31,
     "day of month": 31,
-    "week of year": 53,
+    "week of year": 54,
 }
 """How many linear features each has."""
 
@@ -36,9 +37,17 @@ def calendar_values(seconds: Array) -> list[Array]:
     return [(seconds / DAY - days - 0.5) * 12**0.5, ((days + 3) % 7 - 3) / 2, days, days]
 
 
+def is_day_of_month(numbers: Array, seconds: Array) -> bool:
+    """Tell whether a column repeats that of some dates, in whichever time zone."""
+    there = ~np.isnan(numbers + seconds)
+    days = _bins("day of month", np.floor(seconds[there] / DAY)).argmax(axis=1) + 1
+    is_near = np.abs(numbers[there] - days) <= 1
+    return len(np.unique(days)) >= 7 and bool(is_near.mean() > 0.9)
+
+
 def additive_inputs(part: str, values: Array, low: float, high: float) -> Array:
     """Return a column for each of the part's linear features, given the range that is learned."""
-    if part == "trend":
+    if ADDITIVE_PARTS[part] == 1:
         return np.nan_to_num(values[:, None])
     bins = _bins(part, values)
     if part == "day":  # one that is yet to come has no luck, whichever bin it shares
@@ -51,14 +60,13 @@ def additive_inputs(part: str, values: Array, low: float, high: float) -> Array:
 
 
 def _bins(part: str, days: Array) -> Array:
-    whole = np.nan_to_num(days).astype(np.int64)
-    date = whole.astype("M8[D]")
-    if part == "day of month":
-        whole = (date - date.astype("M8[M]")).astype(np.int64)
-    elif part == "month":
-        whole = date.astype("M8[M]").astype(np.int64)
-    elif part == "week of year":
-        whole = (date - date.astype("M8[Y]")).astype(np.int64) // 7
+    """Days share a bin only a whole number of years apart. Were they of different weeks or days
+    of the month, those bins would be bent to fit the difference in their luck.
+    """
+    date = np.nan_to_num(days).astype(np.int64).astype("M8[D]")
+    month = date.astype("M8[M]").astype(np.int64)
+    day = month % 12 * 31 + (date - date.astype("M8[M]")).astype(np.int64)
+    whole = {"month": month, "week of year": day // 7}.get(part, day)
     bins = np.zeros((len(days), ADDITIVE_PARTS[part]))
     bins[np.arange(len(days)), whole % ADDITIVE_PARTS[part]] = ~np.isnan(days)
     return bins

@@ -13,7 +13,8 @@ from .._storage import record
 from .._utils.frames import as_frame
 from .._utils.typing import Array, Table
 from ._cells import Cells, read_cells
-from ._columns import EMPTY, IGNORED, Column, Inputs
+from ._columns import EMPTY, IGNORED, NUMBER, Column, Inputs
+from ._dates import is_day_of_month
 from ._tuned import MAX_COLUMNS
 
 Choices = Mapping[str, Iterable[str | int]]
@@ -51,6 +52,7 @@ class ColumnEncoder:
             elif key in found:
                 cells = _cells(found[key][1], column.name)
                 columns[place] = column.following(cells, weight, kind, is_first=is_first)
+        columns = _with_repeats_marked(columns, found) if is_first else columns
         return replace(self, columns=tuple(columns), n_first=n_first)
 
     def with_spreads(self, X: Table) -> Self:
@@ -112,6 +114,19 @@ def check_width(n_columns: int) -> None:
             "some, pass text and categories as they are instead of encoded, or fit a linear model "
             "with ContinualRidge or ContinualRidgeClassifier, which take any width."
         )
+
+
+def _with_repeats_marked(columns: list[Column], found: dict[str, Any]) -> list[Column]:
+    def cells(column: Column) -> Any:
+        return _cells(found[str(column.name)][1], column.name)
+
+    clocks = [cells(column).moments for column in columns if column.is_clock]
+
+    def repeats(column: Column) -> bool:
+        is_candidate = column.kind == NUMBER and 1 < (column.centre or 0) < 31
+        return is_candidate and any(is_day_of_month(cells(column).numbers, each) for each in clocks)
+
+    return [replace(c, repeats_clock=True) if repeats(c) else c for c in columns]
 
 
 def _array_columns(X: Table) -> list[Any]:

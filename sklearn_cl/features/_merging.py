@@ -53,7 +53,7 @@ def _merged_column(a: Column | None, b: Column | None) -> Column:
         difference = "was in the first call of one model, and not of another"
     elif a.kind != b.kind:
         difference = f"is read as {a.kind} in one model, and as {b.kind} in another"
-    elif (a.centre, a.is_clock, a.is_zoned) != (b.centre, b.is_clock, b.is_zoned) or (
+    elif (a.centre, a.parts, a.is_zoned) != (b.centre, b.parts, b.is_zoned) or (
         a.spread and b.spread and a.spread != b.spread
     ):
         difference = (

@@ -46,7 +46,7 @@ class TableMap:
         numbers, low, high = [np.empty((n_rows, 0))], list[float](), list[float]()
         for column, (values, words, is_marked) in inputs:
             of_column = sources_of(column)
-            source = next(each for each in of_column if each[1] not in ADDITIVE_PARTS)
+            source = min(of_column, key=lambda each: each[1] in ADDITIVE_PARTS)
             if is_marked.any():
                 marks = Levels(is_marked - 1, [""])
                 self._indicators.append(_Indicators(source, "mark", marks, layout.spare_lines))

@@ -51,8 +51,7 @@ WAVE_TAIL = 2.0
 LINE_TAIL = 30.0
 # A rule of thumb: dates with a smaller standard deviation than this are taken for the clock.
 CLOCK_YEARS = 1.0
-# Budgets: the bins for each day's luck and each month's level. Primes, so that no cycle repeats.
-DAY_BINS = 251
+# A budget: the bins for each month's level. A prime, so that no cycle repeats in them.
 MONTH_BINS = 61
 # Set by hand: a month or a week that has not been met is taken to be like this many last days.
 RECENT_DAYS = 28

@@ -222,3 +222,12 @@ def test_any_number_of_features(n_components, columns):
     model = TableFeatures(n_components).fit(X[columns]).partial_fit(X)
     assert model.transform(X).shape == (40, n_components)
     assert len(model.get_feature_names_out()) == n_components
+
+
+@pytest.mark.parametrize(("shift", "is_additive"), [(0, True), (5, False)])
+def test_a_column_that_repeats_the_clocks_day_does_not_interact(shift, is_additive):
+    frame = X.assign(day=(X["sold"].dt.day + shift).mask(X.index == 3))
+    model, row = small().fit(frame), frame.dropna()[:1]
+    corners = [row.assign(day=day, rating=rating) for day in (10, 20) for rating in (-1, 1)]
+    a, b, c, d = map(model.transform, corners)
+    assert np.allclose(a - b, c - d) == is_additive
