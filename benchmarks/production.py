@@ -150,7 +150,7 @@ def multilabel(args):
         )
         ours = ContinualClassifier(random_state=args.seed)
         ours.fit(X, y, task_id=np.arange(len(y)) * 5 // len(y))
-        logistic = OneVsRestClassifier(LogisticRegression(max_iter=1000))
+        logistic = OneVsRestClassifier(LogisticRegression(solver="newton-cholesky"))
         peers = (
             each.fit(X, y) for each in (logistic, make_pipeline(StandardScaler(), clone(logistic)))
         )

@@ -131,7 +131,10 @@ class RidgeBackend(Backend):
             return state
         counts = count_probes(state.features, call.X, call.rows, call.weight)
         state = replace(state, probe_counts=state.probe_counts.scaled(call.decay) + counts)
-        posterior = Posterior.of(state, settings.fit_intercept, inverse)
+        try:
+            posterior = Posterior.of(state, settings.fit_intercept, inverse)
+        except np.linalg.LinAlgError:  # with next to no ridge, which must not stop the learning
+            return state
         state = with_held_out_errors(state, before, posterior, design, targets, call)
         return concluded(state, self.settings)
 

@@ -1,6 +1,6 @@
 """What the closed form's regressors and classifiers share as estimators."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -100,16 +100,9 @@ class RidgeBase(BaseContinualLearner):
             now._check_parameters(now._state)
             targets, class_weight = now._old_targets(X, y, must_be_known=True)
             weight = read_weights(gathered(sample_weight), len(targets)) * class_weight
-            tasks = (
-                None
-                if task_id is None
-                else split_by_task(gathered(task_id), len(targets), sort_strings=True)
-            )
-            backend = now._backend()
-            state = unlearned(
-                now._state, Rows(now._design(X).X, targets, weight, tasks), backend.settings
-            )
-            self._state = concluded(state, backend.settings)
+            rows = Rows(now._design(X), targets, weight, _tasks(task_id, len(targets)))
+            settings = now._backend().settings
+            self._state = concluded(unlearned(now._state, rows, settings), settings)
         return self
 
     def _backend(self) -> RidgeBackend:
@@ -144,6 +137,10 @@ class RidgeBase(BaseContinualLearner):
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = self._backend().takes_new_columns()
         return tags
+
+
+def _tasks(task_id: Any, n_rows: int) -> list[tuple[Hashable, Array]] | None:
+    return None if task_id is None else split_by_task(gathered(task_id), n_rows, sort_strings=True)
 
 
 def merged_learners(learners: Sequence[Any]) -> Any:

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import linalg
 
 from ..._utils.id_values import find_task
-from ..._utils.typing import Array, Table
+from ..._utils.typing import Array
 from ...curvature import Exact
 from .._features import count_probes
 from .._settings import RidgeSettings
@@ -24,7 +24,7 @@ _ROUNDING = 1e-6
 
 
 class Rows(NamedTuple):
-    X: Table
+    design: Design
     targets: Array
     """With a column for each output."""
     weight: Array
@@ -45,7 +45,7 @@ def unlearned(state: RidgeState, given: Rows, settings: RidgeSettings) -> RidgeS
     if weight.sum() > total * (1 - _NOTHING_LEFT):
         raise ValueError("That would leave no rows. To start from none, use sklearn.base.clone.")
     part, _ = summarise(
-        Design(given.X, rows, state.features, width),
+        replace(given.design, rows=rows),
         targets,
         weight,
         state.model,
@@ -56,7 +56,7 @@ def unlearned(state: RidgeState, given: Rows, settings: RidgeSettings) -> RidgeS
     whole = summary_of(state, state.model)
     rest = without(whole, part)
     _check_spread(whole, rest)
-    counts = count_probes(state.features, given.X, rows, weight).scaled(-1)
+    counts = count_probes(state.features, given.design.X, rows, weight).scaled(-1)
     # Σw² cannot be less than this, if weights were split or joined on the way.
     least_squares = rest.weight**2 / state.count_rows(total)
     state = replace(
