@@ -115,16 +115,16 @@ class RidgeBackend(Backend):
             check_no_overflow(new.scatter.diagonal().sum() + new.residual_squares)
         context = Context(call, settings, width, penalty)
         old = Quadratic.total(memory.quadratic(context) for memory in memories)
-        state, inverse = solved(replace(state, model=start), new, old, context)
+        rows = NewRows(new, LinearJacobian(design, call.weight, new.mean, ranks))
+        memories = tuple(memory.absorbed(rows, context) for memory in memories)
+        state, inverse = solved(replace(state, model=start), new, old, context, memories[0])
 
         rise = old.rise(start, state.model) if penalty.old_weight else 0.0
-        rows = NewRows(new, LinearJacobian(design, call.weight, new.mean, ranks))
-        is_pooled = call.is_first or (settings.lam == 1 and settings.damping in {0, "auto"})
         state = replace(
             state,
             estimated_forgetting=rise if penalty.protects else np.nan,
-            memories=tuple(memory.absorbed(rows, context) for memory in memories),
-            ledger=state.ledger.followed_by(call, is_pooled=is_pooled),
+            memories=memories,
+            ledger=state.ledger.followed_by(call, is_pooled=call.is_first or settings.pools_rows),
         )
         state = concluded(state, settings)
         if not penalty.is_exact:

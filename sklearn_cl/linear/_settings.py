@@ -21,6 +21,11 @@ class RidgeSettings(MemorySettings):
             "features": describe(self.features),
         }
 
+    @property
+    def pools_rows(self) -> bool:
+        """Whether old rows count just as new ones do, given the exact penalty."""
+        return self.lam == 1 and self.damping in {0, "auto"}
+
     def factor_rows(self, width: int) -> int:
         """Return s, the number of rows in a sketch or a low-rank factor."""
         default = np.clip(DEFAULT_FACTOR_VALUES // width, 1, DEFAULT_SKETCH_SIZE)

@@ -11,19 +11,24 @@ from ._own_features import solved_on_own_features
 from ._settings import RidgeSettings
 from ._state import RidgeState
 from ._tuned import LARGE_CALL
-from .memory import Context, Quadratic
+from .memory import Context, LinearMemory, Quadratic
 from .solvers import Inverse, NormalEquations, Problem, choose_alpha, holding_stale_columns, solve
 from .sums import Summary
 
 
 def solved(
-    state: RidgeState, new: Summary, old: Quadratic, context: Context
+    state: RidgeState, new: Summary, old: Quadratic, context: Context, after: LinearMemory
 ) -> tuple[RidgeState, Inverse | None]:
-    """Take in a call's sums. Return also the inverse that gave the weights, if one was formed."""
+    """Take in a call's sums. Return also the inverse that gave the weights, if one was formed.
+
+    ``after`` is the penalty once it has absorbed them.
+    """
     call, settings, start = context.call, context.settings, state.model
     strength = settings.strength(call, context.penalty)
     protected = old.scaled(strength) if strength else Quadratic()
     problem = Problem.pose(start, new, protected, settings.fit_intercept)
+    if after.is_exact and settings.fit_intercept and settings.pools_rows:
+        problem = replace(problem, summed=after.quadratic(context).curvatures[0])
     # At θ*, the old rows pulled exactly as hard as the ridge of their own call. Only the
     # exact H can balance that against another α.
     old_alpha = state.ridge if context.penalty.is_exact else settings.alpha

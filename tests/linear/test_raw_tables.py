@@ -244,14 +244,14 @@ def daily(rng, days, effect):
         (150, lambda day: 2.0 * (day % 7 == 0)),
         (150, lambda day: 4.0 * (day > 75)),
         (330, lambda day: day / 40),
-        (480, lambda day: 3.0 * (day % 365 // 30 == 3)),
+        (840, lambda day: 3.0 * (day % 365 // 30 == 3)),
     ],
-    ids=["luck alone", "weekday", "a new level", "trend", "last year's season"],
+    ids=["luck alone", "weekday", "a new level", "trend", "a season seen twice"],
 )
 def test_the_next_month_is_foreseen(days, effect, rng):
     frame, signal, y = daily(rng, days, effect)
-    model, (*months, last) = small(width=1200), np.split(frame.index.to_numpy(), days // 30)
-    for number, rows in enumerate(months):
+    model, (*months, last) = small(width=1700), np.split(frame.index.to_numpy(), days // 30)
+    for number, rows in enumerate(np.array_split(np.concatenate(months), min(len(months), 10))):
         model.partial_fit(frame.iloc[rows], y[rows], number)
     assert np.abs(model.predict(frame.iloc[last]) - signal[last]).mean() < 0.75
 

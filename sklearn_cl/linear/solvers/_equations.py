@@ -40,9 +40,10 @@ class NormalEquations:
         With the Hessian they give the RSS of any weights, as it is quadratic.
         """
         start = problem.start.coef
-        cross = descent + problem.hessian.dot(start)
+        hessian = problem.summed or problem.hessian
+        cross = descent + hessian.dot(start)
         return cls(
-            problem.hessian.parts(),
+            hessian.parts(),
             cross,
             float(squares + np.sum((descent + cross) * start)),
             problem.new.weight + problem.old_weight,
@@ -57,6 +58,8 @@ class NormalEquations:
 
     @cached_property
     def gram(self) -> Array:
+        if not self.parts.factors and len(self.parts.grams) == 1:
+            return self.parts.grams[0]
         rows = np.vstack(self.parts.factors)
         matrix = rows.T @ rows
         for gram in self.parts.grams:

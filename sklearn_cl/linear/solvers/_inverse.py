@@ -32,6 +32,8 @@ def lower_gram(parts: Parts) -> Array:
     matrix = parts.grams[0].copy() if parts.grams else np.zeros((_width(parts),) * 2)
     for gram in parts.grams[1:]:
         matrix += gram
+    if not parts.factors:
+        return matrix.T
     rows = np.vstack([np.zeros((1, len(matrix))), *parts.factors])
     return blas.dsyrk(1.0, rows.T, 1.0, matrix.T, lower=True, overwrite_c=True)
 

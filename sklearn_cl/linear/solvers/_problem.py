@@ -27,6 +27,8 @@ class Problem:
     fit_intercept: bool
     mean_rows: Array
     mean_targets: Array
+    summed: Curvature | None = None
+    """The Hessian as one matrix, if that has been formed anyway."""
 
     @classmethod
     def pose(cls, start: LinearModel, new: Summary, old: Quadratic, fit_intercept: bool) -> Self:
