@@ -98,7 +98,10 @@ class RiverForest:
         from river import forest
 
         kind = forest.ARFClassifier if stream.has_classes else forest.ARFRegressor
-        self.forest = kind(seed=seed, nominal_attributes=STRINGS(stream.X))
+        strings = STRINGS(stream.X)
+        # The regressor's linear leaves take no strings.
+        options = {"leaf_prediction": "mean"} if strings and not stream.has_classes else {}
+        self.forest = kind(seed=seed, nominal_attributes=strings, **options)
 
     def partial_fit(self, X, y, task):
         for row, target in zip(self.rows(X), y, strict=True):
