@@ -17,6 +17,7 @@ from .linear import (
 if TYPE_CHECKING:
     from .neural import (
         ContinualMLPClassifier,
+        ContinualMLPRegressor,
         ContinualNetClassifier,
         ContinualNetRegressor,
         SketchedJacobianRegressor,
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 __all__ = [
     "ContinualClassifier",
     "ContinualMLPClassifier",
+    "ContinualMLPRegressor",
     "ContinualNetClassifier",
     "ContinualNetRegressor",
     "ContinualRegressor",

@@ -36,8 +36,11 @@ MODELS = {
     "sequence": cl.TaskSequence(make_pipeline(StandardScaler(), cl.ContinualRidgeClassifier())),
     "table": cl.ContinualClassifier(features=cl.TableFeatures(60), random_state=0),
     "text": cl.ContinualRegressor(features=cl.TextFeatures(12), random_state=0),
+    "net-table": cl.ContinualMLPRegressor(min_group_size=5, **MLP),
+    "rehearsal": cl.ContinualMLPClassifier(min_group_size=5, **MLP),
 }
-FIRST_FORMAT = dict.fromkeys(MODELS, 1) | {"table": 2, "text": 2}
+NEW_IN_FORMAT_2 = ["table", "text", "net-table", "rehearsal"]
+FIRST_FORMAT = dict.fromkeys(MODELS, 1) | dict.fromkeys(NEW_IN_FORMAT_2, 2)
 TEXTS = pd.Series([f"Größe {y} of 東京 parcel number {row}" for row, y in enumerate(Y)])
 FRAME = pd.DataFrame(
     {
@@ -52,7 +55,7 @@ FRAME = pd.DataFrame(
 
 
 def rows(name):
-    return {"cnn": IMAGES, "table": FRAME, "text": TEXTS}.get(name, TABLE)
+    return {"cnn": IMAGES, "table": FRAME, "net-table": FRAME, "text": TEXTS}.get(name, TABLE)
 
 
 def objects(name):

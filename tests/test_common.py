@@ -15,6 +15,7 @@ from sklearn.utils.estimator_checks import (
 from sklearn_cl import (
     ContinualClassifier,
     ContinualMLPClassifier,
+    ContinualMLPRegressor,
     ContinualNetClassifier,
     ContinualNetRegressor,
     ContinualRegressor,
@@ -33,15 +34,20 @@ SMALL_NET = {"hidden_layer_sizes": (16,), "max_epochs": 25, "learning_rate": 0.0
 DEFAULTS = [
     ContinualRidge(),
     ContinualRidgeClassifier(),
-    ContinualMLPClassifier(),
-    SketchedJacobianRegressor(),
     ContinualNetClassifier(LazyMLP, max_epochs=25, learning_rate=0.05),
     ContinualNetRegressor(LazyMLP, max_epochs=25, learning_rate=0.05),
     RandomReLUFeatures(),
     TaskSequence(ContinualRidge()),
 ]
 # These match columns by name, where scikit-learn's check of names wants an error.
-ON_RAW_DATA = [ContinualClassifier(), ContinualRegressor(), TableFeatures()]
+ON_RAW_DATA = [
+    ContinualClassifier(),
+    ContinualRegressor(),
+    TableFeatures(),
+    ContinualMLPClassifier(),
+    ContinualMLPRegressor(),
+    SketchedJacobianRegressor(),
+]
 VARIANTS = [
     *(
         variant

@@ -39,15 +39,13 @@ def test_a_docstring_agrees_with_its_signature(name):
     assert docstring["Summary"]
     assert list(documented) == list(parameters)
     for each, parameter in parameters.items():
-        assert stated_default(name, documented[each]) == parameter.default, each
+        assert stated_default(documented[each]) == parameter.default, each
 
 
-def stated_default(name, description):
+def stated_default(description):
     _, has_default, text = description.partition("default=")
     if not has_default:
         return inspect.Parameter.empty
-    if by_kind := re.fullmatch("(.*) for classifiers and (.*) for regressors", text):
-        text = by_kind[1 if name.endswith("Classifier") else 2]
     return IN_WORDS[text] if text in IN_WORDS else ast.literal_eval(text)
 
 

@@ -4,6 +4,7 @@ from ._backend import Backend
 from ._call import Call, Outlook, TaskRows
 from ._classifier import (
     BaseContinualClassifier,
+    class_sums,
     is_multilabel_learner,
     padded,
     relabel_stage,
@@ -11,7 +12,7 @@ from ._classifier import (
 )
 from ._columns import Columns
 from ._fitted import fitted
-from ._labels import Labels
+from ._labels import Labels, plain_label
 from ._learner import BaseContinualLearner, for_predicting, jacobian_of
 from ._regressor import BaseContinualRegressor
 from ._state import LearnerState, State, TaskState
@@ -33,11 +34,13 @@ __all__ = [
     "TaskEstimator",
     "TaskRows",
     "TaskState",
+    "class_sums",
     "fitted",
     "for_predicting",
     "is_multilabel_learner",
     "jacobian_of",
     "padded",
+    "plain_label",
     "relabel_stage",
     "score_of_unmet_class",
     "stages_of",

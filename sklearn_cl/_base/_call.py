@@ -54,6 +54,7 @@ class Call:
     """The factor on the old rows' weight: 1 unless a task starts."""
     outlook: Outlook
     seed: tuple[int, int]
+    starts_named_task: bool = False
     n_outputs: int = 0
     labels: Labels | None = None
     """None for regression."""

@@ -84,7 +84,7 @@ class BaseContinualClassifier(ClassifierMixin, BaseContinualLearner):
             positive for ``classes_[1]``. For a multilabel target, a label applies where its
             score is positive.
         """
-        now, X = self._read_query(X)
+        now, X = self._read_query(X, only_predicts=True)
         return now._decide(now._state.model, X)
 
     def predict(self, X: Table) -> Array:
@@ -100,7 +100,7 @@ class BaseContinualClassifier(ClassifierMixin, BaseContinualLearner):
         y : ndarray of shape (n_samples,) or (n_samples, n_labels)
             The labels, or for a multilabel target 0 and 1 in the order of ``classes_``.
         """
-        now, X = self._read_query(X)
+        now, X = self._read_query(X, only_predicts=True)
         return now._predict(now._state.model, X)
 
     def staged_decision_function(self, X: Table) -> Iterator[Array]:
@@ -117,7 +117,7 @@ class BaseContinualClassifier(ClassifierMixin, BaseContinualLearner):
             One array per entry of ``tasks_``. Columns follow the final ``classes_``, and
             a class that had not yet arrived scores below all that had.
         """
-        now, X = self._read_query(X)
+        now, X = self._read_query(X, only_predicts=True)
         return (now._decide(model, X) for model in now._state.stages)
 
     def staged_predict(self, X: Table) -> Iterator[Array]:
@@ -133,7 +133,7 @@ class BaseContinualClassifier(ClassifierMixin, BaseContinualLearner):
         stages : iterator of ndarray
             One array of labels per entry of ``tasks_``.
         """
-        now, X = self._read_query(X)
+        now, X = self._read_query(X, only_predicts=True)
         return (now._predict(model, X) for model in now._state.stages)
 
     def relabel(self, mapping: Mapping[Any, Any]) -> Self:

@@ -29,8 +29,8 @@ class BaseContinualLearner(TaskEstimator):
         "verbose": ["verbose"],
     }
 
-    memory_bytes_ = fitted(lambda state: state.memory_bytes)
-    estimated_forgetting_ = fitted(lambda state: state.estimated_forgetting)
+    memory_bytes_ = fitted(lambda state: state.settled().memory_bytes)
+    estimated_forgetting_ = fitted(lambda state: state.settled().estimated_forgetting)
 
     @abstractmethod
     def _backend(self) -> Backend:
@@ -100,6 +100,7 @@ class BaseContinualLearner(TaskEstimator):
                 decay=float(self.decay) if task.is_new or task.id is None else 1.0,
                 outlook=outlook,
                 seed=(state.seed, state.n_calls + 1),
+                starts_named_task=task.is_new and task.id is not None,
             ),
         )
         counted = call.weight > 0
@@ -112,9 +113,9 @@ class BaseContinualLearner(TaskEstimator):
         )
         return self._backend().learn(state, call)
 
-    def _read_query(self, X: Table) -> tuple[Self, Table]:
+    def _read_query(self, X: Table, *, only_predicts: bool = False) -> tuple[Self, Table]:
         """Return the estimator as it is at this moment, and X validated."""
-        now = self._as_of_now()
+        now = self._as_of_now(only_predicts=only_predicts)
         return now, now._read_rows(now._state, X)[1]
 
     def __getattr__(self, name: str) -> Any:
@@ -132,6 +133,7 @@ class BaseContinualLearner(TaskEstimator):
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
+        tags.input_tags.allow_nan = self._takes_new_columns()
         return tags
 
 
@@ -143,4 +145,4 @@ def jacobian_of(learner: BaseContinualLearner, X: Table) -> Any:
 
 def for_predicting(learner: BaseContinualLearner) -> BaseContinualLearner:
     """Return a light copy that predicts as the learner does now, and is not meant to learn."""
-    return learner._with_state(learner._state.for_predicting())
+    return learner._with_state(learner._state.ready_to_predict().for_predicting())

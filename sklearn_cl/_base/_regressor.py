@@ -57,7 +57,7 @@ class BaseContinualRegressor(RegressorMixin, BaseContinualLearner):
         y : ndarray of shape (n_samples,) or (n_samples, n_targets)
             The predictions.
         """
-        now, X = self._read_query(X)
+        now, X = self._read_query(X, only_predicts=True)
         return now._predict(now._state.model, X)
 
     def staged_predict(self, X: Table) -> Iterator[Array]:
@@ -73,7 +73,7 @@ class BaseContinualRegressor(RegressorMixin, BaseContinualLearner):
         stages : iterator of ndarray
             One prediction per entry of ``tasks_``.
         """
-        now, X = self._read_query(X)
+        now, X = self._read_query(X, only_predicts=True)
         return (now._predict(model, X) for model in now._state.stages)
 
     def _predict(self, model: Any, X: Table) -> Array:

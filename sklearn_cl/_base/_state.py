@@ -14,6 +14,14 @@ from ._labels import Labels
 class State:
     columns: Columns | None = None
 
+    def settled(self) -> Any:
+        """Return the state once it has done any work that it has put off."""
+        return self
+
+    def ready_to_predict(self) -> Any:
+        """Return one whose model is up to date, though its memories may not be."""
+        return self
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class TaskState(State):

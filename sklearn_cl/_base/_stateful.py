@@ -39,10 +39,12 @@ class StatefulEstimator(Storable, BaseEstimator):
         with _LOCKS_GUARD:
             return _LOCKS.setdefault(id(self), threading.RLock())
 
-    def _as_of_now(self) -> Self:
+    def _as_of_now(self, *, only_predicts: bool = False) -> Self:
         """Return a light copy, which no other thread's call can change."""
         now = copy(self)
-        check_is_fitted(now)
+        if now._state is None:
+            check_is_fitted(now)
+        now._state = now._state.ready_to_predict() if only_predicts else now._state.settled()
         return now
 
     def _with_state(self, state: State) -> Self:

@@ -156,7 +156,7 @@ class TaskEstimator(StatefulEstimator, metaclass=ABCMeta):
 
 def stages_of(estimator: TaskEstimator) -> list[Any]:
     """Return light copies that predict as the estimator did after each task."""
-    state = estimator._state
+    state = estimator._state.ready_to_predict()
     return [estimator._with_state(replace(state, model=model)) for model in state.stages]
 
 

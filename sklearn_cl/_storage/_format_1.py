@@ -17,6 +17,9 @@ _DERIVED = ("classes_", "memory_bytes_", "n_features_out")
 
 def to_format_2(stored: Plain) -> Plain:
     old = dict(stored["fitted"])
+    if "replay_size" in stored["params"]:  # a net, which goes on as it was set up
+        added = {"rehearsal": False, "max_groups": 512, "min_group_size": 20}
+        stored = stored | {"params": stored["params"] | added}
     if "estimator_" in old:
         state = _sequence(old)
     elif "random_weights_" in old:

@@ -31,7 +31,7 @@ class Storable:
         others = attributes.keys() - params.keys() - {"_module_params"}
         fitted = {name: attributes[name] for name in sorted(others)}
         if state is not None:
-            fitted[STATE] = plain = to_plain(state)
+            fitted[STATE] = plain = to_plain(state.settled())
             # Descriptions depend on other libraries' versions, so loading makes them anew.
             for field, now in self._current_descriptions().items():
                 plain[field] = {k: v for k, v in plain[field].items() if now.get(k) != v}

@@ -48,4 +48,4 @@ def check_targets_present(y: Any) -> None:
 
 def check_no_overflow(squares: Array | float) -> None:
     if not np.isfinite(squares).all():
-        raise ValueError("The squares of X or y overflow float64. Scale them down.")
+        raise ValueError("The squares of X or y overflow. Scale them down.")

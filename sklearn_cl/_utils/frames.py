@@ -3,11 +3,14 @@
 from typing import Any
 
 import narwhals.stable.v2 as nw
+import numpy as np
 from narwhals.dependencies import is_into_dataframe, is_into_series
 
 
 def as_frame(X: Any) -> "nw.DataFrame[Any] | None":
     """Return None unless X is a frame in memory."""
+    if type(X) is np.ndarray:  # which narwhals takes a while to rule out
+        return None
     return nw.from_native(X, eager_only=True) if is_into_dataframe(X) else None
 
 

@@ -31,3 +31,11 @@ def take_rows(X: Table, rows: Array | slice) -> Table:
 def to_dense(block: Any, dtype: DTypeLike) -> Array:
     """Return a block of rows as a C-ordered array, which may be the caller's own."""
     return np.ascontiguousarray(block.toarray() if sparse.issparse(block) else block, dtype=dtype)
+
+
+def turns_within(groups: Array) -> Array:
+    """Return for each row how many earlier ones are of its group."""
+    order = np.argsort(groups, kind="stable")
+    turns = np.empty(len(order), np.intp)
+    turns[order] = np.arange(len(order)) - np.searchsorted(groups[order], groups[order])
+    return turns

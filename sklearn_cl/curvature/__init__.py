@@ -1,6 +1,6 @@
 """Ways to store H, the curvature that stands in for the rows of old tasks (private)."""
 
-from ._base import Curvature, Parts, StoredCurvature
+from ._base import Curvature, Parts, StoredCurvature, column_squares
 from ._diagonal import Diagonal, Identity, Layerwise
 from ._eigh import eigh
 from ._exact import Exact, RowAccumulator
@@ -24,6 +24,7 @@ __all__ = [
     "StoredCurvature",
     "Streamed",
     "Sum",
+    "column_squares",
     "count_buckets",
     "eigh",
     "random_signs",

@@ -49,7 +49,7 @@ class Curvature(ABC):
         """Return a copy with every array passed through ``convert``."""
 
         def visit(value: Any) -> Any:
-            if isinstance(value, np.ndarray):
+            if getattr(value, "ndim", 0):  # or a tensor
                 return convert(value)
             if isinstance(value, Curvature):
                 return value.map_arrays(convert)
@@ -76,9 +76,17 @@ class StoredCurvature(Curvature):
     def scaled(self, factor: float) -> Self:
         """Return ``factor * H``."""
 
+    def decayed(self, factor: float) -> Self:
+        """Return ``factor * H``, less whatever has become negligible."""
+        return self.scaled(factor)
+
     @abstractmethod
     def padded(self, count: int) -> Self:
         """Append ``count`` parameters, those of new outputs."""
+
+    def with_zeros(self, places: Array) -> Self:
+        """Insert a parameter before each of these places, on which the old rows do not depend."""
+        raise NotImplementedError(f"{type(self).__name__} cannot take new inputs.")
 
     def stretched(self, factor: float, n_kept: int) -> Self:
         """Multiply the Jacobian's columns by ``factor``, except the last ``n_kept``."""

@@ -36,6 +36,9 @@ class Identity(StoredCurvature):
     def padded(self, count: int) -> Self:
         return replace(self, size=self.size + count)
 
+    def with_zeros(self, places: Array) -> Self:
+        return self.padded(len(places))
+
     def stretched(self, factor: float, n_kept: int) -> Self:
         """It does not come from a Jacobian."""
         return self
@@ -65,6 +68,9 @@ class Diagonal(StoredCurvature):
 
     def padded(self, count: int) -> Self:
         return replace(self, values=pad_columns(self.values, count))
+
+    def with_zeros(self, places: Array) -> Self:
+        return replace(self, values=np.insert(self.values, places, 0))
 
     def stretched(self, factor: float, n_kept: int) -> Self:
         return replace(self, values=stretch_columns(self.values, factor**2, n_kept))
@@ -115,6 +121,12 @@ class Layerwise(StoredCurvature):
         n_outputs, n_inputs, has_bias = self.layers[-1]
         last = (n_outputs + count // (n_inputs + has_bias), n_inputs, has_bias)
         return replace(self, layers=(*self.layers[:-1], last))
+
+    def with_zeros(self, places: Array) -> Self:
+        """New inputs join the first layer, and share its means."""
+        n_outputs, n_inputs, has_bias = self.layers[0]
+        first = (n_outputs, n_inputs + len(places) // n_outputs, has_bias)
+        return replace(self, layers=(first, *self.layers[1:]))
 
     def stretched(self, factor: float, n_kept: int) -> Self:
         """The columns that are kept must be those of the last layer."""

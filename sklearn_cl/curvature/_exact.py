@@ -54,6 +54,10 @@ class Exact(StoredCurvature):
             return replace(self, matrix=pad_columns(self.matrix, count))
         return replace(self, matrix=np.pad(self.matrix, (0, count)))
 
+    def with_zeros(self, places: Array) -> Self:
+        matrix = np.insert(self.matrix, places, 0, axis=1)
+        return replace(self, matrix=matrix if self.is_factor else np.insert(matrix, places, 0, 0))
+
     def stretched(self, factor: float, n_kept: int) -> Self:
         matrix = stretch_columns(self.matrix, factor, n_kept)
         if not self.is_factor:

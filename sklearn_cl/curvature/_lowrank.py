@@ -71,6 +71,9 @@ class LowRank(StoredCurvature):
             self, factor=pad_columns(self.factor, count), cut=pad_columns(self.cut, count)
         )
 
+    def with_zeros(self, places: Array) -> Self:
+        return self.map_arrays(lambda array: np.insert(array, places, 0, axis=-1))
+
 
 def _all_directions(total: Exact) -> Array:
     if total.is_factor:

@@ -1,5 +1,6 @@
 """Random sketches K = S·J of the Jacobian, for which E[KᵀK] = H."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -11,6 +12,9 @@ from .._utils.typing import Array
 from ._base import Parts, StoredCurvature, Vectors, column_squares, pad_columns, stretch_columns
 from ._eigh import eigh
 
+# A block whose rows have decayed to this share of their weight is dropped.
+_NEGLIGIBLE = 1e-6
+
 
 @record("sketch")
 @dataclass(frozen=True, eq=False)
@@ -18,6 +22,18 @@ class Sketch(StoredCurvature):
     """H = Σ KᵀK over one s × p block K per task."""
 
     blocks: tuple[Array, ...] = ()
+    positions: tuple[int, ...] = ()
+    """Each block's task."""
+    factors: tuple[float, ...] = ()
+    """By which it has decayed since its task's last rows. Format 1 has neither of these two."""
+    missed: tuple[float | None, ...] = ()
+    """Its part of ``missed_trace``, if that has been noted."""
+
+    def __post_init__(self) -> None:
+        count = len(self.blocks)
+        defaults = {"positions": range(count), "factors": [1.0] * count, "missed": [None] * count}
+        for name, values in defaults.items():
+            object.__setattr__(self, name, getattr(self, name) or tuple(values))
 
     def dot(self, vectors: Vectors) -> Vectors:
         product = vectors * 0
@@ -31,37 +47,64 @@ class Sketch(StoredCurvature):
     def parts(self) -> Parts:
         return Parts(factors=self.blocks)
 
-    def missed_trace(self) -> float:
-        """Estimate the part of the true H's trace that lies outside the blocks' rows.
+    def measured(self) -> Self:
+        """Note what ``missed_trace`` needs of each block, which is then never worked out again."""
+        pairs = zip(self.blocks, self.missed, strict=True)
+        return replace(self, missed=tuple(_missed(b) if m is None else m for b, m in pairs))
 
-        Each row of a block is a fresh random probe to the others, and 1/(KKᵀ)⁻¹ᵢᵢ is its
-        squared distance from their span.
-        """
-        missed = 0.0
-        for block in self.blocks:
-            values, vectors = eigh(block @ block.T)
-            if values[-1] > 0:
-                # With this floor, a row that is empty or lies in that span counts for nothing.
-                values = np.maximum(values, np.finfo(values.dtype).eps * values[-1])
-                missed += np.sum(1 / (vectors**2 @ (1 / values)))
-        return missed
+    def missed_trace(self) -> float:
+        """Estimate the part of the true H's trace that lies outside the blocks' rows."""
+        return sum(each or 0.0 for each in self.measured().missed)
+
+    def most_blocks(self, n_tasks: int) -> int:
+        """Allow for one old task to come back, of those whose blocks have been dropped."""
+        n_dropped = max(self.positions, default=-1) + 1 - len(self.blocks)
+        return n_tasks - max(n_dropped - 1, 0)
 
     def absorb(self, new: tuple[int, Array]) -> Self:
         """Add ``(task position, sketch)``: independent sketches sum to one of all their rows."""
         position, block = new
-        if position < len(self.blocks):
-            block = block + self.blocks[position]
-        return replace(self, blocks=(*self.blocks[:position], block, *self.blocks[position + 1 :]))
+        entries = {entry[1]: entry for entry in self._entries()}
+        if position in entries:
+            block = block + entries[position][0]
+        return self._of((entries | {position: (block, position, 1.0, None)}).values())
 
     def scaled(self, factor: float) -> Self:
-        return replace(self, blocks=tuple(block * factor**0.5 for block in self.blocks))
+        return self._of(
+            (block * factor**0.5, position, before * factor, missed and missed * factor)
+            for block, position, before, missed in self._entries()
+        )
+
+    def decayed(self, factor: float) -> Self:
+        kept = self._of(entry for entry in self._entries() if entry[2] * factor > _NEGLIGIBLE)
+        return kept.scaled(factor)
+
+    def _entries(self) -> Iterator[tuple[Array, int, float, float | None]]:
+        return zip(self.blocks, self.positions, self.factors, self.missed, strict=True)
+
+    def _of(self, entries: Iterable[tuple[Array, int, float, float | None]]) -> Self:
+        fields: Any = zip(*entries, strict=True)
+        return type(self)(*fields)
 
     def padded(self, count: int) -> Self:
         return replace(self, blocks=tuple(pad_columns(block, count) for block in self.blocks))
 
+    def with_zeros(self, places: Array) -> Self:
+        return self.map_arrays(lambda block: np.insert(block, places, 0, axis=1))
+
     def stretched(self, factor: float, n_kept: int) -> Self:
         blocks = tuple(stretch_columns(block, factor, n_kept) for block in self.blocks)
-        return replace(self, blocks=blocks)
+        return replace(self, blocks=blocks, missed=())
+
+
+def _missed(block: Array) -> float:
+    """Each row is a fresh random probe to the others, at a squared distance of 1/(KKᵀ)⁻¹ᵢᵢ."""
+    values, vectors = eigh(block @ block.T)
+    if values[-1] <= 0:
+        return 0.0
+    # With this floor, a row that is empty or lies in the others' span counts for nothing.
+    values = np.maximum(values, np.finfo(values.dtype).eps * values[-1])
+    return float(np.sum(1 / (vectors**2 @ (1 / values))))
 
 
 def random_signs(shape: int | tuple[int, ...], rng: np.random.Generator) -> Array:

@@ -1,6 +1,7 @@
 """A sum of curvatures, for one that is used once and not stored."""
 
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 
@@ -21,7 +22,7 @@ class Sum(Curvature):
         return product
 
     def diagonal(self) -> Array:
-        return np.sum([term.diagonal() for term in self.terms], axis=0)
+        return reduce(np.add, (term.diagonal() for term in self.terms))
 
     def parts(self) -> Parts:
         parts = [term.parts() for term in self.terms]

@@ -16,25 +16,32 @@ from ._for_learners import (
     with_scales,
 )
 from ._merging import merged_features
+from ._net_inputs import NetInputs
+from ._plain_numbers import has_one_unit, is_complete, plain_numbers
 from ._probes import ProbeCounts
 from ._random_relu import RandomReLUFeatures
-from ._table import TableFeatures
+from ._table import TableFeatures, as_rows
 from ._text import TextFeatures
 
 __all__ = [
     "FeatureGroups",
+    "NetInputs",
     "ProbeCounts",
     "RandomReLUFeatures",
     "TableFeatures",
     "TextFeatures",
+    "as_rows",
     "automatic_features",
     "column_probes",
     "count_inputs",
     "disowned",
     "feature_groups",
     "grown",
+    "has_one_unit",
+    "is_complete",
     "is_growing",
     "merged_features",
+    "plain_numbers",
     "reads_tables",
     "reads_text",
     "rows_ahead",

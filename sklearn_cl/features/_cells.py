@@ -202,6 +202,6 @@ def _unreadable(value: Any, name: Any) -> CellError:
     return CellError(
         f"{'Complex data not supported. ' * isinstance(value, complex)}Column {name!r} of X holds "
         f"a {kind}, but each cell of this argument must be a string, a number, a date or missing. "
-        "Convert the column, spread it over several, or list it in "
-        "TableFeatures(ignore_columns=...)."
+        "Convert the column, spread it over several, or drop it. The closed form can also "
+        "pass over it, with TableFeatures(ignore_columns=...)."
     )

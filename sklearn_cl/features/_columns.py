@@ -121,7 +121,8 @@ class Column:
             then, now = ("dates", "numbers") if is_date else ("numbers", "dates")
             raise ValueError(
                 f"Column {self.name!r} of X is read as {then}, but holds {now}. Convert them, or "
-                "list the column in TableFeatures(categorical_columns=...) and fit anew."
+                "fit anew with the column as categories: give it a categorical type, or list it in "
+                "TableFeatures(categorical_columns=...)."
             )
         if is_date and cells.zones - {self.is_zoned}:
             raise ValueError(
@@ -174,7 +175,8 @@ def _kind_of(cells: Cells, weight: Array, name: str | int) -> str:
         if np.mean([bool(pattern.fullmatch(each)) for each in spellings[:_SAMPLE_LEVELS]]) > 0.5:
             warnings.warn(
                 f"Column {name!r} of X is read as categories, but looks like {advice}. If they are "
-                "categories, list it in TableFeatures(categorical_columns=...).",
+                "categories, give it a categorical type, or list it in "
+                "TableFeatures(categorical_columns=...).",
                 UserWarning,
                 stacklevel=2,
             )

@@ -37,6 +37,13 @@ def calendar_values(seconds: Array) -> list[Array]:
     return [(seconds / DAY - days - 0.5) * 12**0.5, ((days + 3) % 7 - 3) / 2, days, days]
 
 
+def date_waves(days: Array, hours: Array) -> Array:
+    """Return the first harmonics of the day, the week and the year, from ``calendar_values``."""
+    turns = np.column_stack([hours / 12**0.5, days % 7 / 7, days * DAY / YEAR % 1])
+    angles = 2 * np.pi * turns[:, [0, 0, 1, 1, 1, 2, 2]] * [1, 2, 1, 2, 3, 1, 2]
+    return np.hstack([np.cos(angles), np.sin(angles)]) / 2
+
+
 def is_day_of_month(numbers: Array, seconds: Array) -> bool:
     """Tell whether a column repeats that of some dates, in whichever time zone."""
     there = ~np.isnan(numbers + seconds)

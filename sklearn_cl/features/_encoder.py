@@ -110,7 +110,7 @@ class ColumnEncoder:
 def check_width(n_columns: int) -> None:
     if n_columns > MAX_COLUMNS:
         raise ValueError(
-            f"X has {n_columns:,} columns, and TableFeatures takes at most {MAX_COLUMNS:,}. Drop "
+            f"X has {n_columns:,} columns, and a raw table may have at most {MAX_COLUMNS:,}. Drop "
             "some, pass text and categories as they are instead of encoded, or fit a linear model "
             "with ContinualRidge or ContinualRidgeClassifier, which take any width."
         )

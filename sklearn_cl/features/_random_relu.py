@@ -1,6 +1,7 @@
 """The random feature map of Heckel's experiments."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from numbers import Integral
 from typing import Any, Self
 
@@ -22,6 +23,10 @@ _FLOATS = [np.float64, np.float32]
 @dataclass(frozen=True, eq=False, kw_only=True)
 class _ReLUState(State):
     weights: Array
+
+    @cached_property
+    def single_weights(self) -> Array:
+        return self.weights.astype(np.float32)
 
 
 @stored_estimator
@@ -104,7 +109,7 @@ class RandomReLUFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Stat
         """
         state = self._as_of_now()._state
         _, X = self._read_columns(state, X, self._validate)
-        features = X @ state.weights.astype(X.dtype, copy=False)
+        features = X @ (state.single_weights if X.dtype == np.float32 else state.weights)
         return np.maximum(features, 0, out=features)
 
     def _validate(self, X: Table) -> Table:

@@ -226,12 +226,21 @@ class TableFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StatefulE
         return tags
 
 
-def _as_rows(X: Table) -> Table:
+def as_rows(X: Table) -> Table:
+    """Check that X is a table with rows and columns."""
     X = as_table(X)
     if len(X.shape) == 1 and X.shape[0] and isinstance(next(iter(X)), str):
-        raise ValueError("X is one column of strings. Use TextFeatures, or put it in a frame.")
+        raise ValueError(
+            "X is one column of strings. Use TextFeatures, ContinualClassifier or "
+            "ContinualRegressor, or put it in a frame."
+        )
     if len(X.shape) != 2 or not all(X.shape):
         check_array(np.empty(X.shape))  # raises scikit-learn's own error for each
+    return X
+
+
+def _as_rows(X: Table) -> Table:
+    X = as_rows(X)
     if isinstance(X, np.ndarray) or sparse.issparse(X):
         check_width(X.shape[1])
     return X

@@ -69,3 +69,18 @@ DISTINCT_SHARE_OF_TEXT = 0.3
 
 # A budget: at this width, the weights that are rebuilt from the seed take about 200 MB.
 MAX_COLUMNS = 5000
+
+# A net's inputs. An indicator has this value, which gives an even one a spread of 0.7.
+INDICATOR = 1.4
+# Budgets: the categories of a column that get an input each, and the inputs that the rest share.
+MAX_LEVELS = 256
+SHARED_LEVELS = 32
+# Set by hand: the inputs of a text column, and their length together.
+TEXT_ENTRIES = 256
+TEXT_LENGTH = 4.0
+# Rules of thumb. Columns share a unit if their ranges lie within this ratio. Past this width,
+# only those count that have this many values. Wider sparse rows always share one.
+MAX_RATIO_IN_ONE_UNIT = 8.0
+MAX_NARROW_COLUMNS = 48
+VALUES_OF_BUSY_COLUMN = 12
+MAX_SPARSE_COLUMNS = 256

@@ -1,7 +1,8 @@
-"""A call of the closed form: sum the rows up, solve, and remember the sums."""
+"""A call of the closed form: check it, grow the features, and take its rows in now or later."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,6 @@ from sklearn.utils import check_array
 
 from .._base import Backend, Call
 from .._memory import check_budget, with_companions
-from .._utils.checks import check_no_overflow
 from .._utils.distinct import distinct_rows
 from .._utils.remote_rows import RemoteRows, header_of, is_dask
 from .._utils.rows import take_rows
@@ -17,20 +17,17 @@ from .._utils.sklearn_compat import num_samples
 from .._utils.tables import as_table, check_numeric_columns, is_numeric
 from .._utils.typing import Array, Table
 from ..features import reads_tables, reads_text, warn_of_unknown_columns
+from ._absorbing import absorbed
+from ._backlog import caught_up, has_room, may_wait, waiting
 from ._conclusion import concluded
 from ._features import count_probes, first_features, next_features
 from ._settings import RidgeSettings
 from ._state import RidgeState
-from ._step import solved
-from ._tuned import ROUNDING_SHARE_OF_ALPHA
 from .editing import relabelled
 from .memory import (
     COMPANIONS,
     PENALTIES,
-    Context,
     LinearMemory,
-    NewRows,
-    Quadratic,
     penalty_name,
     smaller_settings,
 )
@@ -39,10 +36,8 @@ from .sums import (
     LinearJacobian,
     LinearModel,
     apply_features,
-    coded,
-    summarise,
 )
-from .uncertainty import Posterior, with_held_out_errors
+from .uncertainty import forecasts_of
 
 # A classifier makes a few copies of a block of outputs.
 _OUTPUT_COPIES = 8
@@ -87,56 +82,33 @@ class RidgeBackend(Backend):
     def learn(self, state: RidgeState, call: Call) -> RidgeState:
         settings = self.settings
         if call.is_first:
-            state = self._begin(state, call)
+            features = first_features(settings.features, call)
+            state = self._begin(state, features, call)
         else:
-            state = replace(state, features=next_features(state.features, call))
+            features = next_features(state.features, call)
         width = state.model.coef.shape[1]
         memories = _with_companions(state.memories, width, settings)
         self._check_budget(state, call, memories)
         self._check_alpha(state, call)
         call, ranks = _in_content_order(call) if memories[0].depends_on_row_order else (call, None)
-        if call.decay != 1:
-            memories = tuple(memory.decayed(call.decay) for memory in memories)
-        penalty, before = memories[0], state.model
-        start = before.grown(call.n_outputs)
-
-        targets = call.targets if call.labels is None else coded(call.targets, call.n_outputs)
         label = f"task {call.task}" if settings.verbose else None
-        with np.errstate(over="ignore", invalid="ignore"):
-            new, design = summarise(
-                Design(call.X, call.rows, state.features, width, label),
-                targets,
-                call.weight,
-                start,
-                must_be_exact=penalty.is_exact,
-                counts_rows=settings.alpha == "auto",
-                max_error=self._rounding_allowance(call, penalty),
-            )
-            check_no_overflow(new.scatter.diagonal().sum() + new.residual_squares)
-        context = Context(call, settings, width, penalty)
-        old = Quadratic.total(memory.quadratic(context) for memory in memories)
-        rows = NewRows(new, LinearJacobian(design, call.weight, new.mean, ranks))
-        memories = tuple(memory.absorbed(rows, context) for memory in memories)
-        state, inverse = solved(replace(state, model=start), new, old, context, memories[0])
+        design = Design(call.X, call.rows, features, width, label)
+        waits = may_wait(state, call, features, settings)
+        inverse = None
+        if not (waits and has_room(state, call, settings)):
+            state, inverse = caught_up(state)
+        forecasts = partial(forecasts_of, state, design)
 
-        rise = old.rise(start, state.model) if penalty.old_weight else 0.0
-        state = replace(
-            state,
-            estimated_forgetting=rise if penalty.protects else np.nan,
-            memories=memories,
-            ledger=state.ledger.followed_by(call, is_pooled=call.is_first or settings.pools_rows),
-        )
-        state = concluded(state, settings)
-        if not penalty.is_exact:
-            return state
-        counts = count_probes(state.features, call.X, call.rows, call.weight)
-        state = replace(state, probe_counts=state.probe_counts.scaled(call.decay) + counts)
-        try:
-            posterior = Posterior.of(state, settings.fit_intercept, inverse)
-        except np.linalg.LinAlgError:  # with next to no ridge, which must not stop the learning
-            return state
-        state = with_held_out_errors(state, before, posterior, design, targets, call)
-        return concluded(state, self.settings)
+        counts = state.probe_counts.scaled(call.decay)
+        if memories[0].is_exact:
+            counts += count_probes(features, call.X, call.rows, call.weight)
+        ledger = state.ledger.followed_by(call, is_pooled=call.is_first or settings.pools_rows)
+        state = replace(state, features=features, ledger=ledger, probe_counts=counts)
+        if waits:
+            return waiting(state, call, design, settings, forecasts, inverse)
+        del inverse  # which is large
+        state = replace(state, memories=_with_companions(state.memories, width, settings))
+        return absorbed(state, call, design, settings, forecasts, ranks=ranks)[0]
 
     def relabelled(self, state: RidgeState) -> RidgeState:
         return concluded(relabelled(state, self.settings), self.settings)
@@ -157,9 +129,8 @@ class RidgeBackend(Backend):
     def jacobian(self, state: RidgeState, X: Table) -> LinearJacobian:
         return LinearJacobian.centred(self.design(state, X), np.ones(num_samples(X)))
 
-    def _begin(self, state: RidgeState, call: Call) -> RidgeState:
-        """Fit the features on the first call's rows, and start from zero weights."""
-        features = first_features(self.settings.features, call)
+    def _begin(self, state: RidgeState, features: Any, call: Call) -> RidgeState:
+        """Start from zero weights."""
         width = apply_features(features, take_rows(call.X, call.rows[:1])).shape[1]
         penalty = _start_penalty(width, self.settings)
         return replace(
@@ -169,13 +140,6 @@ class RidgeBackend(Backend):
             memories=(penalty,),
             penalty=penalty_name(penalty),
         )
-
-    def _rounding_allowance(self, call: Call, penalty: LinearMemory) -> float:
-        """The ridge hides errors far below α. All calls share that margin, by their weight."""
-        alpha, new = self.settings.alpha, call.weight.sum()
-        if alpha == "auto":
-            return 0.0
-        return ROUNDING_SHARE_OF_ALPHA * alpha * new / (new + penalty.old_weight)
 
     def _check_alpha(self, state: RidgeState, call: Call) -> None:
         is_exact, damping = state.memories[0].is_exact, self.settings.damping

@@ -24,10 +24,11 @@ default="auto"
         left out when new classes arrive. It is 0 for the other penalties.
     alpha : float or "auto", default=ALPHA
         α, the ridge, as in :class:`sklearn.linear_model.Ridge`. Under the exact penalty,
-        "auto" chooses it at each call, by a guarded form of cross-validation on all rows so
-        far. With :class:`TableFeatures` it also learns which columns and kinds of
-        feature matter. With those or :class:`TextFeatures`, a classifier's outputs are read as
-        a linear discriminant, except for a table of more than 20 classes.
+        "auto" chooses it from the sums of all rows so far, by a guarded form of
+        cross-validation. Small calls keep the last choice until a fifth of the rows are new.
+        With :class:`TableFeatures` or :class:`TextFeatures` it goes by the evidence instead,
+        and for a table learns which columns and kinds of feature matter. A classifier's outputs
+        are then read as a linear discriminant, except for a table of more than 20 classes.
     %(decay)s
     fit_intercept : bool, default=True
         Whether to fit an intercept, on which there is no ridge.

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import clone
-from sklearn.utils import Tags, check_consistent_length
+from sklearn.utils import check_consistent_length
 
 from .._base import BaseContinualLearner, fitted
 from .._utils.checks import check_targets_present, read_weights
@@ -132,11 +132,6 @@ class RidgeBase(BaseContinualLearner):
 
     def _why_not(self, method: str) -> str | None:
         return None
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = self._backend().takes_new_columns()
-        return tags
 
 
 def _tasks(task_id: Any, n_rows: int) -> list[tuple[Hashable, Array]] | None:

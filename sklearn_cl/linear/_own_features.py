@@ -14,17 +14,20 @@ from .sums import Readout, independent_outputs
 
 
 def solved_on_own_features(
-    state: RidgeState, problem: Problem, equations: NormalEquations
+    state: RidgeState, problem: Problem, equations: NormalEquations, keeps_alpha: bool
 ) -> tuple[RidgeState, Inverse]:
     has_shares = state.has_one_class_per_row and problem.fit_intercept
     shares = np.maximum(problem.mean_target + 1, 0) / 2
-    if is_table := reads_tables(state.features):
+    is_table = reads_tables(state.features)
+    if is_table and not keeps_alpha:
         state = _with_relevance(state, equations, independent_outputs(shares) if has_shares else 1)
-        inverse = equations.inverse(np.asarray(state.alphas))
+    if is_table or keeps_alpha:
+        inverse = equations.inverse(state.ridge + np.zeros(equations.cross.shape[1]))
         coef = inverse.times(equations.cross)
     else:
         coef, inverse, ratio = solve_at_ratio(equations, state.noise_ratio)
-        state = replace(state, alpha=float(inverse.alphas[0]), alphas=None, noise_ratio=ratio)
+        alpha = float(inverse.alphas[0])
+        state = replace(state, alpha=alpha, alphas=None, noise_ratio=ratio, weight_since_choice=0.0)
     model = problem.model_after(coef - problem.start.coef)
     if has_shares and (not is_table or len(coef) <= _tuned.MAX_DISCRIMINANT_CLASSES):
         fitted = equations.cross @ coef.T / (4 * equations.weight)

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from sklearn.utils.metaestimators import available_if
 
-from .._base import BaseContinualClassifier, BaseContinualRegressor
+from .._base import BaseContinualClassifier, BaseContinualRegressor, plain_label
 from .._utils.typing import Array, Table
 from ..features import rows_ahead
 from ._estimator import RidgeBase
 from .memory import PENALTIES
-from .sums import NOT_THIS_CLASS, coded
+from .sums import coded
 from .uncertainty import noise_variance
 
 _AFTER_NEXT_CALL = (
@@ -117,7 +117,7 @@ class RidgeClassifierBase(RidgeBase, BaseContinualClassifier):
         probabilities : ndarray of shape (n_samples, n_classes)
             Columns follow ``classes_``.
         """
-        now, X = self._read_query(X)
+        now, X = self._read_query(X, only_predicts=True)
         return now._probabilities(now._state.model, X)
 
     @available_if(_is_calibrated)
@@ -135,7 +135,7 @@ class RidgeClassifierBase(RidgeBase, BaseContinualClassifier):
             One array per entry of ``tasks_``. Columns follow the final ``classes_``, and
             a class that had not yet arrived has probability 0.
         """
-        now, X = self._read_query(X)
+        now, X = self._read_query(X, only_predicts=True)
         if not all(model.temperature for model in now._state.stages):
             raise ValueError("The first snapshots are from a release that gave no probabilities.")
         return (now._probabilities(model, X) for model in now._state.stages)
@@ -178,8 +178,9 @@ class RidgeClassifierBase(RidgeBase, BaseContinualClassifier):
                 "the retired one."
             )
         weights = self.class_weight if isinstance(self.class_weight, dict) else {}
+        weights = {plain_label(label): weight for label, weight in weights.items()}
         weight = is_own @ [weights.get(name, 1.0) for name in names] if weights else 1.0
-        return np.where(is_own[:, : len(known)], 1.0, NOT_THIS_CLASS), weight
+        return coded(is_own[:, : len(known)], len(known)), weight
 
 
 def _of_targets(values: Array) -> Array:

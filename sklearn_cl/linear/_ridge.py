@@ -83,7 +83,7 @@ class ContinualRidge(RidgeRegressorBase):
     _parameter_constraints = BaseContinualRegressor._parameter_constraints | _CONSTRAINTS
 
     coef_ = fitted(lambda state: _squeezed(state.shown_model.coef))
-    intercept_ = fitted(lambda state: _squeezed(state.model.intercept))
+    intercept_ = fitted(lambda state: _squeezed(state.snapshot().intercept))
 
     def __init__(
         self,

@@ -26,7 +26,7 @@ class RidgeState(LearnerState):
     """Each feature's own, if they differ. ``alpha`` is then their geometric mean."""
     weight_since_choice: float = 0.0
     n_inputs_at_choice: int = 0
-    """These two tell when to choose ``alphas`` again."""
+    """These two tell when to choose α again."""
     noise_ratio: float = 0.0
     """Where the search for the text features' α goes on."""
     squares: Array = field(default_factory=lambda: np.empty(0))
@@ -77,5 +77,5 @@ class RidgeState(LearnerState):
     @property
     def shown_model(self) -> LinearModel:
         """The weights that give the scores from ``shown_features``."""
-        model = self.model.for_scores()
+        model = self.snapshot().for_scores()
         return LinearModel(model.coef / self.scales, model.intercept)

@@ -17,7 +17,12 @@ from .sums import Summary
 
 
 def solved(
-    state: RidgeState, new: Summary, old: Quadratic, context: Context, after: LinearMemory
+    state: RidgeState,
+    new: Summary,
+    old: Quadratic,
+    context: Context,
+    after: LinearMemory,
+    keeps_alpha: bool,
 ) -> tuple[RidgeState, Inverse | None]:
     """Take in a call's sums. Return also the inverse that gave the weights, if one was formed.
 
@@ -46,7 +51,9 @@ def solved(
         state = replace(
             state, row_count=state.row_count.followed_by(new.buckets, new.weight, carried)
         )
-    return _solution(state, problem, old_pull, settings, is_fading=0 < carried < 1)
+    return _solution(
+        state, problem, old_pull, settings, is_fading=0 < carried < 1, keeps_alpha=keeps_alpha
+    )
 
 
 def solved_anew(state: RidgeState, everything: Summary, settings: RidgeSettings) -> RidgeState:
@@ -57,20 +64,30 @@ def solved_anew(state: RidgeState, everything: Summary, settings: RidgeSettings)
 
 
 def _solution(
-    state: RidgeState, problem: Problem, old_pull: Array, settings: RidgeSettings, is_fading: bool
+    state: RidgeState,
+    problem: Problem,
+    old_pull: Array,
+    settings: RidgeSettings,
+    is_fading: bool,
+    keeps_alpha: bool = False,
 ) -> tuple[RidgeState, Inverse | None]:
     """``state.squares`` are those of all rows at the problem's start."""
     start, descent, equations = problem.start, problem.descent + old_pull, None
     inverse: Inverse | None
-    if settings.alpha == "auto":
-        weight = problem.new.weight + problem.old_weight
+    is_own = reads_tables(state.features) or reads_text(state.features)
+    weight = problem.new.weight + problem.old_weight
+    if settings.alpha == "auto" and (is_own or not keeps_alpha):
         n_rows = state.count_rows(weight)
         n_independent = state.row_count.independent_rows(weight, n_rows)
         equations = NormalEquations.of(problem, state.squares.sum(), descent, n_rows, n_independent)
-    if equations and (reads_tables(state.features) or reads_text(state.features)):
-        state, inverse = solved_on_own_features(state, problem, equations)
+    if equations and is_own:
+        state, inverse = solved_on_own_features(state, problem, equations, keeps_alpha)
     else:
-        alpha = choose_alpha(equations) if equations else settings.alpha
+        alpha = choose_alpha(equations) if equations else state.alpha
+        if settings.alpha != "auto":  # a later "auto" has all rows to choose for
+            alpha, state = settings.alpha, replace(state, weight_since_choice=weight)
+        elif not keeps_alpha:
+            state = replace(state, weight_since_choice=0.0)
         del equations  # its matrix is large
         if is_fading:
             problem, peaks = holding_stale_columns(problem, alpha, state.peak_variances)

@@ -61,3 +61,10 @@ STRAY_LABELS = 1e-3
 # far the error may rise before it counts, as its reference is an estimate.
 FALSE_ALARMS = 0.002
 ERROR_ALLOWANCE = 1.25
+
+# Budgets. A call may wait to be solved if the sums have this many rows and columns, as smaller
+# ones are solved in milliseconds. So many rows wait at the most, and a call brings at most this
+# share of those that may.
+MIN_ORDER_TO_WAIT = 512
+MAX_WAITING_ROWS = 2048
+MAX_SHARE_OF_WAITING_ROWS = 0.125

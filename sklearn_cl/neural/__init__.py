@@ -2,6 +2,7 @@
 
 from .estimators import (
     ContinualMLPClassifier,
+    ContinualMLPRegressor,
     ContinualNetClassifier,
     ContinualNetRegressor,
     SketchedJacobianRegressor,
@@ -11,6 +12,7 @@ from .training import LossRecorder
 
 __all__ = [
     "ContinualMLPClassifier",
+    "ContinualMLPRegressor",
     "ContinualNetClassifier",
     "ContinualNetRegressor",
     "LossRecorder",

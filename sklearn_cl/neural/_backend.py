@@ -9,19 +9,24 @@ from typing import Any
 
 import numpy as np
 import torch
+from scipy import sparse
 
 from .._base import Backend, Call
 from .._utils.distinct import distinct_rows
 from .._utils.typing import Array, Table
+from ..features import as_rows
+from . import _tuned
 from ._heads import Head
-from ._limits import check_memories_fit, check_width
+from ._limits import check_width, within_budget
+from ._planning import planned, without_sampling_noise
+from ._reading import read_call, read_query, warn_of_unknown_columns, with_inputs
 from ._settings import NetSettings
 from ._state import NetState
 from .derivatives import Jacobian
 from .memory import Memories, memory_structure
 from .networks import Architecture, Network
 from .tensors import RandomStream, backward_in_this_thread, full_precision, resolve_device
-from .training import Objective, Subject, train
+from .training import Objective, Plan, Ridge, Subject, Unseen, train
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +49,12 @@ class NetBackend(Backend):
         return NetState(row_shape=self.architecture.row_shape(X))
 
     def read_rows(self, estimator: Any, state: NetState, X: Table) -> Table:
+        if self.takes_new_columns() and not sparse.issparse(X):
+            return as_rows(X)
         return super().read_rows(estimator, state, self.architecture.flattened(X, state.row_shape))
+
+    def takes_new_columns(self) -> bool:
+        return self.architecture.network_class.reads_raw_tables
 
     def has_fixed_outputs(self, state: NetState, X: Table) -> bool:
         device = resolve_device(self.settings.device)
@@ -52,37 +62,56 @@ class NetBackend(Backend):
             return self.architecture.has_fixed_outputs(X, state.row_shape, device)
 
     def learn(self, state: NetState, call: Call) -> NetState:
-        self = replace(self, head=self.head.suiting(state))
+        self, inputs = replace(self, head=self.head.suiting(state)), None
+        if self.takes_new_columns():
+            inputs, call = read_call(state, call)
+        if call.is_first or inputs:
+            per_column = self.architecture.weights_per_column(self.head.n_outputs(call))
+            check_width(call.X.shape[1], per_column, self.settings)
+        if inputs and not call.is_first:
+            state = with_inputs(state, inputs)
         distinct = distinct_rows(call.X, call.rows, call.targets, call.weight)
         call = call.select(distinct.first, distinct.weight)
         state = _noting_repeat(state, distinct.digest)
         device = resolve_device(self.settings.device)
         # Leaving inference mode also turns gradients on, whatever the caller has set.
         with torch.inference_mode(False), backward_in_this_thread(), full_precision(device) as cast:
+            if call.is_first:
+                n_outputs, shape = self.head.n_outputs(call), state.row_shape
+                first = self.architecture.first_network(call, n_outputs, shape, device, inputs)
+                state = replace(state, model=first)
             state = self._in_fitting_units(state, call, device)
-            network, memories = self._before_training(state, call, device)
+            network, memories, settings = self._before_training(state, call)
+            self = replace(self, settings=settings)
             jacobian = self._jacobian(network, call.X, call.rows, call.weight)
+            plan, ridge = planned(state, call, network, self.head, settings)
+            call = without_sampling_noise(state, call) if plan.may_solve else call
+            context = memories.context(call, settings, network)._replace(is_light=plan.may_solve)
+            memories = memories.previewed(jacobian, context)
             flat = jacobian.module
             flat.random_stream = RandomStream(jacobian.inputs.device, call.rng("dropout"))
             flat.autocast = cast
-            state = state.with_epochs(call.position, self._train(network, memories, jacobian, call))
+            state, unseen = self._trained(state, network, memories, jacobian, call, plan, ridge)
             flat.autocast = nullcontext
             state = self._remembering(state, network, memories, jacobian, call)
             with flat.random_stream.installed():
-                return self.relabelled(self.head.concluded(state, call, device))
+                return self.relabelled(self.head.concluded(state, call, unseen, device))
 
     def relabelled(self, state: NetState) -> NetState:
         offsets = self.head.suiting(state).offsets(state, is_balanced=self.settings.is_balanced)
         return replace(state, model=replace(state.model, offsets=offsets))
 
     def output_blocks(self, state: NetState, model: Network, X: Table) -> Iterator[Array]:
+        if self.takes_new_columns() and model is state.model:
+            warn_of_unknown_columns(state, X)
+        X = read_query(state, model, X)
         blocks = model.output_blocks(X, np.arange(X.shape[0]), resolve_device(self.settings.device))
         if model.offsets is not None:
             return (outputs + model.offsets for outputs in blocks)
         return map(model.target_scaling.invert, blocks)
 
     def jacobian(self, state: NetState, X: Table) -> Jacobian:
-        self = replace(self, head=self.head.suiting(state))
+        self, X = replace(self, head=self.head.suiting(state)), read_query(state, state.model, X)
         return self._jacobian(state.model, X, np.arange(X.shape[0]), np.ones(X.shape[0]))
 
     def _in_fitting_units(self, state: NetState, call: Call, device: torch.device) -> NetState:
@@ -101,14 +130,11 @@ class NetBackend(Backend):
         return replace(state, memories=tuple(m.rescaled(gain, last) for m in state.memories))
 
     def _before_training(
-        self, state: NetState, call: Call, device: torch.device
-    ) -> tuple[Network, Memories]:
+        self, state: NetState, call: Call
+    ) -> tuple[Network, Memories, NetSettings]:
         """Return the net with all the outputs that the call needs, and memories to match."""
         settings, head, n_outputs = self.settings, self.head, self.head.n_outputs(call)
         before: Network = state.model
-        if call.is_first:
-            check_width(call.X.shape[1], self.architecture.weights_per_column(n_outputs), settings)
-            before = self.architecture.first_network(call, n_outputs, state.row_shape, device)
         if not before.can_have(n_outputs):
             raise ValueError(head.cannot_resize.format(before.n_outputs, n_outputs))
         network = before.grown(n_outputs, head.new_output_bias, call.rng("outputs"))
@@ -120,36 +146,52 @@ class NetBackend(Backend):
             memories = Memories.of(state.memories, state.moments, before)
             memories = memories.following(before, settings).decayed(call.decay)
             memories = memories.grown(before, network)
-        check_memories_fit(memories, network, call, settings, may_grow=may_grow)
-        return network, memories
+        settings = within_budget(memories, network, call, settings, may_grow=may_grow)
+        return network, memories.following(network, settings), settings
 
-    def _train(self, network: Network, memories: Memories, jacobian: Jacobian, call: Call) -> Any:
+    def _trained(
+        self,
+        state: NetState,
+        network: Network,
+        memories: Memories,
+        jacobian: Jacobian,
+        call: Call,
+        plan: Plan,
+        ridge: Ridge,
+    ) -> tuple[NetState, Unseen | None]:
         settings, code = self.settings, partial(self.head.coded, call, network)
         context = memories.context(call, settings, network)
         strength = settings.strength(call, memories.penalty)
+        anchor = settings.ridge_anchor(call, memories.penalty)
         objective = Objective(
             code,
-            extra_rows=list(memories.extra_rows(context, jacobian.inputs, code)),
+            extra_rows=list(memories.extra_rows(context, jacobian, code)),
             terms=memories.terms(context) if strength else [],
             strength=strength,
-            ridge_anchor=settings.ridge_anchor(call, memories.penalty),
+            ridge=ridge,
+            ridge_anchor=_tuned.FIRST_ANCHOR if call.is_first and ridge.by_noise else anchor,
         )
+        read_rows = call.read_rows
+        call = replace(call, read_rows=lambda X: read_query(state, network, read_rows(X)))
         subject = Subject(jacobian.module, network, call, self.margin_scale)
-        return train(subject, jacobian, objective, settings, self.head.training)
+        history, unseen, alpha = train(subject, jacobian, objective, settings, plan)
+        state = replace(state, noise=ridge.noise(unseen), alpha=alpha)
+        return state.with_epochs(call.position, history), unseen
 
     def _remembering(
         self, state: NetState, before: Network, memories: Memories, jacobian: Jacobian, call: Call
     ) -> NetState:
         after = before.trained_as(jacobian.module)
         context = memories.context(call, self.settings, after)
-        rise = memories.predicted_rise(after.theta - before.theta, context)
+        code = partial(self.head.coded, call, after)
+        rise = memories.estimated_rise(after.theta - before.theta, context, jacobian, code)
         memories = memories.absorbed(jacobian, self.head.groups(call), context)
         return replace(
             state,
             model=after,
             memories=memories.members,
             moments=memories.moments,
-            estimated_forgetting=rise if memories.penalty.protects else np.nan,
+            estimated_forgetting=rise,
         )
 
     def _jacobian(self, network: Network, X: Table, rows: Array, weight: Array) -> Jacobian:

@@ -17,6 +17,7 @@ from ._target_units import TargetMoments, in_fitting_units
 from ._tuned import CLASSIFIER_TRAINING, REGRESSOR_TRAINING, TrainingDefaults
 from .networks import Network
 from .tensors import Scaling
+from .training import Unseen
 
 # Rows come in random order, and this many fix one temperature well enough.
 _CALIBRATION_ROWS = 2048
@@ -56,9 +57,15 @@ class Head(ABC):
         """
         return state, 1.0
 
-    def concluded(self, state: NetState, call: Call, device: torch.device) -> NetState:
+    def concluded(
+        self, state: NetState, call: Call, unseen: Unseen | None, device: torch.device
+    ) -> NetState:
         """Keep whatever else is needed of the call's rows, once they have been learned."""
         return state
+
+    @property
+    def is_calibrated(self) -> bool:
+        return False
 
     def suiting(self, state: NetState) -> "Head":
         """Return the head for the kind of target that the first call had."""
@@ -113,6 +120,10 @@ class ClassHead(Head):
     def prepared(self, network: Network, call: Call) -> Network:
         return replace(network, is_binary=call.n_outputs > network.n_outputs)
 
+    @property
+    def is_calibrated(self) -> bool:
+        return not self.loss.gives_probabilities
+
     def suiting(self, state: NetState) -> Head:
         is_multilabel = state.labels is not None and state.labels.is_multilabel
         return LabelsHead(self.loss, self.by_sign) if is_multilabel else self
@@ -125,11 +136,16 @@ class ClassHead(Head):
         shares = np.where(totals > 0, totals / (totals.max() or 1), 1)
         return -state.model.temperature * np.log(shares)
 
-    def concluded(self, state: NetState, call: Call, device: torch.device) -> NetState:
-        if self.loss.gives_probabilities or (call.n_outputs == 1 and not call.is_multilabel):
+    def concluded(
+        self, state: NetState, call: Call, unseen: Unseen | None, device: torch.device
+    ) -> NetState:
+        if not self.is_calibrated or (call.n_outputs == 1 and not call.is_multilabel):
             return state
-        sample = slice(_CALIBRATION_ROWS)
-        outputs = state.model.outputs(call.X, call.rows[sample], device)
+        if unseen is None:
+            sample = np.arange(min(len(call.rows), _CALIBRATION_ROWS))
+            outputs = state.model.outputs(call.X, call.rows[sample], device)
+        else:
+            sample, outputs = unseen.positions, state.model.by_class(unseen.outputs)
         losses = call.weight.sum() * self._log_losses(
             outputs, call.targets[sample], call.weight[sample]
         )

@@ -1,5 +1,8 @@
 """Refusing, before any training, a net or a memory that would be too large."""
 
+from bisect import bisect_right
+from dataclasses import replace
+
 from .._base import Call
 from .._memory import DEFAULT_MAX_MEMORY_BYTES, check_budget
 from ._settings import NetSettings
@@ -29,17 +32,27 @@ def check_width(n_columns: int, weights_per_column: int, settings: NetSettings) 
         )
 
 
-def check_memories_fit(
+def within_budget(
     memories: Memories, network: Network, call: Call, settings: NetSettings, *, may_grow: bool
-) -> None:
+) -> NetSettings:
+    """Return the settings to go on with. Automatic rehearsal takes only the room that is left."""
+
     def project(other: NetSettings) -> int:
         kept = memories.following(network, other)
         if call.is_first and other is not settings:
             kept = Memories.start(network, other, may_grow=may_grow)
         return kept.projected_bytes(network, call, other)
 
+    limit = settings.max_memory_bytes
+    if project(settings) <= limit:
+        return settings
+    if settings.rehearsal == "auto":
+        counts = range(1, settings.max_groups)
+        count = bisect_right(counts, limit, key=lambda n: project(replace(settings, max_groups=n)))
+        settings = replace(settings, max_groups=count)
     subject = f"penalty={settings.penalty!r} on {len(network.theta):,} weights"
     subject += f" with replay_size={settings.replay_size}" if settings.replay_size else ""
     check_budget(
         settings, project, subject, smaller_settings(settings, is_first_call=call.is_first)
     )
+    return settings

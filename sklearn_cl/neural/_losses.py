@@ -28,6 +28,10 @@ class RowLoss(nn.Module):
         losses = self(outputs, targets)
         return losses.detach(), torch.autograd.grad(losses.sum(), outputs)[0]
 
+    def implied_targets(self, outputs: Tensor) -> Tensor | None:
+        """Return the targets that these outputs fit best, if the loss takes soft ones."""
+        return None
+
     def root_curvature(self, outputs: Tensor, probes: Tensor) -> Tensor:
         """Return L·probe for each row, where L·Lᵀ = Λ is the loss's second derivative.
 
@@ -48,6 +52,9 @@ class SquaredError(RowLoss):
         errors = outputs - targets  # the default is worth sparing autograd's overhead
         return torch.linalg.vecdot(errors, errors) / 2, errors
 
+    def implied_targets(self, outputs: Tensor) -> Tensor:
+        return outputs
+
 
 class LogLoss(RowLoss):
     other_classes = 0.0
@@ -55,8 +62,13 @@ class LogLoss(RowLoss):
 
     def forward(self, outputs: Tensor, targets: Tensor) -> Tensor:
         if self.is_binary:
-            return -functional.logsigmoid(targets * outputs).sum(dim=1)
-        return torch.where(targets > 0, -outputs.log_softmax(dim=1), 0).sum(dim=1)
+            yes = (1 + targets) / 2
+            each = functional.binary_cross_entropy_with_logits(outputs, yes, reduction="none")
+            return each.sum(dim=1)
+        return torch.where(targets > 0, -targets * outputs.log_softmax(dim=1), 0).sum(dim=1)
+
+    def implied_targets(self, outputs: Tensor) -> Tensor:
+        return (outputs / 2).tanh() if self.is_binary else outputs.softmax(dim=1)
 
     def root_curvature(self, outputs: Tensor, probes: Tensor) -> Tensor:
         if self.is_binary:

@@ -8,6 +8,7 @@ import torch
 
 from .._memory import MemorySettings
 from .._utils.describe import describe
+from ._tuned import DEFAULT_MAX_GROUPS, DEFAULT_MIN_GROUP_SIZE
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -24,6 +25,16 @@ class NetSettings(MemorySettings):
     replay_size: int
     callbacks: Sequence[Any] | None
     device: str | torch.device
+    # A stored subclass may lack these.
+    rehearsal: bool | str = False
+    max_groups: int = DEFAULT_MAX_GROUPS
+    min_group_size: int = DEFAULT_MIN_GROUP_SIZE
+
+    @property
+    def needs_fixed_objective(self) -> bool:
+        """Whether the optimizer needs one and the same objective at every step."""
+        cls = getattr(self.optimizer, "func", self.optimizer)
+        return isinstance(cls, type) and issubclass(cls, torch.optim.LBFGS)
 
     def structure(self) -> dict[str, str]:
         return super().structure() | {"loss": describe(self.loss)}

@@ -21,12 +21,17 @@ _NOT_KEPT = ("_best", "_batch_count")
 @record("net_state")
 @dataclass(frozen=True, eq=False, kw_only=True)
 class NetState(LearnerState):
+    estimated_forgetting: Any = 0.0
+    """Until the state is settled, it may be a function that works it out."""
     row_shape: tuple[int, ...] | None = None
     moments: InputMoments | None = None
     target_moments: TargetMoments | None = None
     """A regressor's, over the rows that still count."""
     calibration_losses: Array | None = None
     """The old rows' summed log loss at each temperature."""
+    noise: float | None = None
+    """The mean squared error of an output on rows that the net had not been fitted to."""
+    alpha: float | None = None
     history: tuple[dict[str, Any], ...] = ()
     """A record per epoch, whose "task" is a place in ``tasks``."""
     last_digest: int | None = None
@@ -37,8 +42,12 @@ class NetState(LearnerState):
     def memory_bytes(self) -> int:
         return super().memory_bytes + (self.moments.nbytes if self.moments else 0)
 
+    def settled(self) -> Self:
+        rise = self.estimated_forgetting
+        return replace(self, estimated_forgetting=rise()) if callable(rise) else self
+
     def for_predicting(self) -> Self:
-        return replace(super().for_predicting(), moments=None)
+        return replace(super().for_predicting(), moments=None, estimated_forgetting=np.nan)
 
     def history_with_ids(self) -> list[dict[str, Any]]:
         return [row | {"task": self.tasks[row["task"]]} for row in self.history]

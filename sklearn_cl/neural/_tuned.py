@@ -16,12 +16,25 @@ class TrainingDefaults(NamedTuple):
     """Adam's rate times a layer's number of inputs."""
     max_batch_factor: float
     """How far that may grow with the batch."""
+    alpha: float
+    """What "auto" means where the noise is not measured."""
+    alpha_by_noise: tuple[float, float]
+    """Elsewhere, α is the first number times the noise to the power of the second."""
 
 
 # Compared. Late classes need a well-converged output layer.
-CLASSIFIER_TRAINING = TrainingDefaults(1000, max_epochs=200, adam_move=0.6, max_batch_factor=3.0)
-# Compared. Noisy targets need a short run, which does not overfit one task's corner of the inputs.
-REGRESSOR_TRAINING = TrainingDefaults(400, max_epochs=100, adam_move=3.0, max_batch_factor=1.0)
+CLASSIFIER_TRAINING = TrainingDefaults(
+    1000, max_epochs=200, adam_move=0.6, max_batch_factor=3.0, alpha=0.0, alpha_by_noise=(20.0, 1.0)
+)
+# Compared. More steps than these gained little.
+REGRESSOR_TRAINING = TrainingDefaults(
+    400, max_epochs=200, adam_move=3.0, max_batch_factor=1.0, alpha=0.5, alpha_by_noise=(30.0, 1.5)
+)
+# Compared. The hidden layers of "auto". A table's columns act in combinations, which take a second
+# layer. Many columns of one unit, such as pixels, need the width more.
+LAYERS_FOR_TABLES = (128, 128)
+LAYERS_FOR_WIDE_ROWS = (500,)
+MAX_WIDTH_OF_PLAIN_TABLE = 48
 # Compared, with the two above.
 MIN_EPOCHS = 4
 # The default batch_size, at which adam_move was compared.
@@ -44,6 +57,70 @@ KFAC_GAIN_BESIDE_EXTRA_ROWS = 4.0
 OUTPUT_DAMPING_OF_SKETCH = 0.25
 OUTPUT_DAMPING_FOR_NEW_CLASSES = 0.5
 
+# Compared. Drawn rows hold the old classes by themselves, and this much of "kfac" and its damping
+# costs nothing beside them. It helps a regressor, and holds the rows that are in no group.
+KFAC_BESIDE_DRAWN_ROWS = 0.1
+DAMPING_BESIDE_DRAWN_ROWS = 0.01
+# A budget, and the design's floor on what a group hides a row among.
+DEFAULT_MAX_GROUPS = 512
+DEFAULT_MIN_GROUP_SIZE = 20
+MIN_ROWS_OF_CLASS = 5
+ROWS_PER_DIRECTION = 4
+# The size of wide rows' groups, and the rows drawn for a step, were set by hand. Compared: the
+# previous net's share in the drawn rows' targets.
+COLUMNS_PER_ROW_OF_GROUP = 8
+MAX_DIRECTIONS = 20
+DRAWN_ROWS_PER_STEP = (128, 256)
+TEACHER_SHARE_OF_CLASSES = 0.5
+TEACHER_SHARE_OF_VALUES = 0.9
+# Compared: the weight of rows drawn from the call's own groups, beside the real ones, when all
+# its classes are new. Less than the second is not worth drawing.
+OWN_DRAWN_WEIGHT = 1.0
+MIN_OWN_DRAWN_WEIGHT = 0.2
+# A budget: those are this many times as many as the old rows drawn.
+OWN_DRAWN_SHARE = 0.5
+# Set by hand: how far the directions are stretched if nothing else stands for the rest.
+SPREAD_WITHOUT_NOISE = 1.2
+# Rules of thumb. "auto" draws wider rows than the first only if the classes shift this far, and
+# never wider ones than the last.
+MAX_NARROW_WIDTH = 512
+MIN_SHIFT_FOR_WIDE_ROWS = 0.4
+MAX_REHEARSED_WIDTH = 4096
+# Budgets: the values of a call that are grouped, fewer while the groups are not being drawn from,
+# and the weight below which a group is dropped.
+MAX_GROUPED_VALUES = 12_000_000
+MAX_GROUPED_VALUES_IN_RESERVE = 3_000_000
+NEGLIGIBLE_GROUP_SHARE = 1e-6
+
+# Compared. At the first call, an automatic ridge pulls towards this share of the first weights.
+# Towards zero, it would wipe out the units that a small task does not need, and later ones do.
+FIRST_ANCHOR = 0.25
+# The noise of a standardised target that cannot be predicted at all.
+MAX_NOISE = 1.0
+# Errors fall as the net learns, so a call has at least this say in the noise.
+MIN_SHARE_IN_NOISE = 0.15
+# Set by hand. Every so-manieth row waits for this share of the epochs, in the first of which the
+# net is too far from fitted for its errors to be noise.
+WAITING_STRIDE = 5
+WAITING_SHARE_OF_EPOCHS = 0.7
+UNRIDGED_SHARE_OF_EPOCHS = 0.15
+MIN_WAITING_ROWS = 4
+# Rules of thumb. A call of this many rows gets all the steps, however much has been learned
+# before, and so does a task that starts with the second number.
+ROWS_OF_FULL_CALL = 1024
+ROWS_OF_FULL_TASK = 128
+# A call that deserves at most this share of the steps is light, which was compared. Adam starts
+# afresh, and needs at least the second share to settle.
+LIGHT_EFFORT = 0.4
+MIN_EFFORT = 0.25
+# Compared. A light call takes Gauss-Newton steps until the objective is within this factor of a
+# linear net's.
+NEAR_ENOUGH = 3.0
+MAX_GAUSS_NEWTON_STEPS = 5
+# Budgets for those: a call's rows times the outputs, and the multiply-adds spent on a sketch.
+MAX_EQUATIONS = 2048
+MAX_COST_OF_SKETCH = 1e9
+
 # The smaller of the two sketches in Heckel's experiments.
 DEFAULT_SKETCH_SIZE = 100
 # A budget: a full factor takes at most 16 MiB. A wider one keeps this many directions.
@@ -54,6 +131,9 @@ WIDE_FACTOR_RANK = 256
 # least so many times in a call.
 MAX_PENALTY_INTERVAL = 8
 MIN_PENALTY_APPLICATIONS = 100
+# So is a ridge this slight, for a row, on a net this large.
+SLIGHT_RIDGE = 1e-4
+MANY_WEIGHTS = 100_000
 # Rough costs in multiply-adds of a matrix product. They are fixed, not timed, so that results
 # do not depend on the machine.
 STEP_OVERHEAD = 3e7

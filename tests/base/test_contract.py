@@ -193,7 +193,7 @@ def test_snapshots_under_partial_fit(model):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"X": np.full((60, 5), np.nan)}, "NaN"),
+        ({"X": np.full((60, 5), np.inf)}, "infinit"),
         ({"X": X * 1e200}, "overflow|diverged"),
         ({"X": X[:, :4]}, "4 features"),
         ({"X": X[:0], "y": Y[:0]}, "0 sample"),

@@ -22,6 +22,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
 
 from sklearn_cl import ContinualRidge, ContinualRidgeClassifier, TaskSequence, load, save
+from sklearn_cl._base import takes_new_columns
 
 CLASSIFIERS = [model for model in EVERY_ESTIMATOR if is_classifier(model)]
 REGRESSORS = [model for model in EVERY_ESTIMATOR if is_regressor(model)]
@@ -40,6 +41,9 @@ def one_hot(*columns):
 def test_numbered_columns_in_another_order(model, rename):
     model = clone(model).fit(pd.DataFrame(X), Y)
     moved = pd.DataFrame(X)[[1, 0, 2, 3, 4]].rename(columns=rename)
+    if takes_new_columns(model):
+        assert_array_equal(model.predict(moved), model.predict(pd.DataFrame(X)))
+        return
     for call in partial(model.partial_fit, y=Y), model.predict:
         with pytest.raises(ValueError, match="same order"):
             call(moved)

@@ -31,13 +31,12 @@ def remedies(error):
 
 
 def variants(model):
-    own = ["kfac"] if hasattr(model, "optimizer") else ["lowrank"]
-    yield from ({"penalty": name} for name in ["ewc", "sketch", "exact", *own])
-    yield (
-        {"replay_size": 50}
-        if hasattr(model, "optimizer")
-        else {"penalty": "exact", "alpha": "auto"}
-    )
+    yield from ({"penalty": name} for name in ["ewc", "sketch", "exact"])
+    if hasattr(model, "optimizer"):
+        yield from ({"penalty": "kfac", "rehearsal": is_on} for is_on in (False, True))
+        yield {"replay_size": 50}
+    else:
+        yield from ({"penalty": "lowrank"}, {"penalty": "exact", "alpha": "auto"})
 
 
 @pytest.mark.parametrize("share", [0.001, 0.4, 0.9])

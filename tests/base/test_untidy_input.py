@@ -13,9 +13,11 @@ from sklearn.base import clone, is_classifier
 from sklearn.linear_model import Ridge
 
 from sklearn_cl import ContinualNetClassifier, ContinualRidge, TaskSequence
+from sklearn_cl._base import takes_new_columns
 
 MODELS = [make(random_state=0) for make in CLASSIFIERS + REGRESSORS]
 MODELS.append(ContinualNetClassifier(lazy_mlp, max_epochs=3, random_state=0, device="cpu"))
+ON_NUMBERS = [model for model in MODELS if not takes_new_columns(model)]
 FRAME = pd.DataFrame(X.astype(int), columns=list("abcde"))
 
 
@@ -30,6 +32,8 @@ def test_frames_of_mixed_kinds_and_memmaps(model, tmp_path):
     frame = pd.DataFrame(clean, columns=FRAME.columns, index=np.arange(60)[::-1])
     kinds = {"a": "category", "b": "Int8", "c": "Float32", "d": "boolean", "e": "uint8"}
     np.save(tmp_path / "X", clean)
+    if takes_new_columns(model):  # to which a category is no number
+        del kinds["a"]
     expected = outputs(clone(model).fit(clean, Y, task_id=TASK), clean)
     for rows in (
         frame.astype(kinds),
@@ -75,7 +79,9 @@ def test_containers_of_labels_and_ids(model, convert):
         (pl.DataFrame(FRAME.to_dict("list")).with_columns(c=pl.lit("u")), r"'c'.*OneHotEncoder"),
     ],
 )
+@pytest.mark.parametrize("model", ON_NUMBERS, ids=lambda model: type(model).__name__)
 def test_bad_frames_change_nothing(model, rows, message):
+    model = clone(model)
     before = pickle.dumps(model.fit(FRAME, Y))
     with pytest.raises(ValueError, match=message):
         model.partial_fit(rows, Y, 1)

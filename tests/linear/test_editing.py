@@ -1,6 +1,7 @@
 """``merge``, ``unlearn`` and ``relabel``, against models that were fitted on the rows left."""
 
 import pickle
+from enum import Enum
 
 import numpy as np
 import pandas as pd
@@ -267,3 +268,10 @@ def test_merged_classes_of_a_table_equal_a_refit():
     model.fit(frame, np.array(["low", "mid", "mid", "top"])[bands])
     assert_allclose(merged.decision_function(frame), model.decision_function(frame), atol=0.05)
     assert_array_equal(merged.classes_, model.classes_)
+
+
+def test_unlearning_finds_the_class_weight_under_an_enum():
+    kind = Enum("Kind", {"A": "a", "B": "b"})
+    model = ContinualRidgeClassifier(class_weight={kind.A: 5.0})
+    expected = clone(model).fit(X[6:], CLASSES[6:]).coef_
+    assert_close(model.fit(X, CLASSES).unlearn(X[:6], CLASSES[:6]).coef_, expected)

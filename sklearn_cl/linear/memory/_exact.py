@@ -10,7 +10,8 @@ from ..._storage import record
 from ...curvature import Exact
 from .._settings import RidgeSettings
 from .._tuned import ROWS_PER_COLUMN
-from ._interface import Context, NewRows
+from ..sums import LinearModel
+from ._interface import Context, NewRows, Quadratic
 from ._scatter import ScatterMemory
 
 # Rotating the rows drops those that repeat others, but costs too much when they are many.
@@ -42,6 +43,9 @@ class ExactMemory(ScatterMemory[Exact]):
         for part in (part for part in parts if not part.is_factor):
             gram += part.matrix
         return self._pooled(new.summary, Exact(gram, is_factor=False))
+
+    def rise(self, before: LinearModel, after: LinearModel) -> float:
+        return Quadratic((self.curvature,), self.mean, self.weight).rise(before, after)
 
     def projected_bytes(self, outlook: Outlook, width: int, settings: RidgeSettings) -> int:
         n_rows = len(self.curvature.matrix) + outlook.n_rows + outlook.n_tasks

@@ -29,7 +29,7 @@ class ScatterMemory(LinearMemory, Generic[Form]):
         return self.curvature.nbytes + (0 if self.mean is None else self.mean.nbytes)
 
     def decayed(self, factor: float) -> Self:
-        return replace(self, curvature=self.curvature.scaled(factor), weight=self.weight * factor)
+        return replace(self, curvature=self.curvature.decayed(factor), weight=self.weight * factor)
 
     def quadratic(self, context: Context) -> Quadratic:
         return Quadratic((self.curvature,), self.mean, self.weight)

@@ -28,10 +28,14 @@ class SketchMemory(ScatterMemory[Sketch]):
         call, settings = context.call, context.settings
         size, link = settings.factor_rows(context.width), self._link_row(new.summary)
         block = new.jacobian.sketch(size, settings.sketch, call.rng("sketch"), link)
-        return self._pooled(new.summary, self.curvature.absorb((call.position, block)))
+        sketch = self.curvature.absorb((call.position, block))
+        return self._pooled(
+            new.summary, sketch.measured() if settings.damping == "auto" else sketch
+        )
 
     def projected_bytes(self, outlook: Outlook, width: int, settings: RidgeSettings) -> int:
-        return 8 * width * (settings.factor_rows(width) * outlook.n_tasks + 1)
+        n_blocks = self.curvature.most_blocks(outlook.n_tasks)
+        return 8 * width * (settings.factor_rows(width) * n_blocks + 1)
 
     def missed_curvature(self, label_shift: float) -> float:
         assert self.mean is not None

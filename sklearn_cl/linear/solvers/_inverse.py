@@ -1,6 +1,7 @@
 """(H + diag(α))⁻¹, held as a Cholesky factor."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -8,11 +9,12 @@ from scipy import linalg
 from scipy.linalg import blas, lapack
 
 from ..._utils.typing import Array
-from ...curvature import Parts
+from ...curvature import Parts, column_squares
 from .._tuned import MAX_DENSE_ORDER, ROWS_PER_COLUMN
 
 # Without a ridge, this share of a feature's sum of squares stands in for one.
 _LEAST_RIDGE = 1e-10
+_BLOCK = 512
 
 
 def few_rows(parts: Parts) -> Any:
@@ -23,7 +25,7 @@ def few_rows(parts: Parts) -> Any:
 
 
 def diagonal_of(parts: Parts) -> Array:
-    of_factors = (np.einsum("ij,ij->j", rows, rows) for rows in parts.factors)
+    of_factors = map(column_squares, parts.factors)
     return np.maximum(np.sum([*of_factors, *map(np.diagonal, parts.grams)], axis=0), 0)
 
 
@@ -32,10 +34,10 @@ def lower_gram(parts: Parts) -> Array:
     matrix = parts.grams[0].copy() if parts.grams else np.zeros((_width(parts),) * 2)
     for gram in parts.grams[1:]:
         matrix += gram
-    if not parts.factors:
-        return matrix.T
-    rows = np.vstack([np.zeros((1, len(matrix))), *parts.factors])
-    return blas.dsyrk(1.0, rows.T, 1.0, matrix.T, lower=True, overwrite_c=True)
+    matrix = matrix.T
+    for rows in filter(len, parts.factors):
+        matrix = blas.dsyrk(1.0, rows.T, 1.0, matrix, lower=True, overwrite_c=True)
+    return matrix
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,6 +91,35 @@ class Inverse:
             1.0, self.factor, self.rows.T, side=1, lower=1, trans_a=1, overwrite_b=1
         )
         return np.einsum("ij,ij->i", whitened, whitened)
+
+    def times_few(self, vectors: Array) -> Array:
+        """Return ``times(vectors)`` by numpy's products alone.
+
+        scipy has threads of its own, and the two sets slow each other down between short calls.
+        """
+        if self.rows is None:
+            return self._substituted(vectors)
+        root = np.sqrt(self.alphas)
+        return (vectors / root - self._substituted(vectors / root @ self.rows.T) @ self.rows) / root
+
+    def _substituted(self, vectors: Array) -> Array:
+        values, upper = vectors.copy(), self.factor.T
+        for place, inverse in self._inverted_blocks:
+            before = slice(place.start)
+            values[:, place] = (
+                values[:, place] - values[:, before] @ upper[before, place]
+            ) @ inverse.T
+        for place, inverse in reversed(self._inverted_blocks):
+            after = slice(place.stop, None)
+            values[:, place] = (
+                values[:, place] - values[:, after] @ upper[place, after].T
+            ) @ inverse
+        return values
+
+    @cached_property
+    def _inverted_blocks(self) -> list[tuple[slice, Array]]:
+        places = (slice(start, start + _BLOCK) for start in range(0, len(self.factor), _BLOCK))
+        return [(p, np.tril(lapack.dtrtri(self.factor[p, p], lower=True)[0])) for p in places]
 
     def _solve(self, columns: Array) -> Array:
         return linalg.cho_solve((self.factor, True), columns, check_finite=False)

@@ -10,7 +10,7 @@ from sklearn.exceptions import ConvergenceWarning
 from ..._utils.typing import Array
 from ...curvature import Exact, Parts
 from .._tuned import MAX_DENSE_ORDER
-from ._inverse import Inverse
+from ._inverse import Inverse, lower_gram
 from ._problem import Problem
 
 _EPS = float(np.finfo(np.float64).eps)
@@ -29,9 +29,8 @@ def solve(problem: Problem, alpha: float, pull: Array) -> tuple[Array, Inverse |
         if has_few_rows and not _would_cancel(problem, alpha, pull):
             return _solve_in_rows(problem, parts, alpha, pull), None
         if parts.grams or width <= MAX_DENSE_ORDER:
-            matrix = _assemble(parts, width)
-            matrix[np.diag_indices(width)] += alpha
-            return _solve_in_columns(matrix, alpha, problem.descent + pull)
+            parts = problem.summed.parts() if problem.summed else parts
+            return _solve_in_columns(parts, alpha, problem.descent + pull)
     return _solve_iteratively(problem, alpha, pull), None
 
 
@@ -43,13 +42,10 @@ def _would_cancel(problem: Problem, alpha: float, pull: Array) -> bool:
     return bool(squares * _EPS > alpha**2 * problem.squares.sum() > 0)
 
 
-def _assemble(parts: Parts, width: int) -> Array:
-    """Return the width × width matrix that ``parts`` spell out."""
-    rows = np.vstack(parts.factors)
-    matrix = rows.T @ rows
-    for gram in parts.grams:
-        matrix += gram
-    matrix[np.diag_indices(width)] += parts.diagonal
+def _assemble(parts: Parts, alpha: float) -> Array:
+    """Return a matrix to overwrite, whose lower triangle is that of the system."""
+    matrix = lower_gram(parts)
+    matrix[np.diag_indices(len(matrix))] += parts.diagonal + alpha
     return matrix
 
 
@@ -73,7 +69,7 @@ def _solve_in_rows(problem: Problem, parts: Parts, alpha: float, pull: Array) ->
     kernel = rows @ rows.T
     kernel[np.diag_indices(len(rows))] += float(is_ridged)
     misses = targets - rows @ prior.T
-    if (factor := _cholesky(kernel, min_pivot=1e-6)) is not None:
+    if (factor := _cholesky(kernel.T, min_pivot=1e-6)) is not None:
         return (prior + linalg.cho_solve((factor, True), misses).T @ rows) / root
     # The kernel squares the condition number, which an SVD of the rows does not.
     left, singular, right = linalg.svd(rows, full_matrices=False)
@@ -82,10 +78,11 @@ def _solve_in_rows(problem: Problem, parts: Parts, alpha: float, pull: Array) ->
     return (prior + (misses.T @ left[:, kept] * gains) @ right[kept]) / root
 
 
-def _solve_in_columns(matrix: Array, alpha: float, right: Array) -> tuple[Array, Inverse | None]:
-    if (factor := _cholesky(matrix, min_pivot=1e3 * _EPS)) is not None:
-        inverse = Inverse(factor, np.full(len(matrix), alpha))
+def _solve_in_columns(parts: Parts, alpha: float, right: Array) -> tuple[Array, Inverse | None]:
+    if (factor := _cholesky(_assemble(parts, alpha), min_pivot=1e3 * _EPS)) is not None:
+        inverse = Inverse(factor, np.full(len(factor), alpha))
         return inverse.times(right), inverse
+    matrix = _assemble(parts, alpha)
     # Scale to a unit diagonal first, or columns in small units would be cut as noise.
     root = np.sqrt(np.where(matrix.diagonal() > 0, matrix.diagonal(), 1))
     pseudo_inverse = linalg.pinvh(matrix / root / root[:, None], rtol=1e3 * _EPS)
@@ -93,12 +90,13 @@ def _solve_in_columns(matrix: Array, alpha: float, right: Array) -> tuple[Array,
 
 
 def _cholesky(matrix: Array, min_pivot: float) -> Array | None:
-    """Return None if a pivot falls below ``min_pivot`` of its diagonal entry."""
+    """Overwrite the lower triangle. Return None if a pivot falls below this share of its entry."""
+    least = min_pivot * matrix.diagonal()
     try:
-        factor = linalg.cho_factor(matrix.T, lower=True)[0]
+        factor = linalg.cho_factor(matrix, lower=True, overwrite_a=True, check_finite=False)[0]
     except linalg.LinAlgError:
         return None
-    return None if np.any(factor.diagonal() ** 2 < min_pivot * matrix.diagonal()) else factor
+    return factor if np.all(factor.diagonal() ** 2 >= least) else None
 
 
 def _solve_iteratively(problem: Problem, alpha: float, pull: Array) -> Array:

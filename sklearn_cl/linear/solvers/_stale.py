@@ -28,5 +28,7 @@ def holding_stale_columns(
     is_constant = (new == 0) & (gap <= _ERASED * peaks**0.5 + _ROUNDING * np.abs(problem.new.mean))
     is_stale = is_constant & (variance + alpha / weight < _ERASED * peaks)
     if is_stale.any():
-        problem = replace(problem, old=(*problem.old, Diagonal(is_stale * peaks * weight)))
+        problem = replace(
+            problem, old=(*problem.old, Diagonal(is_stale * peaks * weight)), summed=None
+        )
     return problem, peaks

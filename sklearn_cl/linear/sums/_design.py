@@ -40,8 +40,9 @@ class Design:
         A reader that will not densify says ``keep_sparse``, and gets larger blocks if
         the features are sparse. One that makes many values of each row says ``min_width``.
         """
-        is_narrow = keep_sparse and sparse.issparse(self._read(slice(1)))
-        slices = list(block_slices(len(self.rows), max(min_width, 1 if is_narrow else self.width)))
+        slices = list(block_slices(len(self.rows), max(min_width, self.width)))
+        if keep_sparse and len(slices) > 1 and sparse.issparse(self._read(slice(1))):
+            slices = list(block_slices(len(self.rows), min_width))
         label = self.progress_label
         for block in tqdm(slices, desc=label, unit="block") if label else slices:
             yield block, self._read(block)

@@ -64,6 +64,17 @@ class Readout:
         fitted = None if self.fitted is None else members.T @ self.fitted @ members
         return replace(self, shares=self.shares @ members, fitted=fitted)
 
+    def followed_by(
+        self, shares: Array, old_share: float, residual_products: Array | float
+    ) -> Self:
+        """What the outputs do not fit of the targets' covariance is that of the residuals."""
+
+        def covariance(of: Array) -> Array:
+            return np.diag(of) - np.outer(of, of)
+
+        unfitted = old_share * (covariance(self.shares) - self.fitted) + residual_products / 4
+        return replace(self, shares=shares, fitted=covariance(shares) - unfitted)
+
     def _discriminant(self, met: Array) -> tuple[Array, Array]:
         assert self.fitted is not None
         shares, fitted = self.shares[met], self.fitted[np.ix_(met, met)]

@@ -1,5 +1,6 @@
 """Scoring a call's rows as if each had been left out, which takes no refitting."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -11,22 +12,37 @@ from ...features import rows_ahead
 from .. import _tuned
 from .._state import RidgeState
 from ..holdout import ResidualCounts, TemperatureLosses, added
-from ..sums import Design, LinearModel
+from ..sums import Design
 from ._posterior import Posterior
 
 # If a row alone settles its output to within this, what the others would say is rounding error.
 _ALONE = 1e-7
 
+Forecasts = Callable[[Array], Array]
+"""From positions among a call's rows to what ``forecasts_of`` gives for them."""
+
+
+def forecasts_of(before: RidgeState, design: Design, positions: Array) -> Array:
+    """Predict the rows that lie ahead of a table's clock. All others get NaN."""
+    rows = design.rows[positions]
+    outputs = np.full((len(rows), len(before.model.coef)), np.nan)
+    if before.labels is None and (ahead := rows_ahead(before.features, design.X, rows)).any():
+        model, part = (
+            before.snapshot(),
+            Design(design.X, rows[ahead], before.features, design.width),
+        )
+        outputs[ahead] = np.vstack([model(features) for _, features in part.blocks()])
+    return outputs
+
 
 def with_held_out_errors(
     state: RidgeState,
-    before: LinearModel,
     posterior: Posterior,
     design: Design,
     targets: Array,
     call: Call,
+    forecasts: Forecasts,
 ) -> RidgeState:
-    """``before`` is the model as it was before the call."""
     share = call.weight.sum() / state.memories[0].old_weight
     size = max(int(_tuned.MOST_HELD_OUT * share), _tuned.LEAST_HELD_OUT)
     sample = np.sort(call.rng("held out").permutation(len(call.rows))[:size])
@@ -47,10 +63,9 @@ def with_held_out_errors(
         spread = np.sqrt(1 + leverage[is_scored] / left[is_scored])[:, None]
         new = ResidualCounts.of(residuals / spread, weight, n_rows)
         # A row left out still has the others of its day, which a forecast has not.
-        rows = design.rows[is_scored]
-        if (ahead := rows_ahead(before.features, design.X, rows)).any():
-            blocks = Design(design.X, rows[ahead], before.features, design.width).blocks()
-            misses = targets[ahead] - np.vstack([before(features) for _, features in blocks])
+        misses = targets - forecasts(sample[is_scored])
+        if (ahead := ~np.isnan(misses[:, 0])).any():
+            misses = misses[ahead]
             forecast = ResidualCounts.of(misses / spread[ahead], weight[ahead], float(ahead.sum()))
     return replace(
         state,

@@ -3,14 +3,16 @@
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from ...curvature import Diagonal, Exact, LowRank, RowAccumulator, StoredCurvature
 from .. import _tuned
-from ..tensors import to_numpy
+from ..tensors import CPU, to_numpy, to_tensor
 
 # Rows this many times wider than a full factor are absorbed as they come, and not held.
 _VERY_WIDE = 4
+_MAX_ROTATED_ROWS = 160
 
 
 def empty_factor(width: int, rank: int | None, dtype: Any) -> StoredCurvature:
@@ -51,6 +53,21 @@ class FactorSum:
         if self._factor is not None and self._diagonal is not None:
             self._factor = self._factor.absorb(Diagonal(to_numpy(self._diagonal)))
         if self._factor is not None and self._rows.n_rows:
-            self._factor = self._factor.absorb(self._rows.result(to_numpy))
+            old, new = self._factor, self._rows.result(to_numpy)
+            self._factor = _exact_sum(old, new) if isinstance(old, Exact) else old.absorb(new)
         self._rows, self._diagonal = RowAccumulator(), None
         return self._factor
+
+
+def _exact_sum(old: Exact, new: Exact) -> Exact:
+    """Keep rows only while they multiply faster than their sum, and are quick to rotate."""
+    n_rows, width = len(old.matrix) + len(new.matrix), old.matrix.shape[1]
+    if old.is_factor and new.is_factor and n_rows <= min(width / 2, _MAX_ROTATED_ROWS):
+        # Rotated, or a first small call's rows would be kept as they are.
+        rows = to_tensor(np.vstack([old.matrix, new.matrix]), CPU)
+        rotation = torch.linalg.eigh((rows @ rows.T).double()).eigenvectors.to(rows.dtype)
+        return Exact(to_numpy(rotation.T @ rows))
+    first, second = (to_tensor(each.matrix, CPU) for each in (old, new))
+    total = first.T @ first if old.is_factor else first
+    total = torch.addmm(total, second.T, second) if new.is_factor else total + second
+    return Exact(to_numpy(total), is_factor=False)

@@ -14,7 +14,7 @@ from ..._utils.rows import block_slices
 from ..._utils.typing import Array
 from ...curvature import Diagonal, Exact, RowAccumulator, count_buckets, random_signs
 from .._losses import RowLoss
-from ..tensors import DeviceRows, FlatModule, backward_in_this_thread, to_numpy
+from ..tensors import DeviceRows, FlatModule, backward_in_this_thread, to_numpy, to_tensor
 from ._hooks import LayerTrace, lone_parameter_squares, output_gradients, traced_forward
 
 # Each row of J costs a backward pass through its whole batch, so batches are small.
@@ -26,6 +26,8 @@ _PROBES_AT_ONCE = 10
 _COPIES_IN_A_PASS = 16
 # A mean of squares over this many rows is right to a few percent, which is ample for a diagonal.
 _MAX_DIAGONAL_ROWS = 2**14
+# Up to this size, all rows' gradients are quicker to form than a backward pass for each bucket.
+_MAX_GRADIENT_VALUES = 2**19
 
 
 class Pass(NamedTuple):
@@ -95,6 +97,8 @@ class Jacobian:
         sketch = self.module.weights.new_zeros((size, len(self.module.weights)))
         buckets = count_buckets(len(self.weight), size, rng)
         signs = random_signs((len(self.weight), self.n_outputs), rng)
+        if self.module.is_stack and len(buckets) * sketch.shape[1] <= _MAX_GRADIENT_VALUES:
+            return to_numpy(self._add_each_row(sketch, buckets, signs))
         for bucket in np.unique(buckets):
             members = np.flatnonzero(buckets == bucket)
             for block in block_slices(len(members), self._values_per_row):
@@ -104,15 +108,25 @@ class Jacobian:
                 sketch[bucket] += self.module.differentiate(outputs, cotangent)
         return to_numpy(sketch)
 
+    def _add_each_row(self, sketch: Tensor, buckets: Array, signs: Array) -> Tensor:
+        """A few rows' gradients come from one backward pass, as outer products."""
+        rows = np.arange(len(buckets))
+        forward = self._pass(rows, self.inputs.take(rows))
+        cotangent = self._cotangents(rows, forward.outputs, signs)
+        gradients = output_gradients(forward.outputs, cotangent, forward.traces)
+        parts = [(gradients[i].mT * each.inputs()).flatten(1) for i, each in forward.traces.items()]
+        places = to_tensor(buckets == np.arange(len(sketch))[:, None], sketch.device, sketch.dtype)
+        return sketch.addmm_(places, torch.cat(parts, dim=1))
+
     def diagonal(self, rng: np.random.Generator) -> Diagonal:
         diagonal = torch.zeros_like(self.module.weights)
         matrices = self.module.matrices(diagonal)
-        for forward in self._sampled(rng).passes(rng):
+        for forward in self.sampled(rng).passes(rng):
             for depth, squares in self.squares(forward, forward.traces):
                 matrices[depth] += squares
         return Diagonal(to_numpy(diagonal))
 
-    def _sampled(self, rng: np.random.Generator) -> Self:
+    def sampled(self, rng: np.random.Generator) -> Self:
         """Thin a large task by weight. Not sparse rows, in which most columns are rare."""
         if len(self.weight) <= _MAX_DIAGONAL_ROWS or self.inputs.is_sparse:
             return self

@@ -35,7 +35,7 @@ class BaseNetClassifier(NetMixin, BaseContinualClassifier):
         probabilities : ndarray of shape (n_samples, n_classes)
             Columns follow ``classes_``.
         """
-        now, X = self._read_query(X)
+        now, X = self._read_query(X, only_predicts=True)
         return now._probabilities(now._state.model, X)
 
     def staged_predict_proba(self, X: Table) -> Iterator[Array]:
@@ -52,5 +52,5 @@ class BaseNetClassifier(NetMixin, BaseContinualClassifier):
             One array per entry of ``tasks_``. Columns follow the final ``classes_``, and
             a class that had not yet arrived has probability 0.
         """
-        now, X = self._read_query(X)
+        now, X = self._read_query(X, only_predicts=True)
         return (now._probabilities(model, X) for model in now._state.stages)

@@ -13,12 +13,14 @@ from .._backend import NetBackend
 from .._heads import Head
 from .._losses import LOSSES
 from .._settings import NetSettings
+from .._tuned import MIN_ROWS_OF_CLASS
 from ..memory import PENALTIES
 from ..networks import Architecture
 from ..training import OPTIMIZERS, without_tensors
 
 NET_CONSTRAINTS = MEMORY_CONSTRAINTS | {
     "penalty": [StrOptions(PENALTIES.keys()), None],
+    "alpha": [*MEMORY_CONSTRAINTS["alpha"], StrOptions({"auto"})],
     "optimizer": [StrOptions(OPTIMIZERS.keys()), callable],
     "learning_rate": [Interval(Real, 0, None, closed="neither"), StrOptions({"auto"})],
     "learning_rate_schedule": [StrOptions({"linear", "constant"})],
@@ -28,6 +30,9 @@ NET_CONSTRAINTS = MEMORY_CONSTRAINTS | {
     "validation_fraction": [Interval(Real, 0, 1, closed="neither")],
     "n_iter_no_change": [Interval(Integral, 1, None, closed="left")],
     "replay_size": [Interval(Integral, 0, None, closed="left")],
+    "rehearsal": ["boolean", StrOptions({"auto"})],
+    "max_groups": [Interval(Integral, 1, None, closed="left")],
+    "min_group_size": [Interval(Integral, MIN_ROWS_OF_CLASS, None, closed="left")],
     "callbacks": [list, tuple, None],
     "device": [str, torch.device],
 }
@@ -39,6 +44,7 @@ class NetMixin:
     _architecture: Callable[[], Architecture]
     _head: type[Head]
 
+    alpha_ = fitted(lambda state: state.alpha)
     history_ = fitted(lambda state: state.history_with_ids())
 
     def _backend(self) -> NetBackend:

@@ -23,14 +23,17 @@ NET_DOCS = shared_docs(
         stays quadratic however far the outputs move. Hinge and linear loss, 1 − y·f, set
         each class against the rest.
     """,
+    hidden_layer_sizes="""
+        The width of each hidden layer. "auto" is (500,) for over 48 columns of numbers in one
+        unit, such as pixels or embeddings, and under "ntk". It is (128, 128) for other tables.
+    """,
     net="""
     activation : {"relu", "gelu", "tanh", "quadratic"}, default="relu"
         "quadratic" is t²/2.
     parametrization : {"standard", "ntk"}, default="standard"
-        "standard" has biases, trains every layer in float32, and measures X in units
-        frozen at the first call. "ntk" is the papers' net, in float64 on X as it is: one
-        hidden layer of m units with N(0, 1) weights, no biases, and a fixed second layer
-        of ±1/√m.
+        "standard" has biases, trains every layer, and takes raw frames, whose units it freezes
+        at the first call. "ntk" is the papers' net, in float64 on X as it is: one hidden layer
+        of m units with N(0, 1) weights, no biases, and a fixed second layer of ±1/√m.
     """,
     options="""
         How H is stored. For p weights, "kfac" keeps in² + out² floats per layer, "sketch"
@@ -47,8 +50,11 @@ NET_DOCS = shared_docs(
         that layer's input second moments. "auto" follows the size of the pre-activations,
         and is 0 for "l2", "layerwise" and "ewc". It grows as the mix of classes shifts.
         Then, and under "sketch", it also holds the output layer.
-    alpha : float, default=0.0 for classifiers and 0.5 for regressors
-        α, the ridge on all weights but the biases.
+    alpha : float or "auto", default="auto"
+        α, the ridge on all weights but the biases. Under "auto" and Adam, a fifth of a call's
+        rows, and about 1,000 at most, wait for the last 30%% of the epochs. Their errors
+        calibrate the probabilities, and set a perceptron's α in proportion to the noise. For
+        a module, "ntk" and other optimizers, "auto" is 0 in a classifier and 0.5 in a regressor.
     %(decay)s
     optimizer : {"adam", "sgd"} or a class of torch.optim, default="adam"
         It starts afresh at each call. "sgd" has no momentum. To give a class its arguments,
@@ -61,7 +67,8 @@ NET_DOCS = shared_docs(
         "linear" warms up over the first 5%% of a call's steps, then falls to zero.
     max_epochs : int or "auto", default="auto"
         Passes over each call's rows. "auto" takes at least 4, and more on small tasks: up
-        to 200 to make 1,000 steps in a classifier, up to 100 to make 400 in a regressor.
+        to 200 to make 1,000 steps in a classifier, or 400 in a regressor.
+        A few rows among many like them get only their share of those steps.
     batch_size : int or None, default=128
         The most rows in a step. None takes them all.
     early_stopping : bool, default=False
@@ -75,6 +82,17 @@ NET_DOCS = shared_docs(
     replay_size : int, default=0
         The number of old rows to keep and train on again, beside any penalty. They are
         shared evenly between the classes, or a regressor's tasks, and chosen to cover each.
+    rehearsal : bool or "auto", default="auto"
+        Whether to keep the moments of groups of neighbouring rows, and to train on fresh rows
+        drawn from them. ``lam`` and ``decay`` weigh those as they do the curvature. "auto" is on
+        under "kfac" with automatic damping and no replay, within ``max_memory_bytes``. Rows of
+        over 512 values are then drawn only when the classes shift, and of over 4,096 never.
+        The groups are not anonymous.
+    max_groups : int, default=512
+        The most groups to keep. Past it, the nearest groups of a class merge.
+    min_group_size : int, default=20
+        The fewest rows in a group, at least 5. A class with fewer keeps only its mean and
+        variances, and one of under 5 rows is left to the penalty.
     callbacks : list of skorch callbacks, default=None
         They see a fresh skorch net at each call. Scoring callbacks get y as it was given,
         and the others get the targets of the loss.
@@ -84,6 +102,8 @@ NET_DOCS = shared_docs(
     %(bookkeeping)s
     """,
     attributes="""
+    alpha_ : float
+        The α at the end of the last call.
     history_ : list of dict
         A record per epoch, with "task", "epoch", "train_loss" (without the penalty),
         "valid_loss" (with it) if rows are held out, and the scores of callbacks. It holds each

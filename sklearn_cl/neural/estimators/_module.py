@@ -9,6 +9,7 @@ from torch import nn
 from ..._memory import DEFAULT_MAX_MEMORY_BYTES
 from ..._storage import stored_estimator
 from ..._utils.typing import Seed
+from .._tuned import DEFAULT_MAX_GROUPS, DEFAULT_MIN_GROUP_SIZE
 from ._classifier import BaseNetClassifier
 from ._docs import NET_DOCS
 from ._module_params import ModuleMixin
@@ -75,7 +76,7 @@ default="kfac"
         sketch_size: int | None = None,
         sketch: str = "count",
         damping: float | str = "auto",
-        alpha: float = 0.0,
+        alpha: float | str = "auto",
         decay: float = 1.0,
         optimizer: str | Callable[..., torch.optim.Optimizer] = "adam",
         learning_rate: float | str = "auto",
@@ -86,6 +87,9 @@ default="kfac"
         validation_fraction: float = 0.1,
         n_iter_no_change: int = 10,
         replay_size: int = 0,
+        rehearsal: bool | str = "auto",
+        max_groups: int = DEFAULT_MAX_GROUPS,
+        min_group_size: int = DEFAULT_MIN_GROUP_SIZE,
         callbacks: Sequence[Any] | None = None,
         device: str | torch.device = "auto",
         keep_snapshots: bool | str = "auto",
@@ -113,6 +117,9 @@ default="kfac"
         self.validation_fraction = validation_fraction
         self.n_iter_no_change = n_iter_no_change
         self.replay_size = replay_size
+        self.rehearsal = rehearsal
+        self.max_groups = max_groups
+        self.min_group_size = min_group_size
         self.callbacks = callbacks
         self.device = device
         self.keep_snapshots = keep_snapshots
@@ -178,7 +185,7 @@ default="kfac"
         sketch_size: int | None = None,
         sketch: str = "count",
         damping: float | str = "auto",
-        alpha: float = 0.5,
+        alpha: float | str = "auto",
         decay: float = 1.0,
         optimizer: str | Callable[..., torch.optim.Optimizer] = "adam",
         learning_rate: float | str = "auto",
@@ -189,6 +196,9 @@ default="kfac"
         validation_fraction: float = 0.1,
         n_iter_no_change: int = 10,
         replay_size: int = 0,
+        rehearsal: bool | str = "auto",
+        max_groups: int = DEFAULT_MAX_GROUPS,
+        min_group_size: int = DEFAULT_MIN_GROUP_SIZE,
         callbacks: Sequence[Any] | None = None,
         device: str | torch.device = "auto",
         keep_snapshots: bool | str = "auto",
@@ -215,6 +225,9 @@ default="kfac"
         self.validation_fraction = validation_fraction
         self.n_iter_no_change = n_iter_no_change
         self.replay_size = replay_size
+        self.rehearsal = rehearsal
+        self.max_groups = max_groups
+        self.min_group_size = min_group_size
         self.callbacks = callbacks
         self.device = device
         self.keep_snapshots = keep_snapshots

@@ -63,9 +63,8 @@ class ModuleMixin(_Estimator):
         return params
 
     def _adopt_params(self, params: dict[str, Any]) -> None:
-        named = self._get_param_names()
-        self._module_params = {name: value for name, value in params.items() if name not in named}
-        super()._adopt_params({name: params[name] for name in named})
+        self._module_params = {k: v for k, v in params.items() if k.startswith(MODULE_PREFIX)}
+        super()._adopt_params({k: v for k, v in params.items() if k not in self._module_params})
 
     def _architecture(self) -> ModuleArchitecture:
         for name in self._module_params:
@@ -75,6 +74,9 @@ class ModuleMixin(_Estimator):
                     f"module's constructor, write {MODULE_PREFIX}{name}."
                 )
         return ModuleArchitecture(self.module, module_options(self._module_params))
+
+    def _takes_new_columns(self) -> bool:
+        return False
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

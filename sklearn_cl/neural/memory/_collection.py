@@ -1,7 +1,9 @@
 """All of a net's memories, which are asked together."""
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import cache, partial
 from typing import Self
 
 from ..._base import Call
@@ -11,16 +13,18 @@ from ...curvature import Curvature, Diagonal, Kronecker
 from .._settings import NetSettings
 from ..derivatives import Jacobian
 from ..networks import Network
-from ..tensors import CPU, DeviceRows
+from ..tensors import CPU, aligned, full_precision, to_tensor
 from ._input_moments import Extent, InputMoments, InputSums
 from ._interface import Context, ExtraRows, Forecast, NetMemory, NewRows, Term
 from ._table import COMPANIONS, PENALTIES
+from .rehearsal import group_width
 
 
 @dataclass(frozen=True, eq=False)
 class Memories:
     members: tuple[NetMemory, ...]
     moments: InputMoments
+    n_old_outputs: int = 0
 
     @classmethod
     def start(cls, network: Network, settings: NetSettings, *, may_grow: bool) -> Self:
@@ -53,18 +57,35 @@ class Memories:
         members = tuple(memory.decayed(factor) for memory in self.members)
         return type(self)(members, self.moments.decayed(factor))
 
-    def grown(self, before: Network, after: Network) -> Self:
-        last = before.layers[-1]
-        count = after.layers[-1].n_outputs - last.n_outputs
+    def widened(self, before: Network, after: Network) -> Self:
+        first, is_last = before.layers[0], len(before.layers) == 1
+        count = after.layers[0].n_inputs - first.n_inputs
         if not count:
             return self
-        return replace(
-            self, members=tuple(m.grown(last, count, self.moments) for m in self.members)
-        )
+        members = tuple(memory.widened(first, count, is_last=is_last) for memory in self.members)
+        return type(self)(members, self.moments.widened(first, count))
+
+    def grown(self, before: Network, after: Network) -> Self:
+        last, members = before.layers[-1], self.members
+        if count := after.layers[-1].n_outputs - last.n_outputs:
+            members = tuple(memory.grown(last, count, self.moments) for memory in members)
+        is_recoded = before.codes_classes_by_sign and before.n_outputs == 1 < after.n_outputs
+        return type(self)(members, self.moments, 0 if is_recoded else before.n_outputs)
+
+    def previewed(self, jacobian: Jacobian, context: Context) -> Self:
+        return replace(self, members=tuple(m.previewed(jacobian, context) for m in self.members))
 
     def context(self, call: Call, settings: NetSettings, network: Network) -> Context:
-        has_extra_rows = any(memory.has_extra_rows for memory in self.members)
-        return Context(call, settings, network, self.moments, self.penalty, has_extra_rows)
+        return Context(
+            call,
+            settings,
+            network,
+            self.moments,
+            self.penalty,
+            has_extra_rows=any(memory.has_extra_rows for memory in self.members),
+            covered_share=max(memory.covered_share for memory in self.members),
+            n_old_outputs=self.n_old_outputs,
+        )
 
     def terms(self, context: Context) -> list[Term]:
         """Return H as a sum, with those terms joined that cost no more as one."""
@@ -78,15 +99,25 @@ class Memories:
                 terms.append(term)
         return terms
 
-    def predicted_rise(self, step: Array, context: Context) -> float:
-        """Return ½·stepᵀ·H·step."""
-        terms = self.terms(context._replace(with_margins=False))
-        return sum(float(step[i:j] @ curvature.dot(step[i:j])) for i, j, curvature in terms) / 2
+    def estimated_rise(
+        self, step: Array, context: Context, jacobian: Jacobian, code: Callable[[Array], Array]
+    ) -> float | Callable[[], float]:
+        """Return the rise in the old rows' loss, as a memory has measured it or as H predicts it.
+
+        That costs as much as a small call, so it waits until it is wanted.
+        """
+        for memory in self.members:
+            if (rise := memory.measured_rise(context, jacobian, code)) is not None:
+                return rise
+        if not self.penalty.protects:
+            return math.nan
+        return cache(partial(_half_square, step, self.terms(context._replace(with_margins=False))))
 
     def extra_rows(
-        self, context: Context, inputs: DeviceRows, code: Callable[[Array], Array]
+        self, context: Context, jacobian: Jacobian, code: Callable[[Array], Array]
     ) -> Iterator[ExtraRows]:
-        return (m.extra_rows(context, inputs, code) for m in self.members if m.has_extra_rows)
+        for memory in self.members:
+            yield from memory.extra_rows(context, jacobian, code) if memory.has_extra_rows else ()
 
     def absorbed(self, jacobian: Jacobian, groups: Array, context: Context) -> Self:
         sums = InputSums(self.moments, jacobian)
@@ -104,9 +135,11 @@ class Memories:
             last = last._replace(n_outputs=n_outputs)
         layers = (*network.layers[:-1], last)
         of_moments = self.moments.max_bytes(layers, dtype)
-        row_bytes = network.read(call.X, call.rows[:1], CPU).row_bytes + call.targets[:1].nbytes
+        inputs = network.read(call.X, call.rows[:1], CPU)
+        row_bytes = inputs.row_bytes + call.targets[:1].nbytes
         inherited = of_moments[-1] * min(n_late, outlook.n_tasks - 1) * network.grows_last_layer
-        forecast = Forecast(outlook, layers, n_outputs, dtype, row_bytes, inherited)
+        width = group_width(call, network, inputs, settings)
+        forecast = Forecast(outlook, layers, n_outputs, dtype, row_bytes, inherited, width)
         return sum(of_moments) + sum(m.projected_bytes(forecast, settings) for m in self.members)
 
 
@@ -122,6 +155,16 @@ def memory_structure(settings: NetSettings) -> dict[str, str]:
     if not penalty.protects or penalty.needs_moments == Extent.ALL:
         return {}
     return {"damping": "on" if moments_needed(settings) == Extent.ALL else "off"}
+
+
+def _half_square(step: Array, terms: list[Term]) -> float:
+    # In torch, as numpy's threads would go on spinning beside those of the next call.
+    total, moved = 0.0, to_tensor(step, CPU).clone()
+    with full_precision(CPU):
+        for start, stop, curvature in terms:
+            curvature = curvature.map_arrays(lambda array: aligned(array, moved))
+            total += float(moved[start:stop] @ curvature.dot(moved[start:stop]))
+    return total / 2
 
 
 def _joined(a: Curvature, b: Curvature) -> Curvature | None:

@@ -58,12 +58,15 @@ def _automatic(context: Context) -> Array:
     shift is squared, so that the sampling noise of a small call counts for little.
     """
     network, moments, penalty = context.network, context.moments, context.penalty
-    shift = context.call.label_shift**2
     is_relaxed = context.has_extra_rows and penalty.relaxes_beside_extra_rows
-    added = _tuned.DAMPING_BESIDE_EXTRA_ROWS if is_relaxed else _tuned.DAMPING_FOR_NEW_CLASSES
+    covered = context.covered_share if is_relaxed else 0.0
+    shift = (context.call.label_shift * (1 - covered)) ** 2
+    has_stored_rows = is_relaxed and not covered
+    added = _tuned.DAMPING_BESIDE_EXTRA_ROWS if has_stored_rows else _tuned.DAMPING_FOR_NEW_CLASSES
+    usual = _tuned.DAMPING + covered * (_tuned.DAMPING_BESIDE_DRAWN_ROWS - _tuned.DAMPING)
     squared_length = moments.activity / moments.weight
     widths = [layer.n_outputs for layer in network.layers]
-    hidden = (_tuned.DAMPING + added * shift) / np.where(squared_length > 0, squared_length, widths)
+    hidden = (usual + added * shift) / np.where(squared_length > 0, squared_length, widths)
     # Training finds the directions that a sketch misses, in the output layer too.
     output = _tuned.OUTPUT_DAMPING_OF_SKETCH if penalty.misses_directions else 0.0
     output = max(output, _tuned.OUTPUT_DAMPING_FOR_NEW_CLASSES * shift)

@@ -56,6 +56,10 @@ class InputMoments:
         pairs = zip(self.inputs, layers, strict=True)
         return [max_factor_bytes(f, layer.shape[1], dtype) if f else 0 for f, layer in pairs]
 
+    def widened(self, first: Layer, count: int) -> Self:
+        own = self.inputs[0] and self.inputs[0].with_zeros(np.full(count, first.n_inputs))
+        return replace(self, inputs=(own, *self.inputs[1:]))
+
     def decayed(self, factor: float) -> Self:
         inputs = tuple(each and each.scaled(factor) for each in self.inputs)
         return type(self)(inputs, self.activity * factor, self.weight * factor)

@@ -1,6 +1,6 @@
 """What a net asks of a memory: terms of H, extra rows to train on, or both."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate
 from typing import Any, ClassVar, NamedTuple, Protocol, Self
@@ -15,7 +15,7 @@ from ...curvature import Curvature
 from .._settings import NetSettings
 from ..derivatives import Jacobian
 from ..networks import Network
-from ..tensors import DeviceRows, Layer
+from ..tensors import Layer
 from ._input_moments import Extent, InputMoments, InputSums
 
 
@@ -53,6 +53,12 @@ class Context(NamedTuple):
     penalty: "NetMemory"
     has_extra_rows: bool
     """Whether any of the learner's memories supplies rows."""
+    covered_share: float = 0.0
+    """The share of the old rows for which drawn rows stand in."""
+    n_old_outputs: int = 0
+    """How many of the first outputs mean what they did before the call."""
+    is_light: bool = False
+    """Whether the call moves the net so little that the curvature alone will hold it."""
     with_margins: bool = True
     """False when forgetting is estimated, where H must not be raised just for safety."""
 
@@ -73,6 +79,8 @@ class Forecast(NamedTuple):
     """The size of a row of X as the net takes it, with its target."""
     inherited_bytes: int
     """The size of a copy of the last layer's input moments for each task that may add outputs."""
+    group_width: int | None = None
+    """The width of the rows that rehearsal would sum up, or None if it would not."""
 
     @property
     def n_weights(self) -> int:
@@ -128,6 +136,10 @@ class NetMemory(Memory):
         """Make room for ``count`` more outputs in the ``last`` layer, which is yet without them."""
         return self
 
+    def widened(self, first: Layer, count: int, *, is_last: bool) -> Self:
+        """Make room for ``count`` more inputs of the ``first`` layer, all zero on the old rows."""
+        return self
+
     def rescaled(self, gain: float, last: Layer) -> Self:
         """Follow a change in a regressor's units, which multiplied the ``last`` layer by ``gain``.
 
@@ -139,20 +151,35 @@ class NetMemory(Memory):
         """Return its part of H. The objective gains (λ/2)·(θ − θ*)ᵀ·H·(θ − θ*)."""
         return []
 
+    def previewed(self, jacobian: Jacobian, context: Context) -> "NetMemory":
+        """Look at the call's rows before they are learned. The result lasts until ``absorbed``."""
+        return self
+
     @property
     def has_extra_rows(self) -> bool:
         return False
 
+    @property
+    def covered_share(self) -> float:
+        """The share of the old rows that it holds so well that the penalty may step back."""
+        return 0.0
+
     def extra_rows(
-        self, context: Context, inputs: DeviceRows, code: Callable[[Array], Array]
-    ) -> ExtraRows:
-        """Return a source of rows on the device of ``inputs``, if ``has_extra_rows``.
+        self, context: Context, jacobian: Jacobian, code: Callable[[Array], Array]
+    ) -> Sequence[ExtraRows]:
+        """Return sources of rows on the training device, if ``has_extra_rows``.
 
         ``code`` turns targets, as a ``Call`` has them, into those of the loss.
         """
         raise NotImplementedError
 
-    def absorbed(self, new: NewRows, context: Context) -> Self:
+    def measured_rise(
+        self, context: Context, jacobian: Jacobian, code: Callable[[Array], Array]
+    ) -> float | None:
+        """Return how far training has raised the old rows' loss, if it knows better than H."""
+        return None
+
+    def absorbed(self, new: NewRows, context: Context) -> "NetMemory":
         """Remember the rows that have just been learned."""
         return self
 

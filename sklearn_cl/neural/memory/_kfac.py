@@ -7,8 +7,8 @@ import numpy as np
 
 from ..._storage import record
 from ...curvature import Curvature, Diagonal, Exact, Kronecker, StoredCurvature
+from .. import _tuned
 from .._settings import NetSettings
-from .._tuned import KFAC_GAIN_BESIDE_EXTRA_ROWS
 from ..derivatives import FactorSum, empty_factor, max_factor_bytes, output_gradients
 from ..networks import Network
 from ..tensors import Layer
@@ -67,13 +67,16 @@ class KFACMemory(NetMemory):
         moments, network, starts = context.moments, context.network, context.starts
         if not moments.weight:
             return []
-        gain = 1.0
+        gain = last_gain = 1.0
         if context.with_margins and context.has_extra_rows and context.settings.damping == "auto":
-            gain += KFAC_GAIN_BESIDE_EXTRA_ROWS * context.call.label_shift**2
+            covered = context.covered_share
+            gain += _tuned.KFAC_GAIN_BESIDE_EXTRA_ROWS * context.call.label_shift**2
+            gain += covered * (_tuned.KFAC_BESIDE_DRAWN_ROWS - gain)
+            last_gain += covered * (_tuned.KFAC_BESIDE_DRAWN_ROWS - 1)
         terms = []
         for depth, (layer, inputs) in enumerate(zip(network.layers, moments.inputs, strict=True)):
             assert inputs is not None
-            outputs = self.outputs[depth].scaled(gain if network.is_hidden[depth] else 1.0)
+            outputs = self.outputs[depth].scaled(gain if network.is_hidden[depth] else last_gain)
             block: Curvature = outputs
             if layer.is_factored:
                 block = Kronecker(layer.shape, outputs.scaled(1 / moments.weight), inputs)
@@ -83,7 +86,7 @@ class KFACMemory(NetMemory):
     def absorbed(self, new: NewRows, context: Context) -> Self:
         """Where a layer acts at several positions, their gradients count as independent."""
         sums = list(map(FactorSum, self.outputs))
-        for forward in new.sweep().passes(new.rng):
+        for forward in new.sweep().sampled(new.rng).passes(new.rng):
             factored = {i: each for i, each in forward.traces.items() if each.layer.is_factored}
             root = forward.weight.sqrt()[:, None]
             for cotangent in forward.cotangents():

@@ -1,7 +1,7 @@
 """``replay_size``."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
 
@@ -10,7 +10,8 @@ import numpy as np
 from ..._storage import record
 from ..._utils.typing import Array
 from .._settings import NetSettings
-from ..tensors import DeviceRows, to_tensor
+from ..derivatives import Jacobian
+from ..tensors import Layer, to_tensor
 from ._interface import Context, ExtraRows, Forecast, NetMemory, NewRows, Rows
 from ._replay_buffer import ReplayBuffer
 
@@ -40,16 +41,22 @@ class Replay(NetMemory):
     def decayed(self, factor: float) -> Self:
         return type(self)(self.buffer and self.buffer.scaled(factor))
 
+    def widened(self, first: Layer, count: int, *, is_last: bool) -> Self:
+        if self.buffer is None:
+            return self
+        return type(self)(replace(self.buffer, rows=np.pad(self.buffer.rows, [(0, 0), (0, count)])))
+
     def extra_rows(
-        self, context: Context, inputs: DeviceRows, code: Callable[[Array], Array]
-    ) -> ExtraRows:
+        self, context: Context, jacobian: Jacobian, code: Callable[[Array], Array]
+    ) -> list[ExtraRows]:
         assert self.buffer is not None
+        inputs = jacobian.inputs
         kept = Rows(
             to_tensor(self.buffer.rows, inputs.device),
             inputs.alongside(code(self.buffer.targets)),
             inputs.alongside(self.buffer.weight / context.call.weight.sum()),
         )
-        return partial(_dealt, kept)
+        return [partial(_dealt, kept)]
 
     def absorbed(self, new: NewRows, context: Context) -> Self:
         size = context.settings.replay_size

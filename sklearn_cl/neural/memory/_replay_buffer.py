@@ -7,6 +7,7 @@ import numpy as np
 
 from ..._base import Call
 from ..._storage import record
+from ..._utils.rows import turns_within
 from ..._utils.typing import Array
 from ..tensors import DeviceRows, to_numpy
 from ._herding import herd_keys
@@ -70,5 +71,4 @@ def draw_keys(weight: Array, rng: np.random.Generator) -> Array:
 def choose(groups: Array, keys: Array, size: int) -> Array:
     """Deal ``size`` places to the groups in turn, so that a small one leaves the rest to others."""
     order = np.lexsort((keys, groups))
-    turn = np.arange(len(order)) - np.searchsorted(groups[order], groups[order])
-    return order[np.lexsort((keys[order], turn))[:size]]
+    return order[np.lexsort((keys[order], turns_within(groups[order])))[:size]]

@@ -28,7 +28,8 @@ class SketchMemory(JacobianMemory[Sketch]):
         return replace(self, curvature=self.curvature.absorb((context.call.position, block)))
 
     def projected_bytes(self, forecast: Forecast, settings: NetSettings) -> int:
-        blocks = _size(settings) * forecast.outlook.n_tasks * forecast.theta_bytes
+        n_blocks = self.curvature.most_blocks(forecast.outlook.n_tasks)
+        blocks = _size(settings) * n_blocks * forecast.theta_bytes
         return blocks + self.inherited_bytes + forecast.inherited_bytes
 
 

@@ -14,6 +14,7 @@ from ._layerwise import LayerwiseMemory
 from ._none import NoMemory
 from ._replay import Replay
 from ._sketch import SketchMemory
+from .rehearsal import Rehearsal
 
 PENALTIES: dict[str, type[NetMemory]] = {
     "none": NoMemory,
@@ -24,12 +25,13 @@ PENALTIES: dict[str, type[NetMemory]] = {
     "exact": ExactMemory,
     "kfac": KFACMemory,
 }
-COMPANIONS: list[type[NetMemory]] = [Damping, Replay]
+COMPANIONS: list[type[NetMemory]] = [Damping, Replay, Rehearsal]
 
 
 def smaller_settings(settings: NetSettings, *, is_first_call: bool) -> list[dict[str, Any]]:
     """List what to advise when the memories do not fit, best first."""
     fewer_rows: list[dict[str, Any]] = [{"replay_size": range(settings.replay_size)}]
+    fewer_rows += [{"max_groups": range(1, settings.max_groups)}]
     if not is_first_call:  # the rest cannot change
         return fewer_rows
     return [

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, replace
 from typing import Generic, Self, TypeVar
 
+import numpy as np
+
 from ...curvature import Kronecker, StoredCurvature
 from ..tensors import Layer
 from ._input_moments import Extent, InputMoments
@@ -20,10 +22,13 @@ class WholeMemory(NetMemory, Generic[Form]):
         return self.curvature.nbytes
 
     def decayed(self, factor: float) -> Self:
-        return replace(self, curvature=self.curvature.scaled(factor))
+        return replace(self, curvature=self.curvature.decayed(factor))
 
     def grown(self, last: Layer, count: int, moments: InputMoments) -> Self:
         return replace(self, curvature=self.curvature.padded(count * last.shape[1]))
+
+    def widened(self, first: Layer, count: int, *, is_last: bool) -> Self:
+        return replace(self, curvature=self.curvature.with_zeros(first.places_of_new_inputs(count)))
 
     def rescaled(self, gain: float, last: Layer) -> Self:
         return replace(self, curvature=self.curvature.stretched(gain, last.size))
@@ -62,6 +67,11 @@ class JacobianMemory(WholeMemory[Form]):
         assert moments.inputs[-1] is not None
         inherited = (*self.inherited, (last.n_outputs, count, moments.inputs[-1]))
         return replace(super().grown(last, count, moments), inherited=inherited)
+
+    def widened(self, first: Layer, count: int, *, is_last: bool) -> Self:
+        places = np.full(count * is_last, first.n_inputs)
+        inherited = tuple((i, n, inputs.with_zeros(places)) for i, n, inputs in self.inherited)
+        return replace(super().widened(first, count, is_last=is_last), inherited=inherited)
 
     def terms(self, context: Context) -> list[Term]:
         terms, width = super().terms(context), context.network.layers[-1].shape[1]

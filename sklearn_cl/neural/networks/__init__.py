@@ -6,10 +6,11 @@ from ._architecture import (
     ModuleArchitecture,
     PerceptronArchitecture,
 )
+from ._dense_stack import ACTIVATIONS
 from ._find_layers import copy_module
 from ._interface import Network
 from ._ntk import NTKPerceptron
-from ._perceptron import ACTIVATIONS, Perceptron, dense_layers
+from ._perceptron import Perceptron, dense_layers
 from ._user_module import MODULE_PREFIX, module_options
 from ._user_net import UserNet
 

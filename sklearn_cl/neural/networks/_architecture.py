@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,8 @@ from ..._base import Call
 from ..._utils.describe import describe
 from ..._utils.tables import as_table
 from ..._utils.typing import Table
+from ...features import NetInputs
+from .. import _tuned
 from ..tensors import to_numpy
 from ._interface import Network
 from ._ntk import NTKPerceptron
@@ -35,7 +37,12 @@ class Architecture(ABC):
 
     @abstractmethod
     def first_network(
-        self, call: Call, n_outputs: int, row_shape: RowShape, device: torch.device
+        self,
+        call: Call,
+        n_outputs: int,
+        row_shape: RowShape,
+        device: torch.device,
+        inputs: NetInputs | None,
     ) -> Network:
         """Return the net as it is before any training. It may still have too few outputs."""
 
@@ -62,25 +69,42 @@ class PerceptronArchitecture(Architecture):
 
     @property
     def network_class(self) -> type[Perceptron]:
-        return PARAMETRIZATIONS[self.parametrization]
+        # Tags are read before the parameters are checked.
+        return PARAMETRIZATIONS.get(str(self.parametrization), Perceptron)
 
     def structure(self) -> dict[str, str]:
         return {
-            "hidden_layer_sizes": describe(self._hidden_sizes()),
+            "hidden_layer_sizes": describe("auto" if self._is_automatic else self._hidden_sizes()),
             "activation": describe(self.activation),
             "parametrization": describe(self.parametrization),
         }
 
     def first_network(
-        self, call: Call, n_outputs: int, row_shape: RowShape, device: torch.device
+        self,
+        call: Call,
+        n_outputs: int,
+        row_shape: RowShape,
+        device: torch.device,
+        inputs: NetInputs | None,
     ) -> Network:
-        widths = [call.X.shape[1], *self._hidden_sizes(), n_outputs]
-        return self.network_class.start(widths, self.activation, call)
+        width, sizes = call.X.shape[1], self._hidden_sizes()
+        is_table = inputs is not None or width <= _tuned.MAX_WIDTH_OF_PLAIN_TABLE
+        if self._is_automatic and is_table and self.network_class.reads_raw_tables:
+            sizes = _tuned.LAYERS_FOR_TABLES
+        widths = [width, *sizes, n_outputs]
+        network = self.network_class.start(widths, self.activation, call, inputs is not None)
+        return replace(network, net_inputs=inputs)
 
     def weights_per_column(self, n_outputs: int) -> int:
         return (*self._hidden_sizes(), n_outputs)[0]
 
+    @property
+    def _is_automatic(self) -> bool:
+        return isinstance(self.hidden_layer_sizes, str)
+
     def _hidden_sizes(self) -> tuple[int, ...]:
+        if self._is_automatic:
+            return _tuned.LAYERS_FOR_WIDE_ROWS
         sizes = np.atleast_1d(self.hidden_layer_sizes)
         if sizes.ndim > 1 or (len(sizes) and (sizes.dtype.kind not in "iu" or sizes.min() < 1)):
             raise ValueError(
@@ -106,7 +130,12 @@ class ModuleArchitecture(Architecture):
         }
 
     def first_network(
-        self, call: Call, n_outputs: int, row_shape: RowShape, device: torch.device
+        self,
+        call: Call,
+        n_outputs: int,
+        row_shape: RowShape,
+        device: torch.device,
+        inputs: NetInputs | None,
     ) -> Network:
         sample, rng = call.X[call.rows[:8]], call.rng("weights")
         network = UserNet.build(self.module, self.options, sample, row_shape or (), rng, device)

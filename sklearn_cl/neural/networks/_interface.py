@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from ..._utils.typing import Array, Table
+from ...features import NetInputs
 from ..tensors import CPU, DeviceRows, FlatModule, Layer, Scaling, to_numpy
 
 # A forward pass holds about this many copies of the widest layer's values.
@@ -22,6 +23,8 @@ class Network(ABC):
     theta: Array
     layers: tuple[Layer, ...]
     input_scaling: Scaling = field(default_factory=Scaling, kw_only=True)
+    net_inputs: NetInputs | None = field(default=None, kw_only=True)
+    """What turns a raw table into the first layer's inputs, unless X is plain numbers."""
     target_scaling: Scaling = field(default_factory=Scaling, kw_only=True)
     """From a regressor's y to the units in which the net is trained."""
     is_binary: bool = field(default=False, kw_only=True)
@@ -33,6 +36,9 @@ class Network(ABC):
 
     codes_classes_by_sign: ClassVar[bool] = False
     """Whether targets are ±1 under every loss, with one output for two classes."""
+    reads_raw_tables: ClassVar[bool] = False
+    has_automatic_ridge: ClassVar[bool] = False
+    """A ridge that grows with the noise would wear away weights that are pretrained."""
 
     @property
     @abstractmethod
@@ -76,6 +82,16 @@ class Network(ABC):
         rows[:, last.n_inputs :] = bias
         layers = (*self.layers[:-1], last._replace(n_outputs=n_outputs))
         return replace(self, theta=np.concatenate([self.theta, rows.ravel()]), layers=layers)
+
+    def reading(self, net_inputs: NetInputs) -> Self:
+        """Give each new entry a column of zeros in the first layer, so that no output changes."""
+        first = self.layers[0]
+        count = len(net_inputs.entries) - first.n_inputs
+        theta = np.insert(self.theta, first.places_of_new_inputs(count), 0) if count else self.theta
+        layers = (first._replace(n_inputs=len(net_inputs.entries)), *self.layers[1:])
+        return replace(
+            self, theta=theta, layers=layers, net_inputs=net_inputs, input_scaling=Scaling()
+        )
 
     def trained_as(self, module: FlatModule) -> Self:
         return replace(self, theta=to_numpy(module.to_theta(module.weights)))

@@ -25,6 +25,7 @@ class NTKPerceptron(Perceptron):
     """The second layer, of ±1/√m."""
 
     codes_classes_by_sign = True
+    reads_raw_tables = has_automatic_ridge = False
 
     @classmethod
     def check_depth(cls, sizes: tuple[int, ...]) -> None:
@@ -35,7 +36,7 @@ class NTKPerceptron(Perceptron):
             )
 
     @classmethod
-    def start(cls, widths: Sequence[int], activation: str, call: Call) -> Self:
+    def start(cls, widths: Sequence[int], activation: str, call: Call, is_encoded: bool) -> Self:
         return cls.drawn(widths, activation, call.rng("weights"))
 
     @classmethod

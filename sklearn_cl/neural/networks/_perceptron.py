@@ -1,29 +1,20 @@
 """The multi-layer perceptron."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import nullcontext
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Self
 
 import numpy as np
 import torch
-from torch import Tensor, nn
-from torch.nn import functional
 
 from ..._base import Call
 from ..._storage import record
 from ..._utils.typing import Array, Table
 from .._tuned import MAX_PERCEPTRON_ADAM_RATE
 from ..tensors import DeviceRows, FlatModule, Layer, Scaling, to_tensor
+from ._dense_stack import FlatStack
 from ._interface import Network
-
-ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
-    "relu": torch.relu,
-    "gelu": functional.gelu,
-    "tanh": torch.tanh,
-    "quadratic": lambda t: t.square() / 2,
-}
 
 
 @record("perceptron")
@@ -33,14 +24,18 @@ class Perceptron(Network):
 
     activation: str
 
+    reads_raw_tables = has_automatic_ridge = True
+
     @classmethod
     def check_depth(cls, sizes: tuple[int, ...]) -> None:
         """Any number of hidden layers will do."""
 
     @classmethod
-    def start(cls, widths: Sequence[int], activation: str, call: Call) -> Self:
+    def start(cls, widths: Sequence[int], activation: str, call: Call, is_encoded: bool) -> Self:
         """Random hidden layers, and an output layer of zeros."""
         input_scaling, input_mean = Scaling.of_inputs(call.X, call.rows, call.weight)
+        if is_encoded:  # each column has its units already
+            input_scaling, input_mean = Scaling(), input_scaling.invert(input_mean)
         rng = call.rng("weights")
         layers = dense_layers(widths, has_bias=True)
         matrices = [np.zeros(layer.shape, dtype=np.float32) for layer in layers]
@@ -79,8 +74,7 @@ class Perceptron(Network):
 
     def to_module(self, device: torch.device) -> FlatModule:
         theta = to_tensor(self.theta, device)
-        widest = max(max(layer.shape) for layer in self.layers)
-        return _FlatStack(_Stack(self, theta), theta, self.layers, widest)
+        return FlatStack(theta, self.layers, self.activation, self.fixed_layer)
 
     def read(self, X: Table, rows: Array, device: torch.device) -> DeviceRows:
         return DeviceRows(X, rows, self.input_scaling, self.theta.dtype, device)
@@ -96,55 +90,3 @@ def dense_layers(widths: Sequence[int], *, has_bias: bool) -> tuple[Layer, ...]:
         Layer(n_outputs, n_inputs, has_bias, f"linears.{depth}")
         for depth, (n_inputs, n_outputs) in enumerate(pairwise(widths))
     )
-
-
-class _Stack(nn.Module):
-    """The torch form, with empty parameters for a ``FlatModule`` to fill."""
-
-    def __init__(self, net: Perceptron, like: Tensor) -> None:
-        super().__init__()
-        self.activation = net.activation
-        self.readout = None if net.fixed_layer is None else like.new_tensor(net.fixed_layer)
-        self.trace: list[tuple[Tensor, Tensor]] = []
-        """Each layer's input and output in the last forward pass."""
-        self.linears = nn.ModuleList()
-        for layer in net.layers:
-            linear = nn.Linear(layer.n_inputs, layer.n_outputs, layer.has_bias, device="meta")
-            linear.weight = nn.Parameter(like.new_empty(0))
-            if layer.has_bias:
-                linear.bias = nn.Parameter(like.new_empty(0))
-            self.linears.append(linear)
-
-    def forward(self, x: Tensor) -> Tensor:
-        activation = ACTIVATIONS[self.activation]
-        self.trace = []
-        for depth, linear in enumerate(self.linears):
-            inputs = activation(x) if depth else x
-            x = linear(inputs)
-            if x.requires_grad:
-                self.trace.append((inputs.detach(), x))
-        return x if self.readout is None else activation(x) @ self.readout.T
-
-
-class _FlatStack(FlatModule):
-    """Writes each layer's gradient straight into its place, which spares a copy of it per step."""
-
-    inner: _Stack
-
-    def __call__(self, x: Tensor, replacements: dict[str, Tensor] | None = None) -> Tensor:
-        if self.autocast is nullcontext:  # it draws nothing, and needs none of torch's switches
-            return self.inner(x)
-        return super().__call__(x)
-
-    def backward(
-        self, outputs: Tensor, cotangent: Tensor | None = None, *, keep_graph: bool = False
-    ) -> None:
-        trace, self.inner.trace = self.inner.trace, []
-        if len(trace) < len(self.layers) or self.autocast is not nullcontext:
-            return super().backward(outputs, cotangent, keep_graph=keep_graph)
-        by_layer = torch.autograd.grad(outputs, [z for _, z in trace], cotangent, keep_graph)
-        views = iter(self._gradient_views)
-        for layer, (inputs, _), gradient in zip(self.layers, trace, by_layer, strict=True):
-            torch.mm(gradient.T, inputs, out=next(views))
-            if layer.has_bias:
-                torch.sum(gradient, dim=0, out=next(views))

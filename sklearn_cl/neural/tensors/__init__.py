@@ -1,6 +1,7 @@
 """Rows and weights as tensors: devices, units, and a module whose weights are one vector."""
 
-from ._device import CPU, resolve_device, send, to_numpy, to_tensor
+from ._bfloat16 import suits_bfloat16
+from ._device import CPU, aligned, resolve_device, send, to_numpy, to_tensor
 from ._flat_module import FlatModule, first_tensor, split_matrix
 from ._layer import Layer
 from ._random_stream import RandomStream
@@ -16,6 +17,7 @@ __all__ = [
     "Layer",
     "RandomStream",
     "Scaling",
+    "aligned",
     "as_stored",
     "backward_in_this_thread",
     "first_tensor",
@@ -25,6 +27,7 @@ __all__ = [
     "resolve_device",
     "send",
     "split_matrix",
+    "suits_bfloat16",
     "to_numpy",
     "to_tensor",
     "weighted_moments",

@@ -1,12 +1,12 @@
 """Choosing a device, and moving arrays to it and back."""
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from ..._utils.typing import Array
 
 CPU = torch.device("cpu")
+_ALIGNMENT_BYTES = 64
 
 
 def resolve_device(device: str | torch.device) -> torch.device:
@@ -25,7 +25,15 @@ def resolve_device(device: str | torch.device) -> torch.device:
 def to_tensor(array: Array, device: torch.device, dtype: torch.dtype | None = None) -> Tensor:
     """Return a tensor that must not be written to, as it may share the array's memory."""
     # The type changes first, as not every device has float64.
-    return torch.as_tensor(np.require(array, requirements=["C", "W"]), dtype=dtype).to(device)
+    if not (array.flags.c_contiguous and array.flags.writeable):
+        array = array.copy()
+    return torch.as_tensor(array, dtype=dtype).to(device)
+
+
+def aligned(array: Array, like: Tensor) -> Tensor:
+    """How BLAS rounds can depend on where an array starts, which changes when it is stored."""
+    tensor = to_tensor(array, like.device, like.dtype)
+    return tensor.clone() if tensor.data_ptr() % _ALIGNMENT_BYTES else tensor
 
 
 def to_numpy(tensor: Tensor) -> Array:

@@ -25,6 +25,10 @@ class FlatModule:
 
     random_stream: RandomStream | None = None
     autocast: Callable[[], AbstractContextManager[Any]] = nullcontext
+    is_stack = False
+    """Whether it is known to be dense layers alone, each of which acts once on each row."""
+    is_watched = False
+    """Whether callbacks may have hooked the module, which must then run as it is written."""
 
     def __init__(
         self,
@@ -39,8 +43,9 @@ class FlatModule:
         self._is_recurrent = any(isinstance(part, nn.RNNBase) for part in inner.modules())
         self.weights, self.gradient = self.from_theta(theta), torch.zeros_like(theta)
         self._gradient_views = self.parameter_views(self.gradient)
+        self._weight_views = self.parameter_views(self.weights)
         self.trained = [inner.get_parameter(n) for layer in layers for n in layer.parameter_names]
-        for parameter, view in zip(self.trained, self.parameter_views(self.weights), strict=True):
+        for parameter, view in zip(self.trained, self._weight_views, strict=True):
             parameter.data = view
         self.attach_gradients()
         inner.eval()
@@ -67,6 +72,16 @@ class FlatModule:
                 outputs = torch.func.functional_call(self.inner, replacements, (x,))
         outputs = scores[-1] if scores else first_tensor(outputs)
         return outputs.reshape(len(x), -1).to(self.weights.dtype)
+
+    def infer(self, x: Tensor) -> Tensor:
+        """Return outputs that are not differentiated, to the precision of a training step."""
+        return self(x)
+
+    def gradient_of(self, x: Tensor, slopes: Callable[[Tensor], Tensor]) -> Tensor:
+        """Fill ``gradient`` for a loss with these slopes by the outputs. Return the outputs."""
+        outputs = self(x)
+        self.backward(outputs, slopes(outputs.detach()))
+        return outputs
 
     def set_mode(self, training: bool, *, holds_statistics: bool = False) -> None:
         """Switch dropout and the like. A frozen normalisation always holds its statistics."""
@@ -139,6 +154,10 @@ class FlatModule:
         for view, values in zip(self.theta_views(theta), self.parameter_views(vector), strict=True):
             view.copy_(values)
         return theta
+
+    def assign(self, theta: Tensor) -> None:
+        for view, values in zip(self._weight_views, self.theta_views(theta), strict=True):
+            view.copy_(values)
 
     def from_theta(self, theta: Tensor) -> Tensor:
         vector = torch.empty_like(theta)

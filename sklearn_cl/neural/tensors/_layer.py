@@ -2,7 +2,10 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from ..._storage import record
+from ..._utils.typing import Array
 
 
 @record("layer")
@@ -28,6 +31,10 @@ class Layer(NamedTuple):
     @property
     def size(self) -> int:
         return self.n_outputs * (self.n_inputs + self.has_bias)
+
+    def places_of_new_inputs(self, count: int) -> Array:
+        """Return where their weights are inserted into its run: in each row, before the bias."""
+        return np.repeat(np.arange(self.n_outputs) * self.shape[1] + self.n_inputs, count)
 
     @property
     def is_factored(self) -> bool:

@@ -41,7 +41,7 @@ class DeviceRows:
         self._row_dtype = np.dtype(np.int64) if are_tokens else self._dtype
         self.device, self.are_tokens = device, are_tokens
         self.width: int = X.shape[1]
-        self._row_shape = row_shape or (self.width,)
+        self.row_shape = row_shape or (self.width,)
         self._resident: Tensor | None = None
         # Such rows need no float64, and are as quick to read where they are as from a copy.
         self._are_ready = (
@@ -90,14 +90,14 @@ class DeviceRows:
         if len(self) * self.row_bytes > _room_for_rows(self.device):
             return
         dtype = getattr(torch, self._row_dtype.name)
-        resident = torch.empty((len(self), *self._row_shape), dtype=dtype, device=self.device)
+        resident = torch.empty((len(self), *self.row_shape), dtype=dtype, device=self.device)
         for block in block_slices(len(self), _CONVERSION_COPIES * self.width):
             resident[block] = self._read(self._rows[block])
         self._resident = resident
 
     def alongside(self, values: Array) -> Tensor:
         """Put other values on the rows' device, in the net's precision."""
-        return to_tensor(values, self.device, getattr(torch, self._dtype.name))
+        return send(to_tensor(values, CPU, getattr(torch, self._dtype.name)), self.device)
 
     def blocks(self, width: int) -> Iterator[tuple[slice, Tensor]]:
         """Yield (positions, rows), in blocks sized for ``width`` working values per row."""
@@ -107,9 +107,10 @@ class DeviceRows:
             yield block, self._read(self._rows[block]) if resident is None else resident[block]
 
     def _read(self, rows: Array) -> Tensor:
-        if self._are_ready:
+        if self._scaling.is_mild and not self.are_tokens:  # the same digits, whatever X's type
             if self._shared is None:
-                tensor = torch.from_numpy(np.take(self._X, rows, axis=0))
+                with np.errstate(over="ignore"):
+                    tensor = torch.from_numpy(to_dense(self._X[rows], self._dtype))
             else:
                 tensor = self._shared.index_select(0, torch.from_numpy(rows))
             if self._scaling.unit != 1:
@@ -122,10 +123,12 @@ class DeviceRows:
             if values.dtype.kind == "i" and (values != exact).any():
                 raise ValueError("module takes integer tokens, but X holds other numbers.")
             tensor = torch.from_numpy(values)
-        return send(tensor.view(-1, *self._row_shape), self.device)
+        return send(tensor.view(-1, *self.row_shape), self.device)
 
 
 def _room_for_rows(device: torch.device) -> int:
     if device.type == "cuda":
-        return torch.cuda.mem_get_info(device)[0] // 2
+        # The driver counts as used what torch has cached, and would hand out again.
+        cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+        return (torch.cuda.mem_get_info(device)[0] + cached) // 2
     return _MAX_RESIDENT_BYTES

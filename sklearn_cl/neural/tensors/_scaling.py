@@ -30,6 +30,9 @@ class Scaling:
         """Whether it is one multiplication, by a number that float32 holds with room to spare."""
         return not np.any(self.shift) and isinstance(self.unit, float) and 1e-9 < self.unit < 1e9
 
+    def equals(self, other: Self) -> bool:
+        return np.array_equal(self.shift, other.shift) and np.array_equal(self.unit, other.unit)
+
     def apply(self, values: Array) -> Array:
         return (values - self.shift) / self.unit
 

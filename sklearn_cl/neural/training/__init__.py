@@ -2,16 +2,22 @@
 
 from ._callbacks import LossRecorder, without_tensors
 from ._for_callbacks import Subject
-from ._optimizers import OPTIMIZERS
+from ._held_out import Ridge, Unseen
+from ._optimizers import OPTIMIZERS, OptimizerChoice
 from ._penalty_gradient import Penalty
-from ._run import Objective, train
+from ._run import Objective, Outcome, Plan, train
 
 __all__ = [
     "OPTIMIZERS",
     "LossRecorder",
     "Objective",
+    "OptimizerChoice",
+    "Outcome",
     "Penalty",
+    "Plan",
+    "Ridge",
     "Subject",
+    "Unseen",
     "train",
     "without_tensors",
 ]

@@ -35,8 +35,14 @@ class Batches(Dataset[tuple[Tensor, Tensor]]):
 
     def __post_init__(self) -> None:
         self.n_batches = -(-len(self) // (self.batch_size or len(self)))
+        self.withhold(self.positions[:0])
+
+    def withhold(self, positions: Array) -> None:
+        """Give these rows no weight, and all others theirs."""
+        weight = self.weight.copy()
+        weight[positions] = 0
         # With this scale, a batch's weighted sum estimates the weighted mean over all rows.
-        scaled = self.weight * (self.n_batches / self.weight[self.positions].sum())
+        scaled = weight * (self.n_batches / weight[self.positions].sum())
         self._weight = to_tensor(scaled, self.targets.device, self.targets.dtype)
         self._whole = self._batch(self._to_index(self.positions)) if self.n_batches == 1 else None
 
@@ -53,9 +59,8 @@ class Batches(Dataset[tuple[Tensor, Tensor]]):
             batches: Iterator[Batch] = map(self._batch, shuffled.tensor_split(self.n_batches))
         else:
             batches = iter([self._whole])
-        for deal in self.extra_rows:
-            batches = map(_joined, batches, deal(self.n_batches, len(self), self.rng))
-        return batches
+        extra = [deal(self.n_batches, len(self), self.rng) for deal in self.extra_rows]
+        return map(_joined, batches, *extra) if extra else batches
 
     def _to_index(self, positions: Array) -> Tensor:
         return to_tensor(positions, self.inputs.index_device, torch.int64)
@@ -67,7 +72,8 @@ class Batches(Dataset[tuple[Tensor, Tensor]]):
         return batch
 
 
-def _joined(own: Batch, extra: Rows) -> Batch:
-    batch = Batch((torch.cat([own[0], extra.inputs]), torch.cat([own[1], extra.targets])))
-    batch.weight, batch.positions = torch.cat([own.weight, extra.weight]), own.positions
+def _joined(own: Batch, *extra: Rows) -> Batch:
+    inputs, targets, weight = map(torch.cat, zip((*own, own.weight), *extra, strict=True))
+    batch = Batch((inputs, targets))
+    batch.weight, batch.positions = weight, own.positions
     return batch

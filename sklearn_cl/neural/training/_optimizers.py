@@ -42,10 +42,6 @@ class OptimizerChoice:
         return self._is_one_of(_LIKE_SGD)
 
     @property
-    def needs_closure(self) -> bool:
-        return self._is_one_of((optim.LBFGS,))
-
-    @property
     def own_rate(self) -> float | None:
         """The rate that the user has bound to it, or its default if "auto" has no rule for it."""
         is_bound = "lr" in getattr(self.make, "keywords", ())

@@ -1,19 +1,21 @@
 """The two quadratic terms of the objective, on the training device."""
 
+from dataclasses import replace
+from functools import cached_property
 from itertools import accumulate, compress
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from ..._utils.typing import Array
-from ...curvature import Curvature, Diagonal, Identity, Kronecker
+from ...curvature import Curvature, Diagonal, Exact, Identity, Kronecker
 from .. import _tuned
 from ..memory import Term
-from ..tensors import FlatModule, split_matrix, to_tensor
+from ..tensors import FlatModule, aligned, split_matrix, suits_bfloat16
 
 _POWER_STEPS = 10
-_ALIGNMENT_BYTES = 64
+# Its factors have to be converted too, so a term must be this much larger than a step's product.
+_PRODUCTS_PER_ROUNDED_TERM = 8
 
 
 class Penalty:
@@ -34,13 +36,11 @@ class Penalty:
         self._start = module.weights.clone()
         moved = torch.empty_like(self._start)
         self._terms = [_on_device(module, term, self._start, moved) for term in terms]
-        self._ridge: Tensor | None = None
-        if ridge:
-            self._ridge_centre = self._start * ridge_anchor
-            on_theta = torch.zeros_like(self._start)
-            for layer, matrix in zip(module.layers, module.matrices(on_theta), strict=True):
-                matrix[:, : layer.n_inputs] = 0 if layer.kind == "vector" else ridge
-            self._ridge = module.from_theta(on_theta)
+        self.ridge, self._ridge_centre = ridge, self._start * ridge_anchor
+        on_theta = torch.zeros_like(self._start)
+        for layer, matrix in zip(module.layers, module.matrices(on_theta), strict=True):
+            matrix[:, : layer.n_inputs] = layer.kind != "vector"
+        self._is_ridged, self._ridge_interval = module.from_theta(on_theta), 1
         self._costs = [_cost(term.curvature) for term in terms]
         self._intervals = [1] * len(terms)
 
@@ -57,11 +57,14 @@ class Penalty:
             1, min(_tuned.MAX_PENALTY_INTERVAL, n_steps // _tuned.MIN_PENALTY_APPLICATIONS)
         )
         self._intervals = [min(max(round(cost / budget), 1), longest) for cost in self._costs]
+        is_slight = self.ridge < _tuned.SLIGHT_RIDGE and len(self._start) > _tuned.MANY_WEIGHTS
+        self._ridge_interval = longest if is_slight else 1
 
     def add_gradient(self, step: int) -> None:
         """Add to the module's for the ``step``-th update. Costly terms come seldom, scaled up."""
-        if self._ridge is not None:
-            self._module.gradient.addcmul_(self._ridge, self._module.weights - self._ridge_centre)
+        if self.ridge and not step % self._ridge_interval:
+            moved, scale = self._module.weights - self._ridge_centre, self._ridge_interval
+            self._module.gradient.addcmul_(self._is_ridged, moved, value=self.ridge * scale)
         for term, interval in zip(self._terms, self._intervals, strict=True):
             if not step % interval:
                 term.add_gradient(self._strength * interval)
@@ -70,8 +73,8 @@ class Penalty:
         weights = self._module.weights
         moved = self._module.to_theta(weights - self._start)
         value = moved @ self._multiply(moved)
-        if self._ridge is not None:
-            value += self._ridge @ (weights - self._ridge_centre).square()
+        if self.ridge:
+            value += self.ridge * self._is_ridged @ (weights - self._ridge_centre).square()
         return value / 2
 
     def largest_curvature(self) -> float:
@@ -80,7 +83,7 @@ class Penalty:
         vector = torch.randn(len(self._start), generator=generator).to(self._start)
         for _ in range(_POWER_STEPS):
             vector = self._multiply(torch.nn.functional.normalize(vector, dim=0))
-        return float(vector.norm()) + (0.0 if self._ridge is None else float(self._ridge.max()))
+        return float(vector.norm()) + self.ridge
 
     def _multiply(self, theta: Tensor) -> Tensor:
         product = torch.zeros_like(theta)
@@ -93,13 +96,8 @@ class _Term:
     """A term of H. The step is written in the order of θ, and the product read back from it."""
 
     def __init__(self, module: FlatModule, term: Term, start: Tensor, moved: Tensor) -> None:
-        def convert(array: Array) -> Tensor:
-            tensor = to_tensor(array, start.device, start.dtype)
-            # How BLAS rounds can depend on where an array starts, which changes when it is stored.
-            return tensor.clone() if tensor.data_ptr() % _ALIGNMENT_BYTES else tensor
-
         self.place = slice(term.start, term.stop)
-        self.curvature: Any = term.curvature.map_arrays(convert)
+        self.curvature: Any = term.curvature.map_arrays(lambda array: aligned(array, start))
         self._moved = moved[self.place]
         # It works on all of each layer that it touches.
         ends = list(accumulate(layer.size for layer in module.layers))
@@ -119,9 +117,12 @@ class _Term:
     def add_gradient(self, scale: float) -> None:
         for now, before, moved in self._differences:
             torch.sub(now, before, out=moved)
-        product = self._over_span(self.curvature.dot(self._moved))
+        product = self._over_span(self._product())
         for gradient, part in zip(self._gradients, self._split(product), strict=True):
             gradient.add_(part, alpha=scale)
+
+    def _product(self) -> Tensor:
+        return self.curvature.dot(self._moved)
 
     def _over_span(self, values: Tensor) -> Tensor:
         margins = self.place.start - self._span.start, self._span.stop - self.place.stop
@@ -146,9 +147,47 @@ class _DiagonalTerm(_Term):
         gradient.addcmul_(torch.sub(now, before, out=moved), self._values, value=scale)
 
 
+class _RoundedTerm(_Term):
+    """A large Kronecker product, whose gradient is taken in bfloat16."""
+
+    @cached_property
+    def _rounded(self) -> Any:
+        term = self.curvature
+        if _is_square(term.inputs):
+            term = replace(term, inputs=term.inputs.map_arrays(_lifted))
+        if _is_square(term.outputs):  # which can take the damping in
+            eye = torch.eye(term.shape[0]).to(self._moved)
+            outputs = term.outputs.map_arrays(lambda gram: _lifted(gram + term.damping * eye))
+            term = replace(term, outputs=outputs, damping=0.0)
+        return term.map_arrays(Tensor.bfloat16)
+
+    def _product(self) -> Tensor:
+        term, moved = self._rounded, self._moved.bfloat16()
+        if _is_square(term.outputs):
+            return (term.outputs.matrix @ term.inputs.dot(moved.view(term.shape))).flatten().float()
+        return term.dot(moved).float()
+
+
+def _is_square(factor: Curvature | None) -> bool:
+    return isinstance(factor, Exact) and not factor.is_factor
+
+
+def _lifted(gram: Any) -> Tensor:
+    """Add to the diagonal about the norm of the rounding errors, or they make H indefinite."""
+    scale = gram.diagonal().clamp(min=torch.finfo(gram.dtype).tiny).rsqrt()
+    errors = (gram.bfloat16() - gram).mul_(scale).mul_(scale[:, None])
+    lifted = gram.clone()
+    lifted.diagonal().mul_(1 + 2 * errors.norm() / len(gram) ** 0.5 + 2**-8)
+    return lifted
+
+
 def _on_device(module: FlatModule, term: Term, start: Tensor, moved: Tensor) -> _Term:
-    cls = _DiagonalTerm if isinstance(term.curvature, Diagonal | Identity) else _Term
-    return cls(module, term, start, moved)
+    if isinstance(term.curvature, Diagonal | Identity):
+        return _DiagonalTerm(module, term, start, moved)
+    is_rounded = isinstance(term.curvature, Kronecker) and suits_bfloat16(
+        start, _cost(term.curvature) / _PRODUCTS_PER_ROUNDED_TERM
+    )
+    return (_RoundedTerm if is_rounded else _Term)(module, term, start, moved)
 
 
 def _cost(curvature: Curvature) -> float:

@@ -2,22 +2,28 @@
 
 import math
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 from skorch.callbacks import EarlyStopping, EpochScoring
+from torch import Tensor
 
 from ..._base import Call
 from ..._utils.typing import Array, Table
+from .. import _tuned
 from .._settings import NetSettings
-from .._tuned import MIN_EPOCHS, TrainingDefaults
+from .._tuned import TrainingDefaults
 from ..derivatives import Jacobian
 from ..memory import ExtraRows, Term
 from ..networks import Network
 from ._batches import Batches
 from ._callbacks import EpochBar, monitored, needs_validation_rows
 from ._for_callbacks import Subject
+from ._gauss_newton import Prior, descend
+from ._held_out import Ridge, Unseen, Waiting, measured, rows_to_spare
 from ._optimizers import OptimizerChoice, adam_move, sgd_rate
 from ._penalty_gradient import Penalty
 from ._trainer import Trainer
@@ -33,25 +39,78 @@ class Objective(NamedTuple):
     extra_rows: Sequence[ExtraRows]
     terms: list[Term]
     strength: float
+    ridge: Ridge
     ridge_anchor: float
 
 
+class Plan(NamedTuple):
+    defaults: TrainingDefaults
+    effort: float
+    """The share of the usual steps that ``max_epochs="auto"`` gives this call."""
+    measures: bool
+    """Whether the net's errors are wanted on rows that it has not been fitted to."""
+    is_light: bool
+    """Whether the rows are so few, among so many, as to be measured before they are learned."""
+    may_solve: bool
+    """Whether Gauss-Newton steps may take the optimizer's place."""
+
+
+class Outcome(NamedTuple):
+    history: Any
+    """skorch's."""
+    unseen: Unseen | None
+    alpha: float
+
+
 def train(
+    subject: Subject, jacobian: Jacobian, objective: Objective, settings: NetSettings, plan: Plan
+) -> Outcome:
+    """Move the module's weights to the objective's minimum."""
+    call, unseen = subject.call, None
+    targets = jacobian.inputs.alongside(objective.code(call.targets))
+    if plan.measures and plan.is_light:
+        unseen = measured(jacobian, targets, np.arange(len(call.rows)))
+    if plan.may_solve and objective.terms and not objective.extra_rows:
+        alpha = objective.ridge.alpha(unseen)
+        if losses := _solved(jacobian, targets, objective, alpha):
+            history = [{"epoch": i, "train_loss": loss} for i, loss in enumerate(losses, 1)]
+            return Outcome(history, unseen, alpha)
+    return _optimised(subject, jacobian, targets, objective, settings, plan, unseen)
+
+
+def _solved(jacobian: Jacobian, targets: Tensor, objective: Objective, alpha: float) -> list[float]:
+    """Return the loss after each step. If there was none, the weights are as they were."""
+    module, start = jacobian.module, jacobian.module.weights.clone()
+    with suppress(torch.linalg.LinAlgError):  # type: ignore[attr-defined]
+        prior = Prior.of(module, objective.terms, objective.strength, alpha, objective.ridge_anchor)
+        if prior is not None and (losses := descend(jacobian, targets, prior)):
+            return losses
+    module.weights.copy_(start)
+    return []
+
+
+def _optimised(
     subject: Subject,
     jacobian: Jacobian,
+    targets: Tensor,
     objective: Objective,
     settings: NetSettings,
-    defaults: TrainingDefaults,
-) -> Any:
-    """Move the module's weights to the objective's minimum, and return skorch's history."""
+    plan: Plan,
+    unseen: Unseen | None,
+) -> Outcome:
     flat, network, call, _ = subject
     total, optimizer = float(call.weight.sum()), OptimizerChoice.of(settings.optimizer)
-    strength, ridge = objective.strength / total, settings.alpha / total
+    batches, held_out = _split(call, jacobian, targets, objective, settings)
+    defaults, effort = plan.defaults, max(plan.effort, _tuned.MIN_EFFORT)
+    strength, ridge = objective.strength / total, objective.ridge.alpha(unseen) / total
     penalty = Penalty(flat, objective.terms, strength, ridge, objective.ridge_anchor)
-    batches, held_out = _split(call, jacobian, objective, settings)
-    n_epochs = _epochs(settings.max_epochs, batches.n_batches, defaults)
+    n_epochs = _epochs(settings.max_epochs, batches.n_batches, defaults, effort)
     if optimizer.is_adam and settings.batch_size and batches.n_batches > 1:
         penalty.space_out(settings.batch_size, batches.n_batches, n_epochs)
+    has_held_out = held_out is not None and len(batches) < len(call.rows)
+    waiting, is_unmeasured = None, plan.measures and unseen is None
+    if is_unmeasured and not has_held_out and len(spare := rows_to_spare(call)):
+        waiting = Waiting(jacobian, batches, spare, n_epochs, objective.ridge, penalty)
 
     rate = optimizer.own_rate if settings.learning_rate == "auto" else settings.learning_rate
     if rate is None and optimizer.is_like_sgd:
@@ -63,41 +122,46 @@ def train(
         rates = [float(rate)] * len(flat.layers)
 
     is_linear = settings.learning_rate_schedule == "linear"
-    stops_early = settings.early_stopping and held_out is not None and len(batches) < len(call.rows)
     trainer = Trainer(
         subject,
         criterion=jacobian.loss,
         max_epochs=n_epochs,
-        callbacks=_callbacks(call, settings, stops_early),
+        callbacks=_callbacks(call, settings, settings.early_stopping and has_held_out),
         # The penalty describes the net under the old statistics, and one row has none.
         holds_statistics=bool(objective.terms) or len(batches) < 2 * batches.n_batches,
         penalty=penalty,
         choice=optimizer,
+        needs_closure=settings.needs_fixed_objective,
         layer_rates=rates,
         schedule_steps=n_epochs * batches.n_batches if is_linear else None,
         held_out=held_out,
+        after_epoch=waiting.after_epoch if waiting else None,
         records_batches=bool(settings.callbacks),
         read_rows=partial(_other_rows, call, network, jacobian, objective),
     )
-    return trainer.learn(batches).history
+    history = trainer.learn(batches).history
+    if is_unmeasured and held_out is not None and has_held_out:
+        unseen = measured(jacobian, batches.targets, held_out.positions)
+    return Outcome(history, waiting.unseen if waiting else unseen, float(penalty.ridge * total))
 
 
-def _epochs(setting: int | str, n_batches: int, defaults: TrainingDefaults) -> int:
+def _epochs(setting: int | str, n_batches: int, defaults: TrainingDefaults, effort: float) -> int:
     """Small tasks need as many steps as large ones, and so more passes."""
     if not isinstance(setting, str):
         return setting
-    return min(max(math.ceil(defaults.steps / n_batches), MIN_EPOCHS), defaults.max_epochs)
+    usual = min(defaults.steps / n_batches, defaults.max_epochs)
+    return max(math.ceil(effort * usual), _tuned.MIN_EPOCHS)
 
 
 def _split(
-    call: Call, jacobian: Jacobian, objective: Objective, settings: NetSettings
+    call: Call, jacobian: Jacobian, targets: Tensor, objective: Objective, settings: NetSettings
 ) -> tuple[Batches, Batches | None]:
     """Return the rows to train on, and those to validate on."""
     rng, n_rows, inputs = call.rng("batches"), len(call.rows), jacobian.inputs
     batches = partial(
         Batches,
         inputs,
-        inputs.alongside(objective.code(call.targets)),
+        targets,
         call.weight,
         batch_size=settings.batch_size,
         rng=rng,

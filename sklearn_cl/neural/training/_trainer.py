@@ -34,9 +34,11 @@ class Trainer(CallbackNet):
         holds_statistics: bool,
         penalty: Penalty,
         choice: OptimizerChoice,
+        needs_closure: bool,
         layer_rates: list[float],
         schedule_steps: int | None,
         held_out: Batches | None,
+        after_epoch: Callable[[int], None] | None,
         records_batches: bool,
         read_rows: Callable[[Any, Any], Batches | None],
         **kwargs: Any,
@@ -45,12 +47,14 @@ class Trainer(CallbackNet):
         self.subject = subject
         self.flat = subject.flat
         self.choice = choice
+        self.needs_closure = needs_closure
         self.holds_statistics = holds_statistics
         self.penalty = penalty
         self.layer_rates = layer_rates
         self.schedule_steps = schedule_steps
         self.held_out = held_out
-        self.records_batches = records_batches
+        self.after_epoch = after_epoch
+        self.records_batches = self.flat.is_watched = records_batches
         self.read_rows = read_rows
 
     def learn(self, batches: Batches) -> Self:
@@ -66,6 +70,7 @@ class Trainer(CallbackNet):
             self.fit_loop(batches)
         self.notify("on_train_end", X=batches, y=None)
         self.flat.set_mode(training=False)
+        self.flat.is_watched = False
         for parameter in self.flat.trained:
             parameter.requires_grad_()  # what a callback froze has a curvature all the same
         if not self.flat.weights.square().sum().isfinite():
@@ -109,7 +114,7 @@ class Trainer(CallbackNet):
         step = self._differentiate(batch)
         if self.n_steps_ == 1:
             self.loss_scale_ += step["loss"].abs()
-        closure: Any = partial(self._objective, batch) if self.choice.needs_closure else None
+        closure: Any = partial(self._objective, batch) if self.needs_closure else None
         if self.schedule_ is None:
             self.optimizer_.step(closure)
         else:
@@ -117,16 +122,20 @@ class Trainer(CallbackNet):
         return step
 
     def _differentiate(self, batch: Batch) -> dict[str, Tensor]:
-        module = self.flat
-        outputs = module(batch[0])
-        losses, slopes = self.criterion_.with_slopes(outputs.detach(), batch[1])
-        module.backward(outputs, slopes * batch.weight[:, None])
+        module, losses = self.flat, list[Tensor]()
+
+        def weighted_slopes(outputs: Tensor) -> Tensor:
+            by_row, slopes = self.criterion_.with_slopes(outputs, batch[1])
+            losses.append(by_row)
+            return slopes * batch.weight[:, None]
+
+        outputs = module.gradient_of(batch[0], weighted_slopes)
         self.penalty.add_gradient(self.n_steps_)
         if self.records_batches:
             module.attach_gradients()  # a callback may have frozen or freed a parameter
             parameters = list(self.module_.named_parameters())
             self.notify("on_grad_computed", named_parameters=parameters, batch=batch, training=True)
-        return {"loss": losses @ batch.weight, "y_pred": outputs}
+        return {"loss": losses[0] @ batch.weight, "y_pred": outputs}
 
     def _objective(self, batch: Batch) -> Tensor:
         return self._differentiate(batch)["loss"] + self.penalty.value()
@@ -164,6 +173,8 @@ class Trainer(CallbackNet):
             raise ValueError(_DIVERGED)
         if not training:
             loss += float(self.penalty.value())
+        elif self.after_epoch is not None:
+            self.after_epoch(len(self.history))
         best = self.best_losses_.get(prefix, math.inf)
         self.best_losses_[prefix] = min(loss, best)
         self.history.record(f"{prefix}_batch_count", iterator.n_batches)

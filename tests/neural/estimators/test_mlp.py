@@ -81,6 +81,7 @@ def test_a_linear_net_with_exact_curvature_is_ridge_on_all_rows(rng):
     X = rng.normal(size=(90, 3))
     y, task, weight = X @ [1, -2, 3] + rng.normal(size=90), np.arange(90) // 30, rng.random(90)
     model = SketchedJacobianRegressor(hidden_layer_sizes=(), alpha=4.0, decay=0.7, **PLAIN_DESCENT)
+    model.set_params(rehearsal=False)
     for penalty in ("exact", "kfac"):
         model.set_params(penalty=penalty, random_state=0).fit(
             X, y, task_id=task, sample_weight=weight
@@ -284,7 +285,7 @@ def test_a_gpu_agrees_with_the_cpu_and_hands_over_to_it(penalty):
 
 def test_more_of_skorchs_callbacks(tmp_path):
     def losses(*callbacks):
-        return [row["train_loss"] for row in small(callbacks=callbacks).fit(X, Y).history_]
+        return [row["train_loss"] for row in small(callbacks=callbacks, alpha=0).fit(X, Y).history_]
 
     assert losses(Checkpoint("train_loss_best", dirname=tmp_path)) == losses()
     assert (tmp_path / "params.pt").exists()
@@ -301,7 +302,7 @@ def test_one_class_at_a_time(loss):
 
 
 def test_the_memory_limit_counts_the_layers_moments():
-    size = small().fit(X, Y).memory_bytes_
-    small(max_memory_bytes=size).fit(X, Y)
+    size = small(rehearsal=False).fit(X, Y).memory_bytes_
+    assert small(max_memory_bytes=size).fit(X, Y).memory_bytes_ == size
     with pytest.raises(ValueError, match="sketch_size"):
         small(max_memory_bytes=size - 1).fit(X, Y)

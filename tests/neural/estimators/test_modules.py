@@ -113,9 +113,10 @@ def test_batchnorm_takes_a_call_of_one_row():
 def test_frozen_parameters_stay_and_cost_nothing(penalty):
     module = built()
     module[:8].requires_grad_(False)
-    model = net(module, penalty=penalty, alpha=1.0).fit(IMAGES, Y, task_id=Y)
+    model = net(module, penalty=penalty, alpha=1.0, rehearsal=False).fit(IMAGES, Y, task_id=Y)
     assert_same_state(model.module_[:8], module[:8])
-    head = net(module[8], penalty=penalty).fit(RNG.normal(size=(60, 32)), Y, task_id=Y)
+    head = net(module[8], penalty=penalty, rehearsal=False)
+    head.fit(RNG.normal(size=(60, 32)), Y, task_id=Y)
     assert model.memory_bytes_ == head.memory_bytes_
 
 
@@ -252,13 +253,14 @@ def test_a_module_from_a_gpu_goes_on_learning_on_a_cpu(module, X, penalty):
 
 
 @needs_gpu
+@pytest.mark.parametrize("replay_size", [0, 9])
 @pytest.mark.parametrize("room", [0, 2**30])
-def test_a_gpu_is_not_waited_for_at_each_step(monkeypatch, recwarn, room):
+def test_a_gpu_is_not_waited_for_at_each_step(monkeypatch, recwarn, room, replay_size):
     monkeypatch.setattr("sklearn_cl.neural.tensors._rows._room_for_rows", lambda device: room)
 
     def count(batch_size):
         recwarn.clear()
-        model = net(batch_size=batch_size, replay_size=9, device="cuda")
+        model = net(batch_size=batch_size, replay_size=replay_size, device="cuda")
         model.fit(IMAGES, Y, task_id=Y // 2)
         return len(recwarn)
 

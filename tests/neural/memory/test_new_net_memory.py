@@ -42,16 +42,16 @@ class ClassMeans(NetMemory):
     def has_extra_rows(self):
         return self.totals.any()
 
-    def extra_rows(self, context, inputs, code):
+    def extra_rows(self, context, jacobian, code):
         def deal(n_batches, n_rows, rng):
             classes = np.repeat(np.flatnonzero(self.totals), 8)
             means = self.sums[classes] / self.totals[classes, None]
             weight = self.totals[classes] / 8 / context.call.weight.sum()
             for _ in range(n_batches):
                 rows = means + 0.1 * rng.normal(size=means.shape)
-                yield Rows(*map(inputs.alongside, (rows, code(classes), weight)))
+                yield Rows(*map(jacobian.inputs.alongside, (rows, code(classes), weight)))
 
-        return deal
+        return [deal]
 
     def absorbed(self, new, context):
         rows = new.jacobian.inputs.take(np.arange(len(new.groups))).numpy()

@@ -24,7 +24,7 @@ def buffer(model):
 
 
 def test_classes_share_a_buffer_of_fixed_size():
-    model, plain, counts = small(replay_size=21), small(), []
+    model, plain, counts = small(replay_size=21), small(rehearsal=False), []
     for label in range(4):
         for each in (model, plain):
             each.partial_fit(X[label == Y], Y[label == Y], label)

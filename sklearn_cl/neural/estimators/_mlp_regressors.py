@@ -1,81 +1,67 @@
-"""The multi-layer perceptrons."""
+"""The multi-layer perceptrons for values."""
 
 from collections.abc import Callable, Sequence
-from numbers import Integral
 from typing import Any
 
 import torch
 
 from ..._memory import DEFAULT_MAX_MEMORY_BYTES
 from ..._storage import stored_estimator
-from ..._utils.sklearn_compat import Interval, StrOptions
 from ..._utils.typing import Seed
-from ..networks import ACTIVATIONS, PARAMETRIZATIONS, PerceptronArchitecture
-from ._classifier import BaseNetClassifier
+from .._tuned import DEFAULT_MAX_GROUPS, DEFAULT_MIN_GROUP_SIZE
 from ._docs import NET_DOCS
+from ._perceptron_params import SHAPE_CONSTRAINTS, perceptron_of
 from ._regressor import BaseNetRegressor
-
-_SHAPE_CONSTRAINTS = {
-    "hidden_layer_sizes": ["array-like", Interval(Integral, 1, None, closed="left")],
-    "activation": [StrOptions(set(ACTIVATIONS))],
-    "parametrization": [StrOptions(set(PARAMETRIZATIONS))],
-}
-
-
-def _perceptron(estimator: Any) -> PerceptronArchitecture:
-    return PerceptronArchitecture(
-        estimator.hidden_layer_sizes, estimator.activation, estimator.parametrization
-    )
 
 
 @stored_estimator
 @NET_DOCS
-class ContinualMLPClassifier(BaseNetClassifier):
-    """A multi-layer perceptron that learns task after task, new classes included.
+class ContinualMLPRegressor(BaseNetRegressor):
+    """A multi-layer perceptron for regression that learns task after task.
 
     Each call minimises, over its own rows only::
 
-        Σ w·loss(f(x), y)  +  (α/2)·‖θ − c·θ*‖²  +  (λ/2)·(θ − θ*)ᵀ·H·(θ − θ*)
+        ½·Σ w·(f(x) − y)²  +  (α/2)·‖θ − c·θ*‖²  +  (λ/2)·(θ − θ*)ᵀ·H·(θ − θ*)
 
-    θ* are the weights before the call, H approximates the old rows' Gauss-Newton matrix
-    Σ JᵀΛJ, and c = min(1, λ·decay). A class that arrives late is held to "not this class"
-    on the old rows.
+    θ* are the weights before the call, H approximates the old rows' Σ JᵀJ, and
+    c = min(1, λ·decay). Rows drawn by ``rehearsal`` join the call's own. Except under "ntk",
+    X may be a raw frame, and y is standardised, in units that follow it if it moves far.
 
     Parameters
     ----------
-    hidden_layer_sizes : int or sequence of int, default=(500,)
-        The width of each hidden layer.
+    hidden_layer_sizes : int, sequence of int or "auto", default="auto"
+        %(hidden_layer_sizes)s
     %(net)s
-    %(class_loss)s
+    loss : {"squared_error"}, default="squared_error"
+        The other losses are for classes.
     penalty : {"kfac", "sketch", "exact", "ewc", "layerwise", "l2", "none"} or None, \
 default="kfac"
         %(options)s
-    %(class_weight)s
 
     Attributes
     ----------
-    %(classes)s
+    n_outputs_ : int
+        The number of targets.
     %(attributes)s
 
     Examples
     --------
-    >>> from sklearn.datasets import load_iris
-    >>> from sklearn_cl import ContinualMLPClassifier
-    >>> X, y = load_iris(return_X_y=True)
-    >>> model = ContinualMLPClassifier(random_state=0)
-    >>> model = model.partial_fit(X[y < 2], y[y < 2], task_id=0)
-    >>> model = model.partial_fit(X[y == 2], y[y == 2], task_id=1)
-    >>> model.score(X, y) > 0.9
+    >>> import numpy as np
+    >>> from sklearn_cl import ContinualMLPRegressor
+    >>> X = np.linspace(-2, 2, 200)[:, None]
+    >>> y = X[:, 0] ** 2
+    >>> model = ContinualMLPRegressor(random_state=0).fit(X, y, task_id=X[:, 0] > 0)
+    >>> model.score(X, y) > 0.95
     True
     """
 
-    _parameter_constraints = BaseNetClassifier._parameter_constraints | _SHAPE_CONSTRAINTS
-    _architecture = _perceptron
+    _parameter_constraints = BaseNetRegressor._parameter_constraints | SHAPE_CONSTRAINTS
+    _architecture = perceptron_of
 
     def __init__(
         self,
         *,
-        hidden_layer_sizes: int | Sequence[int] = (500,),
+        hidden_layer_sizes: int | Sequence[int] | str = "auto",
         activation: str = "relu",
         parametrization: str = "standard",
         loss: str = "squared_error",
@@ -84,7 +70,7 @@ default="kfac"
         sketch_size: int | None = None,
         sketch: str = "count",
         damping: float | str = "auto",
-        alpha: float = 0.0,
+        alpha: float | str = "auto",
         decay: float = 1.0,
         optimizer: str | Callable[..., torch.optim.Optimizer] = "adam",
         learning_rate: float | str = "auto",
@@ -95,13 +81,15 @@ default="kfac"
         validation_fraction: float = 0.1,
         n_iter_no_change: int = 10,
         replay_size: int = 0,
+        rehearsal: bool | str = "auto",
+        max_groups: int = DEFAULT_MAX_GROUPS,
+        min_group_size: int = DEFAULT_MIN_GROUP_SIZE,
         callbacks: Sequence[Any] | None = None,
         device: str | torch.device = "auto",
         keep_snapshots: bool | str = "auto",
         max_memory_bytes: float = DEFAULT_MAX_MEMORY_BYTES,
         random_state: Seed = None,
         verbose: int = 0,
-        class_weight: dict[Any, float] | str | None = None,
     ) -> None:
         self.hidden_layer_sizes = hidden_layer_sizes
         self.activation = activation
@@ -123,19 +111,21 @@ default="kfac"
         self.validation_fraction = validation_fraction
         self.n_iter_no_change = n_iter_no_change
         self.replay_size = replay_size
+        self.rehearsal = rehearsal
+        self.max_groups = max_groups
+        self.min_group_size = min_group_size
         self.callbacks = callbacks
         self.device = device
         self.keep_snapshots = keep_snapshots
         self.max_memory_bytes = max_memory_bytes
         self.random_state = random_state
         self.verbose = verbose
-        self.class_weight = class_weight
 
 
 @stored_estimator
 @NET_DOCS
 class SketchedJacobianRegressor(BaseNetRegressor):
-    """A multi-layer perceptron for regression that learns task after task.
+    """A multi-layer perceptron that remembers each task by a sketch of its Jacobian.
 
     Each call minimises, over its own rows only::
 
@@ -148,8 +138,8 @@ class SketchedJacobianRegressor(BaseNetRegressor):
 
     Parameters
     ----------
-    hidden_layer_sizes : int or sequence of int, default=(100,)
-        The width of each hidden layer.
+    hidden_layer_sizes : int, sequence of int or "auto", default=(100,)
+        %(hidden_layer_sizes)s
     %(net)s
     loss : {"squared_error"}, default="squared_error"
         The other losses are for classes.
@@ -174,13 +164,13 @@ default="sketch"
     True
     """
 
-    _parameter_constraints = BaseNetRegressor._parameter_constraints | _SHAPE_CONSTRAINTS
-    _architecture = _perceptron
+    _parameter_constraints = BaseNetRegressor._parameter_constraints | SHAPE_CONSTRAINTS
+    _architecture = perceptron_of
 
     def __init__(
         self,
         *,
-        hidden_layer_sizes: int | Sequence[int] = (100,),
+        hidden_layer_sizes: int | Sequence[int] | str = (100,),
         activation: str = "relu",
         parametrization: str = "standard",
         loss: str = "squared_error",
@@ -189,7 +179,7 @@ default="sketch"
         sketch_size: int | None = None,
         sketch: str = "count",
         damping: float | str = "auto",
-        alpha: float = 0.5,
+        alpha: float | str = "auto",
         decay: float = 1.0,
         optimizer: str | Callable[..., torch.optim.Optimizer] = "adam",
         learning_rate: float | str = "auto",
@@ -200,6 +190,9 @@ default="sketch"
         validation_fraction: float = 0.1,
         n_iter_no_change: int = 10,
         replay_size: int = 0,
+        rehearsal: bool | str = "auto",
+        max_groups: int = DEFAULT_MAX_GROUPS,
+        min_group_size: int = DEFAULT_MIN_GROUP_SIZE,
         callbacks: Sequence[Any] | None = None,
         device: str | torch.device = "auto",
         keep_snapshots: bool | str = "auto",
@@ -227,6 +220,9 @@ default="sketch"
         self.validation_fraction = validation_fraction
         self.n_iter_no_change = n_iter_no_change
         self.replay_size = replay_size
+        self.rehearsal = rehearsal
+        self.max_groups = max_groups
+        self.min_group_size = min_group_size
         self.callbacks = callbacks
         self.device = device
         self.keep_snapshots = keep_snapshots

@@ -1,0 +1,178 @@
+"""A raw table as the inputs z of a net, to which new columns and categories only add entries."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+
+from .._storage import record
+from .._utils.rows import block_slices
+from .._utils.typing import Array, Table
+from . import _tuned
+from ._columns import CATEGORY, DATE, NUMBER, TEXT, Column, Inputs, Levels
+from ._dates import date_waves
+from ._encoder import ColumnEncoder
+from ._hashing import key_of
+from ._ngrams import projected
+
+Entry = tuple[str, str, int]
+"""A column's name, a role, and a number within it: for a category, a hash of its spelling."""
+
+_VALUE, _MARK, _LEVEL, _SHARED, _NGRAMS = "value", "mark", "level", "shared", "ngrams"
+# Past this many values, a table that is mostly indicators is kept sparse.
+_MAX_DENSE_VALUES = 2**26
+# z is rounded to this, so that the last digits of a centre cannot change the order of the rows.
+_RESOLUTION = 2.0**-20
+
+
+@record("net_inputs")
+@dataclass(frozen=True, eq=False)
+class NetInputs:
+    """Whatever it learns later is zero on all earlier rows, and comes last in z."""
+
+    encoder: ColumnEncoder = field(default_factory=ColumnEncoder)
+    entries: tuple[Entry, ...] = ()
+    n_unsoftened: int = 0
+    """So many of the first columns share one unit, and have their tails left as they are."""
+
+    @classmethod
+    def of_one_unit(cls, names: Sequence[str] | None, centres: Array, unit: float | None) -> Self:
+        """Take over from a net that has read X as plain numbers. ``unit`` may be yet unknown."""
+        labels: Sequence[str | int] = names or range(len(centres))
+        columns = tuple(
+            Column(name, NUMBER, is_required=True, is_late=False, centre=centre, spread=unit or 0.0)
+            for name, centre in zip(labels, centres.tolist(), strict=True)
+        )
+        entries = tuple((str(column.name), _VALUE, 0) for column in columns)
+        encoder = ColumnEncoder(columns, len(columns), has_names=bool(names))
+        return cls(encoder, entries, len(columns) if unit else 0)
+
+    def following(self, X: Table, weight: Array) -> Self:
+        """Learn the units, and add the entries, that these rows are the first to need."""
+        if self._is_all_numbers(X):
+            return self
+        encoder, new = self.encoder.following(X, weight, {}), list[Entry]()
+        for column, inputs in encoder.inputs(X):
+            new += (e for e in self._wanted(column, inputs, weight) if e not in self._places)
+        # A first frame of numbers keeps its order, and so gives the net that an array would.
+        if self.entries or any(column.kind in {CATEGORY, DATE, TEXT} for column in encoder.columns):
+            new.sort(key=lambda entry: entry[0])
+        entries = (*self.entries, *new)
+        # A layer needs an input, even if no column has had a value yet.
+        return replace(self, encoder=encoder, entries=entries or (("", "", 0),))
+
+    def encoded(self, X: Table) -> Table:
+        """Return z in float32. What has no entry counts as zero."""
+        if self._is_all_numbers(X):
+            values = (X - self._units[0]) / self._units[1]
+            values[:, self.n_unsoftened :] = _softened(values[:, self.n_unsoftened :])
+            return _rounded(values)
+        n_rows, n_entries = shape = X.shape[0], len(self.entries)
+        n_indicators = sum(role in {_MARK, _LEVEL, _SHARED} for _, role, _ in self.entries)
+        if n_rows * n_entries > _MAX_DENSE_VALUES and n_indicators > 0.75 * n_entries:
+            cells = (np.broadcast_arrays(*each) for each in self._cells(X))
+            rows, places, values = (
+                np.concatenate(each, axis=None) for each in zip(*cells, strict=True)
+            )
+            return sparse.csr_array((values, (rows, places)), shape=shape)
+        z = np.zeros(shape, np.float32)
+        for rows, places, values in self._cells(X):
+            z[rows, places] = values
+        return z
+
+    def _wanted(self, column: Column, inputs: Inputs, weight: Array) -> Iterator[Entry]:
+        name = str(column.name)
+        width = _numbers(column, inputs.numbers[:0]).shape[1]
+        yield from ((name, _VALUE, part) for part in range(width))
+        if inputs.is_marked.any():
+            yield name, _MARK, 0
+        if column.kind == TEXT:
+            yield from ((name, _NGRAMS, part) for part in range(_tuned.TEXT_ENTRIES))
+        elif inputs.words is not None:
+            yield from self._new_levels(name, inputs.words, weight)
+
+    def _new_levels(self, name: str, words: Levels, weight: Array) -> Iterator[Entry]:
+        """The commonest come first. Among too many, one that occurs once is taken for an id."""
+        codes, spellings = words
+        totals = np.bincount(codes[codes >= 0], weight[codes >= 0], len(spellings))
+        found = ((-totals[code], key_of(spellings[code])) for code in np.flatnonzero(totals))
+        new = sorted(each for each in found if (name, _LEVEL, each[1]) not in self._places)
+        room = _tuned.MAX_LEVELS - self._n_levels[name]
+        if len(new) > room > 0:
+            new = [each for each in new if -each[0] > 1.5 * weight.min()]
+        has_shared = (name, _SHARED, 0) in self._places
+        yield from ((name, _LEVEL, key) for _, key in new[: 0 if has_shared else room])
+        if len(new) > room:
+            yield from ((name, _SHARED, part) for part in range(_tuned.SHARED_LEVELS))
+
+    def _cells(self, X: Table) -> Iterator[tuple[Array, Any, Any]]:
+        """Yield rows, places in z and values, which broadcast against each other."""
+        every_row, places = np.arange(X.shape[0])[:, None], self._places
+        one = np.float32(_tuned.INDICATOR)
+        for column, (numbers, words, is_marked) in self.encoder.inputs(X):
+            name = str(column.name)
+            if (first := places.get((name, _VALUE, 0))) is not None:
+                values = _numbers(column, numbers, is_softened=first >= self.n_unsoftened)
+                yield every_row, first + np.arange(values.shape[1]), _rounded(values)
+            if (name, _MARK, 0) in places:
+                yield np.flatnonzero(is_marked), places[name, _MARK, 0], one
+            if words is not None and column.kind == TEXT:
+                entries = places[name, _NGRAMS, 0] + np.arange(_tuned.TEXT_ENTRIES)
+                yield every_row, entries, _ngrams(name, words)
+            elif words is not None:
+                of_level = [*(self._place_of(name, key_of(each)) for each in words.spellings), -1]
+                of_row = np.array(of_level)[words.codes]
+                yield np.flatnonzero(of_row >= 0), of_row[of_row >= 0], one
+
+    def _place_of(self, name: str, key: int) -> int:
+        shared = self._places.get((name, _SHARED, key % _tuned.SHARED_LEVELS), -1)
+        return self._places.get((name, _LEVEL, key), shared)
+
+    def _is_all_numbers(self, X: Table) -> bool:
+        """Whether X is an array that needs no more than its units, which is far quicker."""
+        is_numeric = isinstance(X, np.ndarray) and X.dtype.kind in "biuf"
+        return is_numeric and self._units.shape[1:] == X.shape[1:] and bool(np.isfinite(X).all())
+
+    @cached_property
+    def _units(self) -> Array:
+        """Each column's centre and spread, or nothing unless all are numbers that have varied."""
+        columns = self.encoder.columns
+        is_plain = self.entries == tuple((str(column.name), _VALUE, 0) for column in columns)
+        if not (is_plain and all(column.kind != DATE and column.spread for column in columns)):
+            return np.empty(0)
+        return np.array([(column.centre, column.spread) for column in columns]).T
+
+    @cached_property
+    def _places(self) -> dict[Entry, int]:
+        return {entry: place for place, entry in enumerate(self.entries)}
+
+    @cached_property
+    def _n_levels(self) -> Counter[str]:
+        return Counter(name for name, role, _ in self.entries if role == _LEVEL)
+
+
+def _numbers(column: Column, numbers: Array, *, is_softened: bool = True) -> Array:
+    values = _softened(numbers[:, :1]) if is_softened else numbers
+    if column.kind == DATE:
+        parts = dict(zip(column.parts, numbers.T, strict=True))
+        values = np.hstack([values, date_waves(parts["week of year"], parts["hour"])])
+    return np.nan_to_num(values)
+
+
+def _ngrams(name: str, words: Levels) -> Array:
+    texts, count = [*words.spellings, ""], _tuned.TEXT_ENTRIES
+    blocks = block_slices(len(texts), 4 * _tuned.TEXT_BUCKETS)
+    values = np.vstack([projected(texts[block], count, 0, name) for block in blocks])
+    return _rounded(values * (_tuned.TEXT_LENGTH / count**0.5))[words.codes]
+
+
+def _softened(values: Array) -> Array:
+    return _tuned.WAVE_TAIL * np.arcsinh(np.clip(values, -1e100, 1e100) / _tuned.WAVE_TAIL)
+
+
+def _rounded(values: Array) -> Array:
+    return (np.round(values / _RESOLUTION) * _RESOLUTION).astype(np.float32)

@@ -1,0 +1,125 @@
+"""The multi-layer perceptron for classes."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from ..._memory import DEFAULT_MAX_MEMORY_BYTES
+from ..._storage import stored_estimator
+from ..._utils.typing import Seed
+from .._tuned import DEFAULT_MAX_GROUPS, DEFAULT_MIN_GROUP_SIZE
+from ._classifier import BaseNetClassifier
+from ._docs import NET_DOCS
+from ._perceptron_params import SHAPE_CONSTRAINTS, perceptron_of
+
+
+@stored_estimator
+@NET_DOCS
+class ContinualMLPClassifier(BaseNetClassifier):
+    """A multi-layer perceptron that learns task after task, new classes included.
+
+    Each call minimises, over its own rows only::
+
+        Σ w·loss(f(x), y)  +  (α/2)·‖θ − c·θ*‖²  +  (λ/2)·(θ − θ*)ᵀ·H·(θ − θ*)
+
+    θ* are the weights before the call, H approximates the old rows' Gauss-Newton matrix
+    Σ JᵀΛJ, and c = min(1, λ·decay). A class that arrives late is held to "not this class"
+    on the old rows. Rows drawn by ``rehearsal`` join the call's own. Except under "ntk", X may be
+    a raw frame, with categories, dates, text, gaps and late columns.
+
+    Parameters
+    ----------
+    hidden_layer_sizes : int, sequence of int or "auto", default="auto"
+        %(hidden_layer_sizes)s
+    %(net)s
+    %(class_loss)s
+    penalty : {"kfac", "sketch", "exact", "ewc", "layerwise", "l2", "none"} or None, \
+default="kfac"
+        %(options)s
+    %(class_weight)s
+
+    Attributes
+    ----------
+    %(classes)s
+    %(attributes)s
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from sklearn_cl import ContinualMLPClassifier
+    >>> X, y = load_iris(return_X_y=True)
+    >>> model = ContinualMLPClassifier(random_state=0)
+    >>> model = model.partial_fit(X[y < 2], y[y < 2], task_id=0)
+    >>> model = model.partial_fit(X[y == 2], y[y == 2], task_id=1)
+    >>> model.score(X, y) > 0.9
+    True
+    """
+
+    _parameter_constraints = BaseNetClassifier._parameter_constraints | SHAPE_CONSTRAINTS
+    _architecture = perceptron_of
+
+    def __init__(
+        self,
+        *,
+        hidden_layer_sizes: int | Sequence[int] | str = "auto",
+        activation: str = "relu",
+        parametrization: str = "standard",
+        loss: str = "squared_error",
+        penalty: str | None = "kfac",
+        lam: float = 1.0,
+        sketch_size: int | None = None,
+        sketch: str = "count",
+        damping: float | str = "auto",
+        alpha: float | str = "auto",
+        decay: float = 1.0,
+        optimizer: str | Callable[..., torch.optim.Optimizer] = "adam",
+        learning_rate: float | str = "auto",
+        learning_rate_schedule: str = "linear",
+        max_epochs: int | str = "auto",
+        batch_size: int | None = 128,
+        early_stopping: bool = False,
+        validation_fraction: float = 0.1,
+        n_iter_no_change: int = 10,
+        replay_size: int = 0,
+        rehearsal: bool | str = "auto",
+        max_groups: int = DEFAULT_MAX_GROUPS,
+        min_group_size: int = DEFAULT_MIN_GROUP_SIZE,
+        callbacks: Sequence[Any] | None = None,
+        device: str | torch.device = "auto",
+        keep_snapshots: bool | str = "auto",
+        max_memory_bytes: float = DEFAULT_MAX_MEMORY_BYTES,
+        random_state: Seed = None,
+        verbose: int = 0,
+        class_weight: dict[Any, float] | str | None = None,
+    ) -> None:
+        self.hidden_layer_sizes = hidden_layer_sizes
+        self.activation = activation
+        self.parametrization = parametrization
+        self.loss = loss
+        self.penalty = penalty
+        self.lam = lam
+        self.sketch_size = sketch_size
+        self.sketch = sketch
+        self.damping = damping
+        self.alpha = alpha
+        self.decay = decay
+        self.optimizer = optimizer
+        self.learning_rate = learning_rate
+        self.learning_rate_schedule = learning_rate_schedule
+        self.max_epochs = max_epochs
+        self.batch_size = batch_size
+        self.early_stopping = early_stopping
+        self.validation_fraction = validation_fraction
+        self.n_iter_no_change = n_iter_no_change
+        self.replay_size = replay_size
+        self.rehearsal = rehearsal
+        self.max_groups = max_groups
+        self.min_group_size = min_group_size
+        self.callbacks = callbacks
+        self.device = device
+        self.keep_snapshots = keep_snapshots
+        self.max_memory_bytes = max_memory_bytes
+        self.random_state = random_state
+        self.verbose = verbose
+        self.class_weight = class_weight

@@ -1,0 +1,280 @@
+"""``rehearsal``."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ...._base import Call
+from ...._storage import record
+from ...._utils.checks import check_no_overflow
+from ...._utils.rows import turns_within
+from ...._utils.typing import Array
+from ... import _tuned
+from ..._settings import NetSettings
+from ...derivatives import Jacobian
+from ...networks import Network
+from ...tensors import DeviceRows, FlatModule, Layer, Scaling
+from .._interface import Context, ExtraRows, Forecast, NetMemory, NewRows, Rows
+from ._drawing import Sampler, dealers
+from ._groups import Groups
+from ._ranges import Ranges
+from ._upkeep import Limits, Sample, fed, grouped, within
+
+# A group's class, count and weight.
+_BOOKKEEPING_BYTES = 24
+_MAX_ROWS_FOR_RISE = 1024
+
+
+@record("net.rehearsal")
+@dataclass(frozen=True, eq=False)
+class Rehearsal(NetMemory):
+    """Keeps the moments of groups of neighbouring rows, and trains on rows drawn from them.
+
+    A row is as the net takes it. Targets that are not classes follow as further columns.
+    """
+
+    groups: Groups | None = None
+    ranges: Ranges | None = None
+    n_targets: int = 0
+    target_units: Scaling = field(default_factory=Scaling)
+
+    @classmethod
+    def is_wanted(cls, settings: NetSettings, penalty: Any) -> bool:
+        if settings.rehearsal != "auto":
+            return bool(settings.rehearsal)
+        is_default = penalty.relaxes_beside_extra_rows and settings.damping == "auto"
+        has_room = not settings.replay_size and settings.max_groups > 0
+        return is_default and has_room and not settings.needs_fixed_objective
+
+    @property
+    def nbytes(self) -> int:
+        return self.groups.nbytes + self.ranges.nbytes if self.groups and self.ranges else 0
+
+    def decayed(self, factor: float) -> Self:
+        if not self.groups:
+            return self
+        groups = replace(self.groups, weights=self.groups.weights * factor)
+        is_left = groups.weights > _tuned.NEGLIGIBLE_GROUP_SHARE * self.groups.weights.max()
+        if not is_left.any():
+            return type(self)()
+        return replace(self, groups=groups if is_left.all() else groups[is_left])
+
+    def widened(self, first: Layer, count: int, *, is_last: bool) -> Self:
+        return self._with_zeros(first.n_inputs, count)
+
+    def previewed(self, jacobian: Jacobian, context: Context) -> NetMemory:
+        call, settings, inputs = context.call, context.settings, jacobian.inputs
+        if inputs.are_tokens and settings.rehearsal != "auto":
+            raise ValueError(
+                "rehearsal=True draws rows of floats, but module takes integer tokens. Use "
+                "replay_size, or rehearsal='auto'."
+            )
+        if settings.rehearsal == "auto" and not _may_help(call, context.network, inputs):
+            return self
+        self = self._suiting(call, context.network)
+        is_shifted = call.label_shift >= _tuned.MIN_SHIFT_FOR_WIDE_ROWS
+        helps = inputs.width <= _tuned.MAX_NARROW_WIDTH or is_shifted
+        is_urgent = helps or not self.groups or settings.rehearsal != "auto"
+        budget = _tuned.MAX_GROUPED_VALUES if is_urgent else _tuned.MAX_GROUPED_VALUES_IN_RESERVE
+        sample = _sample(call, inputs, self.target_units, budget)
+        check_no_overflow(float(torch.linalg.vector_norm(sample.rows).square()))
+        limits = Limits.of(settings, sample.rows.shape[1])
+        coming, few = grouped(sample, self.groups, limits, call.rng("groups"))
+        is_needed = (helps and not context.is_light) or settings.rehearsal != "auto"
+        weight = self.groups.weights.sum() if self.groups and is_needed and settings.lam else 0.0
+        return _Rehearsing(
+            self.groups,
+            self.ranges,
+            self.n_targets,
+            self.target_units,
+            old_share=float(weight and weight / max(context.moments.weight, weight)),
+            coming=coming,
+            coming_ranges=Ranges.of(sample.rows),
+            few=few,
+            limits=limits,
+            teacher=context.network.to_module(inputs.device) if weight else None,
+        )
+
+    def projected_bytes(self, forecast: Forecast, settings: NetSettings) -> int:
+        if forecast.group_width is None:
+            return self.nbytes
+        limits, outlook = Limits.of(settings, forecast.group_width), forecast.outlook
+        n_rows = outlook.n_rows + (round(self.groups.counts.sum()) if self.groups else 0)
+        n_groups = min(n_rows // _tuned.MIN_ROWS_OF_CLASS, limits.max_groups)
+        row_bytes = forecast.group_width * np.dtype(forecast.dtype).itemsize
+        of_groups = n_groups * ((limits.rank + 2) * row_bytes + _BOOKKEEPING_BYTES)
+        return of_groups and of_groups + 2 * row_bytes + forecast.group_width
+
+    def _with_zeros(self, place: int, count: int) -> Self:
+        if not (self.groups and self.ranges and count):
+            return self
+        groups, ranges = self.groups.with_zeros(place, count), self.ranges.with_zeros(place, count)
+        return replace(self, groups=groups, ranges=ranges)
+
+    def _suiting(self, call: Call, network: Network) -> Self:
+        """Make room for late labels, and follow a change in a regressor's units."""
+        n_targets, old, units = _count_targets(call), self.target_units, network.target_scaling
+        self = self._with_zeros(self.groups.width if self.groups else 0, n_targets - self.n_targets)
+        self = replace(self, n_targets=n_targets, target_units=units)
+        if not (self.groups and self.ranges) or old.equals(units):
+            return self
+        groups, ranges = self.groups, self.ranges
+        gain, offset = np.ones_like(ranges.low), np.zeros_like(ranges.low)
+        with np.errstate(over="ignore", invalid="ignore"):
+            gain[-n_targets:], offset[-n_targets:] = (
+                old.unit / units.unit,
+                units.apply(np.asarray(old.shift)),
+            )
+            groups = replace(
+                groups,
+                means=groups.means * gain + offset,
+                variances=groups.variances * gain**2,
+                directions=groups.directions * gain,
+            )
+            ranges = replace(
+                ranges, low=ranges.low * gain + offset, high=ranges.high * gain + offset
+            )
+            is_in_range = np.isfinite(groups.means**2 + groups.variances).all()
+        # Units move that far only once the old rows no longer count.
+        return replace(self, groups=groups if is_in_range else None, ranges=ranges)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _Rehearsing(Rehearsal):
+    """The memory during a call, with the call's own groups at hand. It is never stored."""
+
+    old_share: float = 0.0
+    coming: Groups | None
+    coming_ranges: Ranges
+    few: Sample
+    limits: Limits
+    teacher: FlatModule | None
+    """The net as it was before the call."""
+
+    @property
+    def has_extra_rows(self) -> bool:
+        return self.teacher is not None
+
+    @property
+    def covered_share(self) -> float:
+        return self.old_share
+
+    def extra_rows(
+        self, context: Context, jacobian: Jacobian, code: Callable[[Array], Array]
+    ) -> list[ExtraRows]:
+        """Only old classes being drawn, the net would learn that a drawn row is of an old class.
+
+        So the call's own classes are drawn too, and the old rows gain weight to match.
+        """
+        assert self.groups
+        call, inputs = context.call, jacobian.inputs
+        own = _tuned.OWN_DRAWN_WEIGHT * call.label_shift**2 * (not self.n_targets)
+        own = own if self.coming and own > _tuned.MIN_OWN_DRAWN_WEIGHT else 0.0
+        weight = context.settings.lam * (1 + own) * self.groups.weights.sum() / call.weight.sum()
+        draws = [(partial(self._old_rows(context, jacobian, code), weight), 1.0)]
+        if self.coming and own:
+            sampler = Sampler(self.coming, self.coming_ranges, inputs)
+            draws.append((partial(self._drawn, sampler, inputs, code, own), _tuned.OWN_DRAWN_SHARE))
+        return dealers(draws, self.groups.width)
+
+    def measured_rise(
+        self, context: Context, jacobian: Jacobian, code: Callable[[Array], Array]
+    ) -> float | None:
+        if self.teacher is None or not self.groups:
+            return None
+        count = min(max(len(jacobian.weight), _tuned.DRAWN_ROWS_PER_STEP[0]), _MAX_ROWS_FOR_RISE)
+        draw = self._old_rows(context, jacobian, code)
+        x, targets, weight = draw(self.groups.weights.sum(), count, context.call.rng("rise"))
+        with torch.no_grad():
+            after, before = (jacobian.loss(f(x), targets) for f in (jacobian.module, self.teacher))
+        return max(float((after - before) @ weight) / count, 0.0)
+
+    def absorbed(self, new: NewRows, context: Context) -> Rehearsal:
+        parts = [fed(self.groups, self.few, self.limits)] if self.groups else []
+        parts += [self.coming] if self.coming else []
+        if not parts:
+            return Rehearsal()
+        groups = within(Groups.joined(parts, self.limits.rank), self.limits)
+        ranges = self.coming_ranges
+        ranges = ranges.joined(self.ranges) if self.groups and self.ranges else ranges
+        return Rehearsal(groups, ranges, self.n_targets, self.target_units)
+
+    def _old_rows(
+        self, context: Context, jacobian: Jacobian, code: Callable[[Array], Array]
+    ) -> Callable[[float, int, np.random.Generator], Rows]:
+        """A group is too coarse to label its rows well, so the net that knew them has a say."""
+        teacher, n_old = self.teacher, context.n_old_outputs
+        assert self.groups
+        assert self.ranges
+        assert teacher is not None
+        sampler = Sampler(self.groups, self.ranges, jacobian.inputs)
+        say = _tuned.TEACHER_SHARE_OF_VALUES if self.n_targets else _tuned.TEACHER_SHARE_OF_CLASSES
+
+        def draw(weight: float, count: int, rng: np.random.Generator) -> Rows:
+            rows = self._drawn(sampler, jacobian.inputs, code, weight, count, rng)
+            if n_old:
+                with torch.no_grad():
+                    outputs = teacher.infer(rows.inputs)[:, :n_old]
+                if (taught := jacobian.loss.implied_targets(outputs)) is not None:
+                    rows.targets[:, :n_old].lerp_(taught, say)
+            return rows
+
+        return draw
+
+    def _drawn(
+        self,
+        sampler: Sampler,
+        inputs: DeviceRows,
+        code: Callable[[Array], Array],
+        weight: float,
+        count: int,
+        rng: np.random.Generator,
+    ) -> Rows:
+        rows, groups, weights = sampler.draw(count, rng)
+        if self.n_targets:
+            ends = self.target_units.invert(np.repeat([[0.0], [1.0]], self.n_targets, axis=1))
+            zero, one = inputs.alongside(code(ends))
+            targets = zero + (one - zero) * rows[:, inputs.width :]
+        else:
+            targets = inputs.alongside(code(sampler.groups.classes[groups]))
+        x = rows[:, : inputs.width].reshape(count, *inputs.row_shape)
+        return Rows(x, targets, inputs.alongside(weights * weight))
+
+
+def group_width(
+    call: Call, network: Network, inputs: DeviceRows, settings: NetSettings
+) -> int | None:
+    """Return the width of the rows that would be grouped, or None if none would."""
+    is_on = settings.rehearsal != "auto" or _may_help(call, network, inputs)
+    return inputs.width + _count_targets(call) if is_on else None
+
+
+def _may_help(call: Call, network: Network, inputs: DeviceRows) -> bool:
+    """A few directions say little of wide rows, which are worth drawing only for new classes."""
+    limit = _tuned.MAX_NARROW_WIDTH if _count_targets(call) else _tuned.MAX_REHEARSED_WIDTH
+    is_fit = not (inputs.are_tokens or network.codes_classes_by_sign)
+    return is_fit and inputs.width <= limit
+
+
+def _count_targets(call: Call) -> int:
+    return call.targets.shape[1] if call.targets.ndim == 2 else 0
+
+
+def _sample(call: Call, inputs: DeviceRows, units: Scaling, max_values: int) -> Sample:
+    """Thin the large classes of a large call. Its rows come in random order."""
+    has_classes = not _count_targets(call)
+    classes = call.targets if has_classes else np.zeros(len(call.rows), np.intp)
+    most = max_values // inputs.width // len(np.unique(classes))
+    most = max(most, _tuned.MAX_DIRECTIONS * _tuned.ROWS_PER_DIRECTION)
+    kept = np.flatnonzero(turns_within(classes) < most)
+    totals = np.bincount(classes, call.weight)[classes[kept]]
+    classes, weight = classes[kept], call.weight[kept]
+    rows: Tensor = inputs.take(kept).flatten(1)
+    if not has_classes:
+        rows = torch.cat([rows, inputs.alongside(units.apply(call.targets[kept]))], dim=1)
+    return Sample(rows, weight * totals / np.bincount(classes, weight)[classes], classes)

@@ -1,0 +1,170 @@
+"""Learning a few rows among many in a step or two, where Adam would need hundreds.
+
+The penalty then far outweighs the rows, and the net moves so little that it is nearly linear in
+its weights. The minimum for a linear net comes from a system with an equation per row and output.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ...curvature import Kronecker, Sketch
+from .. import _tuned
+from ..derivatives import Jacobian, output_gradients, traced_forward
+from ..memory import Term
+from ..tensors import FlatModule, aligned
+from ._layer_inverse import LayerInverse, times_inverse
+
+_STEP_LENGTHS = (1.0, 0.5, 0.25, 0.1, 0.02)
+
+
+class Rows(NamedTuple):
+    """The weighted Jacobian of a perceptron. In a layer, each of its rows is an outer product."""
+
+    gradients: list[Tensor]
+    """Of shape (rows, outputs of the net, outputs of the layer)."""
+    inputs: list[Tensor]
+
+    @classmethod
+    def of(cls, module: FlatModule, x: Tensor, root: Tensor) -> tuple[Self, Tensor]:
+        """Return also the outputs."""
+        outputs, traces = traced_forward(module, x)
+        probes = torch.eye(outputs.shape[1], device=x.device, dtype=outputs.dtype)
+        found = [output_gradients(outputs, root * probe, traces) for probe in probes]
+        gradients = [torch.cat([each[depth] for each in found], dim=1) for depth in traces]
+        return cls(gradients, [trace.inputs()[:, 0] for trace in traces.values()]), outputs.detach()
+
+    def under(self, inverses: Sequence[LayerInverse]) -> Self:
+        return type(self)(
+            [each.of_outputs(g) for each, g in zip(inverses, self.gradients, strict=True)],
+            [each.of_inputs(a) for each, a in zip(inverses, self.inputs, strict=True)],
+        )
+
+    def products(self, other: Self) -> Tensor:
+        n_rows, n_outputs, _ = self.gradients[0].shape
+        total = self.inputs[0].new_zeros((n_rows, n_outputs, n_rows, n_outputs))
+        for g, a, other_g, other_a in zip(*self, *other, strict=True):
+            of_outputs = (g.flatten(0, 1) @ other_g.flatten(0, 1).T).view(total.shape)
+            total.addcmul_(of_outputs, (a @ other_a.T)[:, None, :, None])
+        return total.view(n_rows * n_outputs, -1)
+
+    def times(self, matrices: Sequence[Tensor]) -> Tensor:
+        """Return J·v for a stack of vectors, as a column each."""
+        total = self.inputs[0].new_zeros((*self.gradients[0].shape[:2], len(matrices[0])))
+        for g, a, m in zip(*self, matrices, strict=True):
+            total.baddbmm_(g, (a @ m.flatten(0, 1).T).view(len(a), len(m), -1).mT)
+        return total.flatten(0, 1)
+
+    def combined(self, shares: Tensor) -> Tensor:
+        """Return Jᵀ·shares."""
+        shares = shares.view(len(self.inputs[0]), 1, -1)
+        return torch.cat([((shares @ g)[:, 0].T @ a).flatten() for g, a in zip(*self, strict=True)])
+
+
+@dataclass(frozen=True, eq=False)
+class Prior:
+    """The quadratic terms: P⁻¹ about ``centre``, and a sketch's rows, which are to stay 0."""
+
+    inverses: list[LayerInverse]
+    centre: Tensor
+    sketch: Tensor
+    sketch_under: Tensor
+    """The sketch times P."""
+
+    @classmethod
+    def of(
+        cls, module: FlatModule, terms: list[Term], strength: float, ridge: float, anchor: float
+    ) -> Self | None:
+        """Return None unless the terms have these forms, and are small enough."""
+        like = module.weights
+        layers = [t.curvature for t in terms if isinstance(t.curvature, Kronecker)]
+        sketches = [t.curvature for t in terms if isinstance(t.curvature, Sketch)]
+        shapes = [layer.shape for layer in module.layers]
+        if [each.shape for each in layers] != shapes or len(layers) + len(sketches) < len(terms):
+            return None
+        blocks = [block for sketch in sketches for block in sketch.blocks]
+        n_rows = sum(map(len, blocks))
+        cost = n_rows * len(like) * (n_rows + max(shape[1] for shape in shapes))
+        if cost > _tuned.MAX_COST_OF_SKETCH or max(map(max, shapes)) > _tuned.MAX_FULL_FACTOR_WIDTH:
+            return None
+        inverses = [LayerInverse.of(each, strength, ridge, like) for each in layers]
+        sketch = torch.cat([like.new_empty((0, len(like))), *(aligned(b, like) for b in blocks)])
+        sketch, centre = sketch * strength**0.5, torch.zeros_like(like)
+        if ridge and anchor < 1:
+            pulls = module.matrices(module.to_theta(like) * (ridge * (anchor - 1)))
+            for pull in pulls:
+                pull[:, -1] = 0
+            centre = times_inverse(inverses, pulls)
+        under = times_inverse(inverses, module.matrices(sketch)) if blocks else sketch
+        return cls(inverses, centre, sketch, under)
+
+
+class Point(NamedTuple):
+    """A step from the prior's centre."""
+
+    step: Tensor
+    pull: Tensor
+    """P⁻¹·step."""
+
+
+def descend(jacobian: Jacobian, targets: Tensor, prior: Prior) -> list[float]:
+    """Move the module's weights. Return the mean loss after each step that helped."""
+    module, inputs = jacobian.module, jacobian.inputs
+    x, root = inputs.take(np.arange(len(inputs))), inputs.alongside(jacobian.weight[:, None] ** 0.5)
+    origin = module.to_theta(module.weights) + prior.centre
+    offset = prior.sketch @ prior.centre
+
+    def squares_at(point: Point) -> tuple[float, float]:
+        """Go there. Return twice the objective, and twice the rows' part of it."""
+        module.assign(origin + point.step)
+        with torch.no_grad():
+            of_rows = ((module(x) - targets) * root).square().sum()
+        of_prior = point.step @ point.pull + (prior.sketch @ point.step + offset).square().sum()
+        return float(of_rows + of_prior), float(of_rows)
+
+    point, losses = Point(*origin.new_zeros((2, len(origin)))), list[float]()
+    value, _ = squares_at(point)
+    for _ in range(_tuned.MAX_GAUSS_NEWTON_STEPS):
+        rows, outputs = Rows.of(module, x, root)
+        wanted = ((targets - outputs) * root).flatten()
+        if losses:
+            wanted += rows.times(module.matrices(point.step[None]))[:, 0]
+        goal, least = _linear_minimum(module, rows, torch.cat([wanted, -offset]), prior)
+        for length in _STEP_LENGTHS:
+            trial = goal if length == 1 else Point(*map(torch.lerp, point, goal, [length] * 2))
+            if (found := squares_at(trial))[0] <= value:
+                break
+        else:
+            module.assign(origin + point.step)
+            break
+        point, (value, of_rows) = trial, found
+        losses.append(of_rows / 2 / float(jacobian.weight.sum()))
+        if value <= least * _tuned.NEAR_ENOUGH:
+            break
+    return losses
+
+
+def _linear_minimum(
+    module: FlatModule, rows: Rows, wanted: Tensor, prior: Prior
+) -> tuple[Point, float]:
+    """Return it, and twice the objective that a linear net would have there."""
+    under = rows.under(prior.inverses)
+    kernel = rows.products(under)
+    count = len(kernel)
+    if len(prior.sketch):
+        mixed = rows.times(module.matrices(prior.sketch_under))
+        below = torch.hstack([mixed.T, prior.sketch @ prior.sketch_under.T])
+        kernel = torch.vstack([torch.hstack([kernel, mixed]), below])
+    kernel.diagonal().add_(1)
+    shares = torch.cholesky_solve(wanted[:, None], torch.linalg.cholesky(kernel))[:, 0]
+    step, pull = under.combined(shares[:count]), rows.combined(shares[:count])
+    if len(prior.sketch):
+        step, pull = (
+            step + shares[count:] @ prior.sketch_under,
+            pull + shares[count:] @ prior.sketch,
+        )
+    return Point(step, pull), float(shares @ wanted)

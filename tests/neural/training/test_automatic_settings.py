@@ -1,0 +1,118 @@
+"""What "auto" does about noise, and about a few rows among many."""
+
+import numpy as np
+import pytest
+import torch
+from numpy.testing import assert_allclose
+from sklearn.base import clone
+from sklearn.datasets import load_diabetes, make_classification, make_friedman1
+from sklearn.linear_model import Ridge, RidgeCV
+from sklearn.metrics import log_loss
+from sklearn.model_selection import train_test_split
+from sklearn.neural_network import MLPClassifier
+
+import sklearn_cl as cl
+from sklearn_cl.curvature import Kronecker, Sketch
+from sklearn_cl.neural.derivatives import Jacobian
+from sklearn_cl.neural.memory import Term
+from sklearn_cl.neural.tensors import CPU
+from sklearn_cl.neural.training import _gauss_newton, _layer_inverse
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_probabilities_on_few_noisy_rows():
+    X, y = make_classification(2300, 20, n_informative=5, flip_y=0.3, random_state=0)
+    ours, peer = (
+        each(random_state=0).fit(X[:300], y[:300]).predict_proba(X[300:])
+        for each in (cl.ContinualMLPClassifier, MLPClassifier)
+    )
+    assert log_loss(y[300:], ours) < min(log_loss(y[300:], peer), np.log(2))
+    assert np.mean(ours.max(axis=1) > 0.99) < 0.02
+
+
+def test_the_ridge_follows_the_noise(rng):
+    X = rng.normal(size=(300, 5))
+    model = cl.SketchedJacobianRegressor(random_state=0)
+    clean, noisy = (model.fit(X, X[:, 0] + s * rng.normal(size=300)).alpha_ for s in (0.1, 2))
+    assert noisy > 20 * clean
+    assert model.set_params(alpha=0.25, max_epochs=1).fit(X, X[:, 0]).alpha_ == pytest.approx(0.25)
+
+
+def test_the_sketched_regressor_is_near_ridge_on_small_noisy_tasks():
+    X, X_test, y, y_test = train_test_split(*load_diabetes(return_X_y=True), random_state=1)
+    task = np.searchsorted(np.quantile(X[:, 0], [0.2, 0.4, 0.6, 0.8]), X[:, 0])
+    model = cl.SketchedJacobianRegressor(random_state=0).fit(X, y, task_id=task)
+    assert model.score(X_test, y_test) > RidgeCV().fit(X, y).score(X_test, y_test) - 0.1
+
+
+@pytest.mark.parametrize("estimator", [cl.SketchedJacobianRegressor, cl.ContinualMLPRegressor])
+def test_small_calls_take_few_steps_and_still_learn(estimator):
+    X, y = make_friedman1(3000, noise=0.5, random_state=0)
+    model = estimator(random_state=0)
+    for rows in np.arange(1920).reshape(60, 32):
+        model.partial_fit(X[rows], y[rows])
+    assert model.history_[-1]["epoch"] <= 5
+    assert model.score(X[2000:], y[2000:]) > 0.88
+
+
+def test_a_new_class_gets_all_the_steps_however_few_its_rows(digits):
+    X, X_test, y, y_test = digits
+    model = cl.ContinualMLPClassifier(hidden_layer_sizes=100, random_state=0)
+    model.fit(X[y < 9], y[y < 9]).partial_fit(X[y == 9][:30], y[y == 9][:30])
+    assert model.history_[-1]["epoch"] == 200
+    assert model.score(X_test[y_test == 9], y_test[y_test == 9]) > 0.7
+
+
+@pytest.mark.parametrize("decay", [1.0, 0.95])
+def test_small_calls_on_a_linear_net_are_ridge_on_all_rows(rng, decay):
+    X = rng.normal(size=(400, 3))
+    y, weight = X @ [1, -2, 3] + rng.normal(size=400), rng.uniform(0.5, 2, 400)
+    model = cl.ContinualMLPRegressor(hidden_layer_sizes=(), alpha=30.0, decay=decay, random_state=0)
+    model.fit(X[:300], y[:300], sample_weight=weight[:300])
+    for rows in np.arange(300, 400).reshape(10, 10):
+        model.partial_fit(X[rows], y[rows], sample_weight=weight[rows])
+    ages = np.repeat(np.arange(10, -1, -1), [300] + [10] * 10)
+    units = model._state.model.input_scaling.apply(X)
+    expected = Ridge(30.0).fit(units, y, weight * decay**ages).predict(units)
+    assert model.history_[-1]["epoch"] == 1
+    assert_allclose(model.predict(X), expected, atol=0.01)
+
+
+def test_a_gauss_newton_step_is_the_minimum_for_the_linearised_net(rng, monkeypatch):
+    monkeypatch.setattr(_layer_inverse, "_JITTER", 0)
+    X, y = rng.normal(size=(60, 3)), rng.normal(size=(60, 2))
+    model = cl.ContinualMLPRegressor(hidden_layer_sizes=(4, 3), max_epochs=30, activation="tanh")
+    state = model.set_params(random_state=0).fit(X, y)._state
+    network, rows = state.model, np.arange(5)
+    module, inputs = network.to_module(CPU), network.read(X, rows, CPU)
+    weight, size = rng.uniform(0.5, 2, 5), len(network.theta)
+    factors = zip(network.layers, state.memories[0].outputs, state.moments.inputs, strict=True)
+    layers = [Kronecker(layer.shape, g.scaled(1 / 60), a, 0.1) for layer, g, a in factors]
+    sketch = rng.normal(size=(3, size)).astype(np.float32)
+    terms = [Term(0, 0, each) for each in (*layers, Sketch((sketch,)))]
+    prior = _gauss_newton.Prior.of(module, terms, strength=2.0, ridge=0.0, anchor=1.0)
+
+    J = Jacobian(module, model._backend().head.row_loss(network), inputs, weight, 2)
+    H, start = sketch.T @ sketch, 0
+    for layer, block in zip(network.layers, layers, strict=True):
+        place = slice(start, start := start + layer.size)
+        H[place, place] += block.dot(np.eye(layer.size))
+    x, root = inputs.take(rows), inputs.alongside(weight[:, None] ** 0.5)
+    residuals = inputs.alongside(y[:5])
+    descent = module.differentiate(module(x), residuals * root**2).numpy()
+    expected = np.linalg.solve(J.exact().gram().astype(float) + 2 * H, descent)
+
+    found, _ = _gauss_newton.Rows.of(module, x, root)
+    wanted = torch.cat([(residuals * root).flatten(), torch.zeros(3)])
+    step = _gauss_newton._linear_minimum(module, found, wanted, prior)[0].step.numpy()
+    assert_allclose(step, expected, atol=2e-3 * np.abs(expected).max())
+
+
+def test_small_calls_that_cannot_be_solved_are_trained():
+    X, y = make_classification(700, 5, random_state=0)
+    template = cl.ContinualMLPClassifier(hidden_layer_sizes=10, random_state=0)
+    for options in {"loss": "log_loss"}, {"penalty": "ewc"}, {"replay_size": 20}:
+        model = clone(template).set_params(**options).fit(X[:100], y[:100])
+        model.partial_fit(X[100:110], y[100:110])
+        assert model.history_[-1]["epoch"] == 50
+        assert model.score(X, y) > 0.75
