@@ -35,7 +35,7 @@ def compare(name, train, test, contestants, args):
     """Print a line for each contestant, and return their mean scores."""
     metric, means = accuracy_score if train.has_classes else r2_score, {}
     for label, learn in contestants.items():
-        if label not in {"ours", *args.peers} or (label == "river" and not find_spec("river")):
+        if label not in args.models or (label == "river" and not find_spec("river")):
             continue
         runs = []
         for seed in args.seeds[: 1 if label == "river" else None]:  # it takes minutes a stream
@@ -106,10 +106,13 @@ def flights(args):
             seconds[:, run, place] = middle - start, perf_counter() - middle
             for each, learner in zip(errors, (model, booster), strict=True):
                 each[run, place] = mean_absolute_error(following.y, learner.predict(following.X))
-    kept = peers.size(model), kept
+    kept, start = (peers.size(model), kept), perf_counter()
+    model.partial_fit(months[-1].X, months[-1].y, len(months) - 1)
+    print(f"ours learns December in {perf_counter() - start:.1f} s")
     for label, error, time, size in zip(("ours", "boosting"), errors, seconds, kept, strict=True):
         report("flights", label, error.mean(axis=1), time.sum(axis=1).mean(), size)
-        print("  February to December:", *error.mean(axis=0).round(1), flush=True)
+        print("  errors, February to December:", *error.mean(axis=0).round(1))
+        print("  seconds, January to November:", *time.mean(axis=0).round(1), flush=True)
 
 
 def late_column(args):
@@ -153,8 +156,8 @@ def main():
     parser.add_argument("--data", help="a folder with tables/ and text/, of gzipped CSV files")
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
     parser.add_argument("--streams", nargs="+", choices=streams.ELEVEN + streams.HARD)
-    every_peer = sorted({*peers.ON_TABLES, *peers.ON_TEXT, *peers.ON_EMBEDDINGS} - {"ours"})
-    parser.add_argument("--peers", nargs="*", choices=every_peer, default=every_peer)
+    every_model = sorted({*peers.ON_TABLES, *peers.ON_TEXT, *peers.ON_EMBEDDINGS})
+    parser.add_argument("--models", nargs="+", choices=every_model, default=every_model)
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     parser.add_argument(
         "--validation",

@@ -14,7 +14,13 @@ from sklearn.pipeline import make_pipeline, make_union
 from sklearn.preprocessing import MinMaxScaler, OneHotEncoder, OrdinalEncoder, StandardScaler
 from sklearn.svm import LinearSVC
 
-from sklearn_cl import ContinualClassifier, ContinualRegressor, TaskSequence
+from sklearn_cl import (
+    ContinualClassifier,
+    ContinualMLPClassifier,
+    ContinualMLPRegressor,
+    ContinualRegressor,
+    TaskSequence,
+)
 
 STRINGS = make_column_selector(dtype_exclude=["number", "bool"])
 
@@ -46,6 +52,11 @@ def with_all_classes(stream, *steps):
 
 def ours(stream, seed):
     model = ContinualClassifier if stream.has_classes else ContinualRegressor
+    return task_by_task(model(random_state=seed), stream)
+
+
+def net(stream, seed):
+    model = ContinualMLPClassifier if stream.has_classes else ContinualMLPRegressor
     return task_by_task(model(random_state=seed), stream)
 
 
@@ -145,6 +156,7 @@ def logistic(stream, seed):
 
 ON_TABLES = {
     "ours": ours,
+    "net": net,
     "boosting": boosting,
     "trees": trees,
     "sgd": sgd,

@@ -11,16 +11,16 @@ SMALLER_D = {"m": 1000, "eta": 2, "T": 200}
 LARGER_D = {"d": 75, "eta": 5, "T": 200, "noise": 0.15}
 
 
-def traces(study, setting, n_seeds, *, merge=1, max_width=np.inf):
+def traces(study, setting, n_seeds, *, merge=1, max_width=np.inf, takes_hours=False):
     """Return a Trace over seeds. The reduced size takes ``merge`` steps as one, and keeps η·T."""
-    if study.size == "reduced":
+    if study.size == "reduced" or (takes_hours and study.size == "full"):
         m = min(setting.m, max_width)
         setting = setting._replace(T=setting.T // merge, eta=setting.eta * merge, m=m)
     elif study.size == "quick":
         sizes = tuple(10 + size // 100 for size in setting.sizes[:2])
         setting = setting._replace(sizes=sizes, T=5, d=4, eta=setting.eta / 100, m=10)
         setting = setting._replace(pairs=setting.pairs[:2])
-    seeds = range(study.pick(quick=2, reduced=n_seeds, full=max(n_seeds, 15)))
+    seeds = range(study.pick(quick=2, reduced=n_seeds))
     return Trace.stack(study.run(descend, setting, seed) for seed in seeds)
 
 
@@ -63,12 +63,13 @@ def errs_less(claim, runs):
 
 def sample_size(study):
     figure, axes = panels(2, 2)
+    n_seeds = study.pick(quick=2, reduced=30, full=300)
     experiments = [
         ("Figure 1", [2500, 5000], SMALLER_D),
         ("Figure 8", [5000, 8000], LARGER_D | {"m": 1000}),
     ]
     for (left, right), (name, sizes, options) in zip(axes.reshape(2, 2), experiments, strict=True):
-        runs = {f"n = {n}": traces(study, Setting((n,) * 3, **options), 30) for n in sizes}
+        runs = {f"n = {n}": traces(study, Setting((n,) * 3, **options), n_seeds) for n in sizes}
         errors = {
             f"task {task + 1}, {label}": values
             for label, trace in runs.items()
@@ -106,7 +107,12 @@ def steps_and_tasks(study):
     figure, axes = panels(2, 2)
     grid = {
         (n, T): traces(
-            study, Setting((n,) * 6, 2000, 30, T, noise=0.2, **GELU), 3, merge=20, max_width=400
+            study,
+            Setting((n,) * 6, 2000, 30, T, noise=0.2, **GELU),
+            3,
+            merge=20,
+            max_width=400,
+            takes_hours=True,
         )
         for n in (200, 800, 2000)
         for T in (2000, 4000)
@@ -125,7 +131,7 @@ def steps_and_tasks(study):
 
     experiments = [
         ("Figure 10, GELU", 15, {"m": 400, "eta": 30, **GELU}, 3, 20),
-        ("Figure 10, quadratic", 20, {"m": 1000, "eta": 4, "loss": "hinge"}, 10, 4),
+        ("Figure 10, quadratic", 20, {"m": 1000, "eta": 4, "loss": "hinge"}, 30, 4),
     ]
     for ax, (name, n_tasks, options, n_seeds, merge) in zip(axes[2:], experiments, strict=True):
         runs = {
@@ -175,7 +181,9 @@ def image_pairs(study):
         runs = {}
         for n in (20, 100, 500):
             setting = Setting((first, *[n] * (len(pairs) - 1)), pairs=pairs, **options)
-            runs[f"n = {n}"] = traces(study, setting, n_seeds, merge=merge)
+            runs[f"n = {n}"] = traces(
+                study, setting, n_seeds, merge=merge, takes_hours=name == "Fashion-MNIST"
+            )
         losses = {label: trace.train_loss[..., 0] for label, trace in runs.items()}
         draw_over_time(ax, losses, f"Figure 11, {name}", "task 1's training loss")
         # These tasks are related, so a later one may lower the first's loss. Keep the sign.

@@ -3,13 +3,14 @@
 Writes figures and claims.md. Run it again to resume; delete the output folder to start anew.
 """
 
-from . import sketch_mnist, sketch_theorems, study
+from . import sketch_mnist, sketch_published, sketch_theorems, study
 
 PARTS = [
     sketch_theorems.linear_models,
     sketch_theorems.wide_nets,
     sketch_theorems.mixtures,
     sketch_mnist.split_features,
+    sketch_published.split_as_published,
     sketch_mnist.permuted_features,
     sketch_mnist.permuted_mlp,
 ]

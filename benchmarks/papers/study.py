@@ -77,11 +77,16 @@ def draw_band(ax, x, by_seed, **style):
 
 
 def standard_error(by_seed):
+    """One seed says nothing of it, and gives 0."""
+    if len(by_seed) == 1:
+        return np.zeros_like(by_seed[0])
     return np.std(by_seed, axis=0, ddof=1) / np.sqrt(len(by_seed))
 
 
 def spread(by_seed, form=".2g"):
     """The mean and standard deviation over seeds."""
+    if len(by_seed) == 1:
+        return f"{by_seed[0]:{form}}"
     return f"{np.mean(by_seed):{form}} ± {np.std(by_seed, ddof=1):{form}}"
 
 
