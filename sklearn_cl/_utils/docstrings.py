@@ -46,7 +46,7 @@ _COMMON = {
     estimated_forgetting_ : float
         ½·ΔᵀHΔ for the last call's change of weights Δ: the rise in the old rows' summed loss
         that the penalty predicts, in the objective's units. It is NaN under "none", and only
-        a distance under "l2".
+        a distance under "l2". A net that has rehearsed measures it on drawn rows.
     n_features_in_ : int
         The number of columns of X.
     feature_names_in_ : ndarray of shape (n_features,)

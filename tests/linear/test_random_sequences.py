@@ -47,7 +47,7 @@ class Stream(RuleBasedStateMachine):
     @rule(
         fault=st.sampled_from(
             [
-                {"X": QUERY * np.nan},
+                {"X": QUERY + np.inf},
                 {"X": QUERY * [[1], [1], [1e200], [-1e200]]},
                 {"y": [7, 8, 9, 0.5]},
                 {"task_id": [5, 5, None, 6]},
