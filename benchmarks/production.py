@@ -29,9 +29,9 @@ VALUES = ["diamonds", "concrete", "ames", "friedman"]
 CLASSES = [name for name in streams.ELEVEN if name not in VALUES]
 
 
-def learned(stream, seed, **options):
+def learned(stream, seed, call_rows=None, **options):
     estimator = ContinualClassifier if stream.has_classes else ContinualRegressor
-    return task_by_task(estimator(random_state=seed, **options), stream)[0]
+    return task_by_task(estimator(random_state=seed, **options), stream, call_rows)[0]
 
 
 def calibration_error(confidence, is_right):
@@ -40,9 +40,9 @@ def calibration_error(confidence, is_right):
     return 100 * np.abs(np.bincount(bins, is_right - confidence)).sum() / len(bins)
 
 
-def show_calibration(name, train, test, seed):
+def show_calibration(name, train, test, seed, call_rows=None):
     start = perf_counter()
-    model = learned(train, seed)
+    model = learned(train, seed, call_rows)
     seconds, rng = perf_counter() - start, np.random.default_rng(0)
     confidence, is_right = model.predict_proba(test.X).max(axis=1), model.predict(test.X) == test.y
     draws = rng.random((200, len(confidence))) < confidence
@@ -120,6 +120,18 @@ def intervals(args):
     print(f"all four: {100 * np.concatenate(hits).mean():.1f}%")
 
 
+def small_calls(args):
+    """The same streams, 32 rows at a time."""
+    for name in "spam", "hpc":
+        train, test = streams.table_stream(args.data, name).split()
+        show_alarms(name, show_calibration(name, train, test, args.seed, call_rows=32), test)
+    for name in "concrete", "friedman":
+        train, test = streams.table_stream(args.data, name).split()
+        model = learned(train, args.seed, call_rows=32)
+        share, score = covered(model, test).mean(), model.score(test.X, test.y)
+        print(f"{name}: R² {100 * score:.1f}, 90% intervals cover {100 * share:.1f}%")
+
+
 def flights(args):
     """Each month is predicted before it is learned, on 4,000 of its rows."""
     model, shares, seconds = ContinualRegressor(random_state=args.seed), [], 0
@@ -163,7 +175,8 @@ def multilabel(args):
 
 
 PARTS = {
-    f.__name__: f for f in (calibration, text, embeddings, intervals, flights, balanced, multilabel)
+    f.__name__: f
+    for f in (calibration, text, embeddings, intervals, small_calls, flights, balanced, multilabel)
 }
 
 

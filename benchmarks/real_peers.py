@@ -39,9 +39,12 @@ def refitted(model, stream):
     return model.fit(stream.X, stream.y), size(model, stream.X, stream.y)
 
 
-def task_by_task(model, stream, **options):
+def task_by_task(model, stream, call_rows=None, **options):
     for number, task in enumerate(stream.tasks()):
-        model.partial_fit(task.X, task.y, number, **options)
+        step = call_rows or len(task.y)
+        for start in range(0, len(task.y), step):
+            rows = task.take(slice(start, start + step))
+            model.partial_fit(rows.X, rows.y, number, **options)
     return model, size(model)
 
 

@@ -90,8 +90,8 @@ def methods_of(setting, sizes):
     methods["scaled L2"] = {"penalty": "layerwise"}
     for size in sizes:
         methods[f"RSJ-{size}"] = {"penalty": "sketch", "sketch_size": size, "damping": 0}
-    if setting.model == "features":
-        methods[f"RSJ-{sizes[-1]}, damped"] = {"penalty": "sketch", "sketch_size": sizes[-1]}
+        if setting.model == "features":  # this library's defaults
+            methods[f"RSJ-{size}, damped"] = {"penalty": "sketch", "sketch_size": size, "lam": 1.0}
     return methods
 
 
@@ -102,7 +102,7 @@ def compare(study, setting, tuned_on, n_seeds, name):
     curves = {}
     for method, options in methods_of(setting, sketch_sizes(study)).items():
         label = method
-        if method not in {JOINT, "no penalty"}:
+        if method not in {JOINT, "no penalty"} and "lam" not in options:
             lam = best_lam(study, tuned_on, options)
             if method == "L2" and setting.n_rows != tuned_on.n_rows:  # its H ignores the rows
                 lam *= ROWS_OF_MNIST / tuned_on.n_rows
@@ -139,8 +139,8 @@ def sketches_near_joint(study, figure, published, curves):
     for size, accuracy in zip(sketch_sizes(study), published, strict=True):
         claim = f"{figure}: RSJ-{size} is almost as good as all data"
         yield nears_joint(claim, accuracy, curves, f"RSJ-{size}")
-    if f"RSJ-{size}, damped" in curves:
-        yield nears_joint("the same with default damping", "", curves, f"RSJ-{size}, damped")
+        if f"RSJ-{size}, damped" in curves:
+            yield nears_joint("the same with default damping", "", curves, f"RSJ-{size}, damped")
 
 
 def compare_on_permuted(study, model, *, quick, reduced, full):

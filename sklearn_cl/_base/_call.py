@@ -55,6 +55,8 @@ class Call:
     outlook: Outlook
     seed: tuple[int, int]
     starts_named_task: bool = False
+    joins_calls: bool = False
+    """Whether it is several small calls that have waited."""
     n_outputs: int = 0
     labels: Labels | None = None
     """None for regression."""

@@ -93,6 +93,7 @@ class Backlog:
         X, rows = np.vstack([call.X for call in calls]), np.flatnonzero(weight)
         targets = np.concatenate([call.targets for call in calls])[rows]
         call = replace(calls[-1], X=X, rows=rows, targets=targets, weight=weight[rows], decay=decay)
+        call = replace(call, starts_named_task=False, joins_calls=True)
         forecasts = np.vstack([block.forecasts for block in self.blocks[:count]])[rows].__getitem__
         design = Design(X, rows, None, X.shape[1])
         return absorbed(self.state, call, design, self.settings, forecasts, keeps_alpha=True)

@@ -58,7 +58,7 @@ class Stream(RuleBasedStateMachine):
     def fail(self, fault):
         for model in self.models:
             with pytest.raises(
-                ValueError, match=r"NaN|overflow|diverged|continuous|missing|Negative"
+                ValueError, match=r"NaN|infinit|overflow|diverged|continuous|missing|Negative"
             ):
                 model.partial_fit(
                     **{"X": QUERY, "y": [7, 8, 9, 0], "task_id": [5, 5, 6, 6]} | fault

@@ -69,13 +69,21 @@ def with_held_out_errors(
             forecast = ResidualCounts.of(misses / spread[ahead], weight[ahead], float(ahead.sum()))
     return replace(
         state,
-        held_out=added(_decayed(state.held_out, call), new),
-        forecast_errors=added(_decayed(state.forecast_errors, call), forecast),
+        held_out=added(_decayed(state.held_out, call.decay * _still_true(call, share)), new),
+        forecast_errors=added(_decayed(state.forecast_errors, call.decay), forecast),
     )
 
 
-def _decayed(summary: Any, call: Call) -> Any:
-    return summary.scaled(call.decay) if summary and call.decay else None
+def _decayed(summary: Any, factor: float) -> Any:
+    return summary.scaled(factor) if summary and factor else None
+
+
+def _still_true(call: Call, share: float) -> float:
+    """Rows that come a few at a time were scored by a model that had yet to meet their like."""
+    is_piecemeal = len(call.rows) <= _tuned.LEAST_HELD_OUT or call.joins_calls
+    return (
+        max(1 - share, 0) ** _tuned.FADING if is_piecemeal and not call.starts_named_task else 1.0
+    )
 
 
 def _losses(
