@@ -47,9 +47,11 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob(
 @pytest.mark.parametrize(
     "path", [p for p in PAGES if ">>>" in p.read_text("utf-8")], ids=lambda path: path.name
 )
-def test_code_in_the_docs(path, monkeypatch):
+def test_code_in_the_docs(path):
     text = path.read_text("utf-8").replace("```", "")
     if ".csv.gz" in text:
-        monkeypatch.chdir(DATA or pytest.skip("Set SKLEARN_CL_DATA to the benchmarks' data."))
+        data = Path(DATA or pytest.skip("Set SKLEARN_CL_DATA to the benchmarks' data."))
+        for name in "tables", "text":
+            Path(name).symlink_to(data / name)
     test = doctest.DocTestParser().get_doctest(text, {}, path.name, str(path), 0)
     assert doctest.DocTestRunner(optionflags=doctest.ELLIPSIS).run(test).failed == 0

@@ -101,9 +101,12 @@ def compare(args, stream, n_tasks, epochs, batch_size, entries):
     def tuned(entry):
         if "lam" not in entry.options:
             return entry
-        lam = tune(lambda lam: run(entry, "validation", seed=0, lam=lam)["accuracy"], start=1024.0)
+        lam = args.avalanche_lam or tune(
+            lambda lam: run(entry, "validation", seed=0, lam=lam)["accuracy"], start=1024.0
+        )
         return Entry(f"{entry.label}, λ = {lam:g}", entry.learner, {"lam": lam})
 
+    entries = [e for e in entries if any(word in e.label for word in args.only)]
     entries = [tuned(e) for e in entries if args.avalanche_python or e.learner != AVALANCHE]
     results = {}
     for seed in args.seeds:
@@ -134,6 +137,8 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", help="a folder of MNIST's IDX files; without it, OpenML is used")
     parser.add_argument("--avalanche-python", help="its interpreter; without it, it is left out")
+    parser.add_argument("--avalanche-lam", type=float, help="its EWC's λ, instead of a search")
+    parser.add_argument("--only", nargs="+", default=[""], help="words in the entries' labels")
     parser.add_argument("--tables", nargs="+", choices=TABLES, default=list(TABLES)[:-1])
     parser.add_argument("--seeds", nargs="*", type=int, default=[0, 1, 2])
     parser.add_argument("--rows", choices=["test", "validation"], default="test")

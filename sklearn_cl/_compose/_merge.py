@@ -1,6 +1,7 @@
 """Joining models that learned apart."""
 
 from collections.abc import Iterable
+from os import PathLike
 from typing import Any
 
 from sklearn.base import BaseEstimator
@@ -38,6 +39,8 @@ def merge(models: Iterable[Any]) -> Any:
     """
     if isinstance(models, BaseEstimator) or not (models := list(models)):
         raise ValueError("merge takes a list of one or more fitted models.")
+    if any(isinstance(model, str | PathLike) for model in models):
+        raise TypeError("merge takes models, and not the names of files. Open each with load.")
     if all(isinstance(model, TaskSequence) for model in models):
         return merged_sequences(models, merged_learners)
     return merged_learners(models)

@@ -122,6 +122,7 @@ def _net(old: Plain) -> Plain:
         history=tuple(row | {"task": positions[_key(row["task"])]} for row in old.pop("history_")),
         row_shape=old.pop("row_shape", None),
         calibration_losses=old.pop("calibration_losses", None),
+        is_of_format_1=True,
         last_digest=old.pop("last_digest"),
         has_warned_of_repeat=old.pop("has_warned_of_repeat"),
     )

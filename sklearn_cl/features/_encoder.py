@@ -77,7 +77,8 @@ class ColumnEncoder:
         if self.has_names and (unknown := [name for name in names if str(name) not in known]):
             warnings.warn(
                 f"The columns {unknown} of X have not been learned, and are ignored. To learn "
-                "them, pass them to partial_fit. Otherwise drop them.",
+                "them, pass them to partial_fit, or if the features are frozen, fit those anew on "
+                "a sample that has them. Otherwise drop them.",
                 UserWarning,
                 stacklevel=4,
             )

@@ -148,7 +148,8 @@ def may_wait(state: RidgeState, call: Call, features: Any, settings: RidgeSettin
     if not (state.is_ridge_on_all_rows and settings.pools_rows and state.held_out):
         return False
     shape, readout = state.memories[0].curvature.matrix.shape, state.model.readout
-    is_small = len(call.rows) <= _tuned.MAX_SHARE_OF_WAITING_ROWS * _most_rows(state)
+    is_few = len(call.rows) <= _tuned.MAX_SHARE_OF_WAITING_ROWS * _most_rows(state)
+    is_small = is_few and call.weight.sum() < state.memories[0].old_weight
     if min(shape) < _tuned.MIN_ORDER_TO_WAIT or not is_small or isinstance(call.X, RemoteRows):
         return False
     is_read_alike = settings.is_balanced == bool(readout and readout.is_balanced)
@@ -193,7 +194,8 @@ def waiting(
     X = np.vstack([to_dense(features, np.float64) for _, features in design.blocks()])
     with np.errstate(over="ignore", invalid="ignore"):  # now, while the call can still be refused
         misses = targets_of(call) - state.model(X)
-        check_no_overflow(4 * call.weight @ (np.sum(X**2, axis=1) + np.sum(misses**2, axis=1)))
+        squares = call.weight @ (np.sum(X**2, axis=1) + np.sum(misses**2, axis=1))
+        check_no_overflow(squares * _tuned.MAX_WAITING_ROWS)
     rows = np.arange(len(X))
     call = replace(call, X=X, rows=rows, read_rows=NotImplemented, read_targets=NotImplemented)
     noted = {each.name: getattr(state, each.name) for each in fields(RidgeState)}

@@ -21,13 +21,20 @@ def planned(
     is_usual = OptimizerChoice.of(settings.optimizer).is_adam and not network.codes_classes_by_sign
     may_hold_out = is_usual and settings.alpha == "auto"
     follows_noise = may_hold_out and network.has_automatic_ridge
+    defaults = head.training
+    # Weights that are shares still stand for whole rows, and must not make the ridge stronger.
+    row_weight = min(float(call.weight / call.weight.sum() @ call.weight), 1.0)
+    factor, power = defaults.alpha_by_noise
+    fixed = defaults.alpha * (row_weight if follows_noise else 1)
     ridge = Ridge(
-        by_noise=head.training.alpha_by_noise if follows_noise else None,
-        fixed=head.training.alpha if settings.alpha == "auto" else float(settings.alpha),
+        by_noise=(row_weight * factor, power) if follows_noise else None,
+        fixed=fixed if settings.alpha == "auto" else float(settings.alpha),
         old_noise=state.noise,
         new_share=max(_new_share(state, call), _tuned.MIN_SHARE_IN_NOISE),
     )
-    effort = _effort(state, call) if is_usual else 1.0
+    effort = _effort(state, call) if is_usual and not state.is_of_format_1 else 1.0
+    if state.is_of_format_1 and not head.may_grow:
+        defaults = defaults._replace(max_epochs=_tuned.REGRESSOR_EPOCHS_IN_FORMAT_1)
     is_light = effort <= _tuned.LIGHT_EFFORT
     is_left_to_us = (
         settings.max_epochs == settings.learning_rate == "auto" and settings.optimizer == "adam"
@@ -41,7 +48,7 @@ def planned(
         and len(call.rows) * network.n_outputs <= _tuned.MAX_EQUATIONS
     )
     measures = follows_noise or (may_hold_out and head.is_calibrated)
-    return Plan(head.training, effort, measures, is_light, may_solve), ridge
+    return Plan(defaults, effort, measures, is_light, may_solve), ridge
 
 
 def without_sampling_noise(state: NetState, call: Call) -> Call:

@@ -44,6 +44,10 @@ def with_inputs(state: NetState, inputs: NetInputs) -> NetState:
     return replace(state, model=after, memories=memories.members, moments=memories.moments)
 
 
+def column_kinds(state: NetState) -> dict[str | int, str]:
+    return {column.name: column.kind for column in _inputs_of(state, state.model).encoder.columns}
+
+
 def warn_of_unknown_columns(state: NetState, X: Table) -> None:
     """A snapshot is expected to meet columns that came after it, and has no memories."""
     names = column_names(X)

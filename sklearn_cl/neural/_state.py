@@ -37,6 +37,8 @@ class NetState(LearnerState):
     last_digest: int | None = None
     """Of the last call's rows, to notice when they come again."""
     has_warned_of_repeat: bool = False
+    is_of_format_1: bool = False
+    """If so, ``max_epochs="auto"`` goes on meaning what it did there."""
 
     @property
     def memory_bytes(self) -> int:

@@ -275,3 +275,8 @@ def test_unlearning_finds_the_class_weight_under_an_enum():
     model = ContinualRidgeClassifier(class_weight={kind.A: 5.0})
     expected = clone(model).fit(X[6:], CLASSES[6:]).coef_
     assert_close(model.fit(X, CLASSES).unlearn(X[:6], CLASSES[:6]).coef_, expected)
+
+
+def test_merging_the_names_of_files_says_to_load_them():
+    with pytest.raises(TypeError, match="load"):
+        merge(["north.skcl", "south.skcl"])

@@ -158,6 +158,12 @@ def test_bad_rows_are_refused_by_their_own_call():
     assert pickle.dumps(model) == before
 
 
+def test_a_call_that_outweighs_all_others_does_not_wait():
+    model = learned(cl.ContinualRidge(), calls=CALLS[:3])
+    model.partial_fit(X[-2:], VALUES[-2:], sample_weight=[1e6, 1e6])
+    assert not hasattr(model._state, "backlog")
+
+
 def test_the_users_frame_is_let_go_and_may_be_changed():
     frame = pd.DataFrame(X[600:604].copy())
     model = cl.ContinualRidge().fit(pd.DataFrame(X[:600]), VALUES[:600])

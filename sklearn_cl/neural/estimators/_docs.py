@@ -17,6 +17,10 @@ NET_DOCS = shared_docs(
     module_ : torch.nn.Module
         A copy of the trained module, on the CPU and in eval mode.
     """,
+    column_kinds="""
+    column_kinds_ : dict
+        How each column of X is read, as in :class:`TableFeatures`.
+    """,
     class_loss="""
     loss : {"squared_error", "log_loss", "hinge", "linear"}, default="squared_error"
         The squared error is on one-hot targets (±1 under "ntk"). It forgets least, as it

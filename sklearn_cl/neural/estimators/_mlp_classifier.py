@@ -5,9 +5,11 @@ from typing import Any
 
 import torch
 
+from ..._base import fitted
 from ..._memory import DEFAULT_MAX_MEMORY_BYTES
 from ..._storage import stored_estimator
 from ..._utils.typing import Seed
+from .._reading import column_kinds
 from .._tuned import DEFAULT_MAX_GROUPS, DEFAULT_MIN_GROUP_SIZE
 from ._classifier import BaseNetClassifier
 from ._docs import NET_DOCS
@@ -42,6 +44,7 @@ default="kfac"
     Attributes
     ----------
     %(classes)s
+    %(column_kinds)s
     %(attributes)s
 
     Examples
@@ -58,6 +61,8 @@ default="kfac"
 
     _parameter_constraints = BaseNetClassifier._parameter_constraints | SHAPE_CONSTRAINTS
     _architecture = perceptron_of
+
+    column_kinds_ = fitted(column_kinds)
 
     def __init__(
         self,

@@ -5,9 +5,11 @@ from typing import Any
 
 import torch
 
+from ..._base import fitted
 from ..._memory import DEFAULT_MAX_MEMORY_BYTES
 from ..._storage import stored_estimator
 from ..._utils.typing import Seed
+from .._reading import column_kinds
 from .._tuned import DEFAULT_MAX_GROUPS, DEFAULT_MIN_GROUP_SIZE
 from ._docs import NET_DOCS
 from ._perceptron_params import SHAPE_CONSTRAINTS, perceptron_of
@@ -42,6 +44,7 @@ default="kfac"
     ----------
     n_outputs_ : int
         The number of targets.
+    %(column_kinds)s
     %(attributes)s
 
     Examples
@@ -57,6 +60,8 @@ default="kfac"
 
     _parameter_constraints = BaseNetRegressor._parameter_constraints | SHAPE_CONSTRAINTS
     _architecture = perceptron_of
+
+    column_kinds_ = fitted(column_kinds)
 
     def __init__(
         self,
@@ -151,6 +156,7 @@ default="sketch"
     ----------
     n_outputs_ : int
         The number of targets.
+    %(column_kinds)s
     %(attributes)s
 
     Examples
@@ -166,6 +172,8 @@ default="sketch"
 
     _parameter_constraints = BaseNetRegressor._parameter_constraints | SHAPE_CONSTRAINTS
     _architecture = perceptron_of
+
+    column_kinds_ = fitted(column_kinds)
 
     def __init__(
         self,

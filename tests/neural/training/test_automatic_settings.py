@@ -1,5 +1,7 @@
 """What "auto" does about noise, and about a few rows among many."""
 
+import pickle
+
 import numpy as np
 import pytest
 import torch
@@ -10,6 +12,7 @@ from sklearn.linear_model import Ridge, RidgeCV
 from sklearn.metrics import log_loss
 from sklearn.model_selection import train_test_split
 from sklearn.neural_network import MLPClassifier
+from stored_models import FOLDER, TABLE, Y
 
 import sklearn_cl as cl
 from sklearn_cl.curvature import Kronecker, Sketch
@@ -116,3 +119,20 @@ def test_small_calls_that_cannot_be_solved_are_trained():
         model.partial_fit(X[100:110], y[100:110])
         assert model.history_[-1]["epoch"] == 50
         assert model.score(X, y) > 0.75
+
+
+@pytest.mark.parametrize("weight", [1 / 300, 1e-300])
+def test_weights_that_are_shares_do_not_strengthen_the_ridge(rng, weight):
+    X = rng.normal(size=(600, 4))
+    y = X[:, 0] * X[:, 1] > 0
+    model = cl.ContinualMLPClassifier(hidden_layer_sizes=16, random_state=0)
+    model.fit(X[:300], y[:300], sample_weight=np.full(300, weight))
+    assert model.score(X[300:], y[300:]) > 0.9
+
+
+@pytest.mark.parametrize(("name", "n_epochs"), [("net-sketch", 200), ("ewc", 100)])
+def test_a_model_of_format_1_trains_as_it_did(name, n_epochs):
+    model = pickle.loads((FOLDER / "format-1" / f"{name}.pickle").read_bytes())
+    assert (model.rehearsal, type(model.alpha)) == (False, float)
+    model.set_params(max_epochs="auto").partial_fit(TABLE[:1], Y[:1])
+    assert model.history_[-1]["epoch"] == n_epochs

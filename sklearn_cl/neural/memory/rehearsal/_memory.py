@@ -277,4 +277,4 @@ def _sample(call: Call, inputs: DeviceRows, units: Scaling, max_values: int) -> 
     rows: Tensor = inputs.take(kept).flatten(1)
     if not has_classes:
         rows = torch.cat([rows, inputs.alongside(units.apply(call.targets[kept]))], dim=1)
-    return Sample(rows, weight * totals / np.bincount(classes, weight)[classes], classes)
+    return Sample(rows, weight * (totals / np.bincount(classes, weight)[classes]), classes)
