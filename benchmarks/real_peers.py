@@ -19,6 +19,7 @@ from sklearn_cl import (
     ContinualMLPClassifier,
     ContinualMLPRegressor,
     ContinualRegressor,
+    SketchedJacobianRegressor,
     TaskSequence,
 )
 
@@ -61,6 +62,12 @@ def ours(stream, seed):
 def net(stream, seed):
     model = ContinualMLPClassifier if stream.has_classes else ContinualMLPRegressor
     return task_by_task(model(random_state=seed), stream)
+
+
+def sketched_net(stream, seed):
+    if stream.has_classes:
+        return None
+    return task_by_task(SketchedJacobianRegressor(random_state=seed), stream)
 
 
 def boosting(stream, seed):
@@ -160,6 +167,7 @@ def logistic(stream, seed):
 ON_TABLES = {
     "ours": ours,
     "net": net,
+    "sketched-net": sketched_net,
     "boosting": boosting,
     "trees": trees,
     "sgd": sgd,

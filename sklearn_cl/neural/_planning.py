@@ -20,7 +20,9 @@ def planned(
     # The papers' net, and any optimizer but Adam, get one objective for all steps.
     is_usual = OptimizerChoice.of(settings.optimizer).is_adam and not network.codes_classes_by_sign
     may_hold_out = is_usual and settings.alpha == "auto"
-    follows_noise = may_hold_out and network.has_automatic_ridge
+    # With nothing to hold the old weights, a ridge would only add to the forgetting.
+    is_held = call.is_first or settings.strength(call, state.memories[0]) > 0
+    follows_noise = may_hold_out and network.has_automatic_ridge and is_held
     defaults = head.training
     # Weights that are shares still stand for whole rows, and must not make the ridge stronger.
     row_weight = min(float(call.weight / call.weight.sum() @ call.weight), 1.0)

@@ -58,7 +58,8 @@ NET_DOCS = shared_docs(
         α, the ridge on all weights but the biases. Under "auto" and Adam, a fifth of a call's
         rows, and about 1,000 at most, wait for the last 30%% of the epochs. Their errors
         calibrate the probabilities, and set a perceptron's α in proportion to the noise. For
-        a module, "ntk" and other optimizers, "auto" is 0 in a classifier and 0.5 in a regressor.
+        a module, "ntk", other optimizers, and later calls that protect nothing, "auto" is 0 in a
+        classifier and 0.5 in a regressor.
     %(decay)s
     optimizer : {"adam", "sgd"} or a class of torch.optim, default="adam"
         It starts afresh at each call. "sgd" has no momentum. To give a class its arguments,

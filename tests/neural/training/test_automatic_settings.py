@@ -136,3 +136,10 @@ def test_a_model_of_format_1_trains_as_it_did(name, n_epochs):
     assert (model.rehearsal, type(model.alpha)) == (False, float)
     model.set_params(max_epochs="auto").partial_fit(TABLE[:1], Y[:1])
     assert model.history_[-1]["epoch"] == n_epochs
+
+
+def test_the_baseline_without_a_penalty_gets_no_ridge_to_forget_by(digits):
+    X, _, y, _ = digits
+    model = cl.ContinualMLPClassifier(hidden_layer_sizes=8, penalty="none", max_epochs=5)
+    assert model.fit(X[:500], y[:500]).alpha_ > 0
+    assert model.partial_fit(X[500:], y[500:], 1).alpha_ == 0
