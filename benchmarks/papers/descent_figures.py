@@ -129,9 +129,10 @@ def steps_and_tasks(study):
     claim = "Figure 4: each task's own loss falls below 0.05"
     yield Claim(claim, "near 0", spread(np.max(own, axis=0)), verdict(np.max(own) < 0.05))
 
+    n_simulated = study.pick(quick=2, reduced=10, full=30)
     experiments = [
         ("Figure 10, GELU", 15, {"m": 400, "eta": 30, **GELU}, 3, 20),
-        ("Figure 10, quadratic", 20, {"m": 1000, "eta": 4, "loss": "hinge"}, 30, 4),
+        ("Figure 10, quadratic", 20, {"m": 1000, "eta": 4, "loss": "hinge"}, n_simulated, 4),
     ]
     for ax, (name, n_tasks, options, n_seeds, merge) in zip(axes[2:], experiments, strict=True):
         runs = {

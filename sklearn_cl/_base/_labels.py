@@ -21,6 +21,11 @@ def plain_label(label: Any) -> Any:
     return label.item() if isinstance(label, np.generic) else label
 
 
+def _not_among(labels: Array, known: Array) -> Array:
+    """numpy 2.0's quicker method overflows on the largest unsigned integers."""
+    return labels[~np.isin(labels, known, kind="sort")]
+
+
 @record("labels")
 @dataclass(frozen=True, eq=False)
 class Labels:
@@ -38,7 +43,7 @@ class Labels:
         if not len(declared):
             raise ValueError("classes is empty. List every class, or leave classes out.")
         grown = replace(self, is_declared=False).admit(declared)
-        left_out = np.setdiff1d(*in_one_type(grown.classes, declared))
+        left_out = _not_among(*in_one_type(grown.classes, declared))
         if len(left_out):
             raise ValueError(
                 f"classes={declared.tolist()} leaves out {left_out.tolist()}, known from earlier "
@@ -52,7 +57,7 @@ class Labels:
         if not len(known):
             return self.appended(distinct)
         known, distinct = in_one_type(known, distinct)
-        new = np.setdiff1d(distinct, known)
+        new = _not_among(distinct, known)
         if not len(new):
             return self
         if self.is_declared:
@@ -121,7 +126,7 @@ class Labels:
 
     def holds(self, labels: Array) -> bool:
         known, labels = in_one_type(self.classes, labels)
-        return bool(np.isin(labels, known).all())
+        return not len(_not_among(labels, known))
 
     def encode(self, labels: Array) -> Array:
         """Return the output number of each label."""

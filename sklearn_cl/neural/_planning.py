@@ -21,7 +21,7 @@ def planned(
     is_usual = OptimizerChoice.of(settings.optimizer).is_adam and not network.codes_classes_by_sign
     may_hold_out = is_usual and settings.alpha == "auto"
     # With nothing to hold the old weights, a ridge would only add to the forgetting.
-    is_held = call.is_first or settings.strength(call, state.memories[0]) > 0
+    is_held = call.is_first or settings.ridge_anchor(call, state.memories[0]) > 0
     follows_noise = may_hold_out and network.has_automatic_ridge and is_held
     defaults = head.training
     # Weights that are shares still stand for whole rows, and must not make the ridge stronger.

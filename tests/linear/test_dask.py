@@ -92,13 +92,18 @@ def test_very_wide_rows_are_streamed_to_the_same_result(monkeypatch):
     + [{"penalty": "sketch", "sketch": "count"}],
     ids=str,
 )
+@pytest.mark.filterwarnings("ignore:Running on a single-machine scheduler")
 def test_each_chunk_is_read_a_few_times(options, container, is_streamed, monkeypatch):
     rng, reads = np.random.default_rng(0), []
     rows = rng.integers(3, size=(240, 4)) * (1 + 1e-12 * rng.integers(2, size=(240, 1)))
     y, task = rows.sum(axis=1).round(), np.arange(240) // 120
-    read = dask.delayed(lambda i: reads.append(i) or container(rows[30 * i : 30 * i + 30]))
+
+    def read(block_id):
+        reads.append(block_id[0])
+        return container(rows[30 * block_id[0] :][:30])
+
     meta = container(np.zeros((0, 0)))
-    chunks = [da.from_delayed(read(i), (30, 4), float, meta=meta) for i in range(8)]
+    chunks = da.map_blocks(read, chunks=((30,) * 8, (4,)), dtype=float, meta=meta)
     monkeypatch.setattr("sklearn_cl._utils.rows._MAX_BLOCK_ROWS", 7)
     if is_streamed:
         monkeypatch.setattr("sklearn_cl.linear.sums._summing.MAX_DENSE_ORDER", 0)
@@ -106,7 +111,7 @@ def test_each_chunk_is_read_a_few_times(options, container, is_streamed, monkeyp
     model = ContinualRidge(sketch_size=2, random_state=0, **options)
     expected = clone(model).fit(rows, y, task_id=task).predict(rows)
     with dask.config.set(scheduler="sync"):
-        model.fit(da.concatenate(chunks), y, task_id=task)
+        model.fit(chunks, y, task_id=task)
     assert np.bincount(reads).max() <= 4
     assert_allclose(model.predict(rows), expected, atol=1e-6)
 
