@@ -86,7 +86,8 @@ class NetBackend(Backend):
             jacobian = self._jacobian(network, call.X, call.rows, call.weight)
             plan, ridge = planned(state, call, network, self.head, settings)
             call = without_sampling_noise(state, call) if plan.may_solve else call
-            context = memories.context(call, settings, network)._replace(is_light=plan.may_solve)
+            context = memories.context(call, settings, network)
+            context = context._replace(effort=plan.effort, n_held_rows=plan.n_held_rows)
             memories = memories.previewed(jacobian, context)
             flat = jacobian.module
             flat.random_stream = RandomStream(jacobian.inputs.device, call.rng("dropout"))
@@ -166,6 +167,7 @@ class NetBackend(Backend):
         objective = Objective(
             code,
             extra_rows=list(memories.extra_rows(context, jacobian, code)),
+            held_rows=memories.held_rows(context, jacobian),
             terms=memories.terms(context) if strength else [],
             strength=strength,
             ridge=ridge,

@@ -10,6 +10,7 @@ from ._heads import Head
 from ._losses import SquaredError
 from ._settings import NetSettings
 from ._state import NetState
+from .memory import PENALTIES
 from .networks import Network, Perceptron
 from .training import OptimizerChoice, Plan, Ridge
 
@@ -21,7 +22,8 @@ def planned(
     is_usual = OptimizerChoice.of(settings.optimizer).is_adam and not network.codes_classes_by_sign
     may_hold_out = is_usual and settings.alpha == "auto"
     # With nothing to hold the old weights, a ridge would only add to the forgetting.
-    is_held = call.is_first or settings.ridge_anchor(call, state.memories[0]) > 0
+    is_held = PENALTIES[settings.penalty].protects and settings.lam > 0
+    is_held = is_held and (call.is_first or call.decay > 0)
     follows_noise = may_hold_out and network.has_automatic_ridge and is_held
     defaults = head.training
     # Weights that are shares still stand for whole rows, and must not make the ridge stronger.
@@ -47,10 +49,11 @@ def planned(
         and not (settings.callbacks or settings.early_stopping)
         and head.loss is SquaredError
         and isinstance(network, Perceptron)
-        and len(call.rows) * network.n_outputs <= _tuned.MAX_EQUATIONS
+        and max(max(layer.shape) for layer in network.layers) <= _tuned.MAX_FULL_FACTOR_WIDTH
     )
+    n_held_rows = _room_for_old_rows(len(call.rows), network.n_outputs) if may_solve else 0
     measures = follows_noise or (may_hold_out and head.is_calibrated)
-    return Plan(defaults, effort, measures, is_light, may_solve), ridge
+    return Plan(defaults, effort, measures, is_light, n_held_rows), ridge
 
 
 def without_sampling_noise(state: NetState, call: Call) -> Call:
@@ -61,6 +64,14 @@ def without_sampling_noise(state: NetState, call: Call) -> Call:
     by_chance = np.minimum(np.sqrt(shares * (1 - shares) / (2 * np.pi * len(call.rows))), shares)
     floor = min(float(by_chance.sum()), 0.9)
     return replace(call, label_shift=max(call.label_shift - floor, 0) / (1 - floor))
+
+
+def _room_for_old_rows(n_rows: int, n_outputs: int) -> int:
+    """Return 0 if the system would have too many equations with even the fewest."""
+    fewest, most = _tuned.HELD_ROWS
+    room = _tuned.MAX_EQUATIONS // n_outputs - n_rows
+    wanted = min(max(_tuned.HELD_EQUATIONS // n_outputs, fewest), most)
+    return min(room, wanted) if room >= fewest else 0
 
 
 def _effort(state: NetState, call: Call) -> float:

@@ -15,7 +15,7 @@ from ..derivatives import Jacobian
 from ..networks import Network
 from ..tensors import CPU, aligned, full_precision, to_tensor
 from ._input_moments import Extent, InputMoments, InputSums
-from ._interface import Context, ExtraRows, Forecast, NetMemory, NewRows, Term
+from ._interface import Context, ExtraRows, Forecast, NetMemory, NewRows, Rows, Term
 from ._table import COMPANIONS, PENALTIES
 from .rehearsal import group_width
 
@@ -118,6 +118,10 @@ class Memories:
     ) -> Iterator[ExtraRows]:
         for memory in self.members:
             yield from memory.extra_rows(context, jacobian, code) if memory.has_extra_rows else ()
+
+    def held_rows(self, context: Context, jacobian: Jacobian) -> list[Rows]:
+        found = (memory.held_rows(context, jacobian) for memory in self.members)
+        return [rows for rows in found if rows is not None]
 
     def absorbed(self, jacobian: Jacobian, groups: Array, context: Context) -> Self:
         sums = InputSums(self.moments, jacobian)

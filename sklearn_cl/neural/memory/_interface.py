@@ -57,8 +57,10 @@ class Context(NamedTuple):
     """The share of the old rows for which drawn rows stand in."""
     n_old_outputs: int = 0
     """How many of the first outputs mean what they did before the call."""
-    is_light: bool = False
-    """Whether the call moves the net so little that the curvature alone will hold it."""
+    effort: float = 1.0
+    """The share of the usual steps that the call deserves."""
+    n_held_rows: int = 0
+    """If the call is solved, and not trained on batches, the old rows that it has room for."""
     with_margins: bool = True
     """False when forgetting is estimated, where H must not be raised just for safety."""
 
@@ -172,6 +174,10 @@ class NetMemory(Memory):
         ``code`` turns targets, as a ``Call`` has them, into those of the loss.
         """
         raise NotImplementedError
+
+    def held_rows(self, context: Context, jacobian: Jacobian) -> Rows | None:
+        """Return rows for a call that is solved. Their targets are the net's present outputs."""
+        return None
 
     def measured_rise(
         self, context: Context, jacobian: Jacobian, code: Callable[[Array], Array]

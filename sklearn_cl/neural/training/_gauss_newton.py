@@ -15,14 +15,14 @@ from torch import Tensor
 from ...curvature import Kronecker, Sketch
 from .. import _tuned
 from ..derivatives import Jacobian, output_gradients, traced_forward
-from ..memory import Term
+from ..memory import Rows, Term
 from ..tensors import FlatModule, aligned
 from ._layer_inverse import LayerInverse, times_inverse
 
 _STEP_LENGTHS = (1.0, 0.5, 0.25, 0.1, 0.02)
 
 
-class Rows(NamedTuple):
+class JacobianRows(NamedTuple):
     """The weighted Jacobian of a perceptron. In a layer, each of its rows is an outer product."""
 
     gradients: list[Tensor]
@@ -89,7 +89,7 @@ class Prior:
         blocks = [block for sketch in sketches for block in sketch.blocks]
         n_rows = sum(map(len, blocks))
         cost = n_rows * len(like) * (n_rows + max(shape[1] for shape in shapes))
-        if cost > _tuned.MAX_COST_OF_SKETCH or max(map(max, shapes)) > _tuned.MAX_FULL_FACTOR_WIDTH:
+        if cost > _tuned.MAX_COST_OF_SKETCH:
             return None
         inverses = [LayerInverse.of(each, strength, ridge, like) for each in layers]
         sketch = torch.cat([like.new_empty((0, len(like))), *(aligned(b, like) for b in blocks)])
@@ -111,25 +111,28 @@ class Point(NamedTuple):
     """P⁻¹·step."""
 
 
-def descend(jacobian: Jacobian, targets: Tensor, prior: Prior) -> list[float]:
-    """Move the module's weights. Return the mean loss after each step that helped."""
-    module, inputs = jacobian.module, jacobian.inputs
-    x, root = inputs.take(np.arange(len(inputs))), inputs.alongside(jacobian.weight[:, None] ** 0.5)
+def descend(jacobian: Jacobian, targets: Tensor, held: Sequence[Rows], prior: Prior) -> list[float]:
+    """Move the module's weights. Return the call's own mean loss after each step that helped."""
+    module, inputs, n_own = jacobian.module, jacobian.inputs, len(targets)
+    total = float(jacobian.weight.sum())
+    own = Rows(inputs.take(np.arange(n_own)), targets, inputs.alongside(jacobian.weight / total))
+    x, targets, shares = map(torch.cat, zip(own, *held, strict=True))
+    root = (shares * total).sqrt()[:, None]
     origin = module.to_theta(module.weights) + prior.centre
     offset = prior.sketch @ prior.centre
 
     def squares_at(point: Point) -> tuple[float, float]:
-        """Go there. Return twice the objective, and twice the rows' part of it."""
+        """Go there. Return twice the objective, and twice the own rows' part of it."""
         module.assign(origin + point.step)
         with torch.no_grad():
-            of_rows = ((module(x) - targets) * root).square().sum()
+            of_rows = ((module(x) - targets) * root).square()
         of_prior = point.step @ point.pull + (prior.sketch @ point.step + offset).square().sum()
-        return float(of_rows + of_prior), float(of_rows)
+        return float(of_rows.sum() + of_prior), float(of_rows[:n_own].sum())
 
     point, losses = Point(*origin.new_zeros((2, len(origin)))), list[float]()
     value, _ = squares_at(point)
     for _ in range(_tuned.MAX_GAUSS_NEWTON_STEPS):
-        rows, outputs = Rows.of(module, x, root)
+        rows, outputs = JacobianRows.of(module, x, root)
         wanted = ((targets - outputs) * root).flatten()
         if losses:
             wanted += rows.times(module.matrices(point.step[None]))[:, 0]
@@ -142,14 +145,14 @@ def descend(jacobian: Jacobian, targets: Tensor, prior: Prior) -> list[float]:
             module.assign(origin + point.step)
             break
         point, (value, of_rows) = trial, found
-        losses.append(of_rows / 2 / float(jacobian.weight.sum()))
+        losses.append(of_rows / 2 / total)
         if value <= least * _tuned.NEAR_ENOUGH:
             break
     return losses
 
 
 def _linear_minimum(
-    module: FlatModule, rows: Rows, wanted: Tensor, prior: Prior
+    module: FlatModule, rows: JacobianRows, wanted: Tensor, prior: Prior
 ) -> tuple[Point, float]:
     """Return it, and twice the objective that a linear net would have there."""
     under = rows.under(prior.inverses)

@@ -44,18 +44,18 @@ class Penalty:
         self._costs = [_cost(term.curvature) for term in terms]
         self._intervals = [1] * len(terms)
 
-    def space_out(self, batch_rows: int, n_batches: int, n_epochs: int) -> None:
+    def space_out(self, batch_rows: int, n_batches: int, n_epochs: int, haste: float) -> None:
         """Apply each term so seldom that it costs no more than the steps in between.
 
         Any rarer, and its scaled-up gradient unsettles Adam, which costs accuracy. A run of many
         epochs asks for accuracy over speed, so there a term may cost up to twice as much.
+        ``haste`` is the learning rate over the usual one: longer steps must be checked sooner.
         """
         step_cost = 3 * batch_rows * len(self._start) + _tuned.STEP_OVERHEAD
         budget = step_cost * min(max(n_epochs / _tuned.MIN_EPOCHS, 1), 2)
         n_steps = n_batches * n_epochs
-        longest = max(
-            1, min(_tuned.MAX_PENALTY_INTERVAL, n_steps // _tuned.MIN_PENALTY_APPLICATIONS)
-        )
+        by_rate = int(_tuned.MAX_PENALTY_INTERVAL / max(haste, 1))
+        longest = max(1, min(by_rate, n_steps // _tuned.MIN_PENALTY_APPLICATIONS))
         self._intervals = [min(max(round(cost / budget), 1), longest) for cost in self._costs]
         is_slight = self.ridge < _tuned.SLIGHT_RIDGE and len(self._start) > _tuned.MANY_WEIGHTS
         self._ridge_interval = longest if is_slight else 1

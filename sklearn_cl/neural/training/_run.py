@@ -17,7 +17,7 @@ from .. import _tuned
 from .._settings import NetSettings
 from .._tuned import TrainingDefaults
 from ..derivatives import Jacobian
-from ..memory import ExtraRows, Term
+from ..memory import ExtraRows, Rows, Term
 from ..networks import Network
 from ._batches import Batches
 from ._callbacks import EpochBar, monitored, needs_validation_rows
@@ -37,6 +37,8 @@ class Objective(NamedTuple):
     code: Callable[[Array], Array]
     """From targets as a ``Call`` has them to those of the loss."""
     extra_rows: Sequence[ExtraRows]
+    held_rows: Sequence[Rows]
+    """They take the extra rows' place in a call that is solved."""
     terms: list[Term]
     strength: float
     ridge: Ridge
@@ -51,8 +53,12 @@ class Plan(NamedTuple):
     """Whether the net's errors are wanted on rows that it has not been fitted to."""
     is_light: bool
     """Whether the rows are so few, among so many, as to be measured before they are learned."""
-    may_solve: bool
-    """Whether Gauss-Newton steps may take the optimizer's place."""
+    n_held_rows: int
+    """The old rows that Gauss-Newton steps have room for, or 0 if the optimizer must be used."""
+
+    @property
+    def may_solve(self) -> bool:
+        return self.n_held_rows > 0
 
 
 class Outcome(NamedTuple):
@@ -83,7 +89,7 @@ def _solved(jacobian: Jacobian, targets: Tensor, objective: Objective, alpha: fl
     module, start = jacobian.module, jacobian.module.weights.clone()
     with suppress(torch.linalg.LinAlgError):  # type: ignore[attr-defined]
         prior = Prior.of(module, objective.terms, objective.strength, alpha, objective.ridge_anchor)
-        if prior is not None and (losses := descend(jacobian, targets, prior)):
+        if prior and (losses := descend(jacobian, targets, objective.held_rows, prior)):
             return losses
     module.weights.copy_(start)
     return []
@@ -105,8 +111,6 @@ def _optimised(
     strength, ridge = objective.strength / total, objective.ridge.alpha(unseen) / total
     penalty = Penalty(flat, objective.terms, strength, ridge, objective.ridge_anchor)
     n_epochs = _epochs(settings.max_epochs, batches.n_batches, defaults, effort)
-    if optimizer.is_adam and settings.batch_size and batches.n_batches > 1:
-        penalty.space_out(settings.batch_size, batches.n_batches, n_epochs)
     has_held_out = held_out is not None and len(batches) < len(call.rows)
     waiting, is_unmeasured = None, plan.measures and unseen is None
     if is_unmeasured and not has_held_out and len(spare := rows_to_spare(call)):
@@ -115,11 +119,12 @@ def _optimised(
     rate = optimizer.own_rate if settings.learning_rate == "auto" else settings.learning_rate
     if rate is None and optimizer.is_like_sgd:
         rate = sgd_rate(jacobian, penalty, call.rng("rate"))
-    if rate is None:
-        batch_rows = min(settings.batch_size or math.inf, len(call.rows))
-        rates = network.adam_rates(adam_move(batch_rows, defaults))
-    else:
-        rates = [float(rate)] * len(flat.layers)
+    batch_rows = min(settings.batch_size or math.inf, len(call.rows))
+    usual_rates = network.adam_rates(adam_move(batch_rows, defaults))
+    rates = usual_rates if rate is None else [float(rate)] * len(flat.layers)
+    if optimizer.is_adam and settings.batch_size and batches.n_batches > 1:
+        haste = float(np.divide(rates, usual_rates).max())
+        penalty.space_out(settings.batch_size, batches.n_batches, n_epochs, haste)
 
     is_linear = settings.learning_rate_schedule == "linear"
     trainer = Trainer(

@@ -16,10 +16,12 @@ from stored_models import FOLDER, TABLE, Y
 
 import sklearn_cl as cl
 from sklearn_cl.curvature import Kronecker, Sketch
+from sklearn_cl.neural import _tuned
 from sklearn_cl.neural.derivatives import Jacobian
 from sklearn_cl.neural.memory import Term
 from sklearn_cl.neural.tensors import CPU
 from sklearn_cl.neural.training import _gauss_newton, _layer_inverse
+from sklearn_cl.neural.training._penalty_gradient import Penalty
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -56,6 +58,17 @@ def test_small_calls_take_few_steps_and_still_learn(estimator):
         model.partial_fit(X[rows], y[rows])
     assert model.history_[-1]["epoch"] <= 5
     assert model.score(X[2000:], y[2000:]) > 0.88
+
+
+@pytest.mark.parametrize("rehearsal", ["auto", True])
+def test_small_calls_that_drift_keep_the_old_rows(rehearsal):
+    X, y = make_friedman1(2000, noise=0.5, random_state=0)
+    order = np.argsort(X[:900, 0])
+    model = cl.ContinualMLPRegressor(rehearsal=rehearsal, random_state=0)
+    for rows in [order[:300], *order[300:].reshape(30, 20)]:
+        model.partial_fit(X[rows], y[rows])
+    assert model.history_[-1]["epoch"] <= 5
+    assert model.score(X[900:], y[900:]) > 0.88
 
 
 def test_a_new_class_gets_all_the_steps_however_few_its_rows(digits):
@@ -105,7 +118,7 @@ def test_a_gauss_newton_step_is_the_minimum_for_the_linearised_net(rng, monkeypa
     descent = module.differentiate(module(x), residuals * root**2).numpy()
     expected = np.linalg.solve(J.exact().gram().astype(float) + 2 * H, descent)
 
-    found, _ = _gauss_newton.Rows.of(module, x, root)
+    found, _ = _gauss_newton.JacobianRows.of(module, x, root)
     wanted = torch.cat([(residuals * root).flatten(), torch.zeros(3)])
     step = _gauss_newton._linear_minimum(module, found, wanted, prior)[0].step.numpy()
     assert_allclose(step, expected, atol=2e-3 * np.abs(expected).max())
@@ -141,5 +154,23 @@ def test_a_model_of_format_1_trains_as_it_did(name, n_epochs):
 def test_the_baseline_without_a_penalty_gets_no_ridge_to_forget_by(digits):
     X, _, y, _ = digits
     model = cl.ContinualMLPClassifier(hidden_layer_sizes=8, penalty="none", max_epochs=5)
-    assert model.fit(X[:500], y[:500]).alpha_ > 0
+    assert model.fit(X[:500], y[:500]).alpha_ == 0
     assert model.partial_fit(X[500:], y[500:], 1).alpha_ == 0
+    assert model.set_params(penalty="kfac").fit(X[:500], y[:500]).alpha_ > 0
+
+
+@pytest.mark.parametrize(("rate", "interval"), [("auto", 8), (0.02, 3), (0.1, 1)])
+def test_a_high_rate_gets_a_costly_penalty_more_often(digits, monkeypatch, rate, interval):
+    class Seen(Exception):
+        pass
+
+    def report(penalty, step):
+        raise Seen(max(penalty._intervals))
+
+    X, _, y, _ = digits
+    model = cl.ContinualMLPClassifier(hidden_layer_sizes=70, penalty="sketch", max_epochs=1)
+    model.fit(X[:200], y[:200]).set_params(max_epochs=100, learning_rate=rate)
+    monkeypatch.setattr(_tuned, "COST_PER_BYTE_READ", 1e6)
+    monkeypatch.setattr(Penalty, "add_gradient", report)
+    with pytest.raises(Seen, match=f"^{interval}$"):
+        model.partial_fit(X[200:], y[200:], 1)

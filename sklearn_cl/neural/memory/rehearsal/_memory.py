@@ -85,14 +85,18 @@ class Rehearsal(NetMemory):
         check_no_overflow(float(torch.linalg.vector_norm(sample.rows).square()))
         limits = Limits.of(settings, sample.rows.shape[1])
         coming, few = grouped(sample, self.groups, limits, call.rng("groups"))
-        is_needed = (helps and not context.is_light) or settings.rehearsal != "auto"
-        weight = self.groups.weights.sum() if self.groups and is_needed and settings.lam else 0.0
+        is_needed = (helps or settings.rehearsal != "auto") and settings.lam
+        weight = self.groups.weights.sum() if self.groups and is_needed else 0.0
+        n_held = context.n_held_rows if weight and context.penalty.relaxes_beside_extra_rows else 0
+        weight = 0.0 if n_held else weight
         return _Rehearsing(
             self.groups,
             self.ranges,
             self.n_targets,
             self.target_units,
             old_share=float(weight and weight / max(context.moments.weight, weight)),
+            n_held=n_held,
+            effort=context.effort,
             coming=coming,
             coming_ranges=Ranges.of(sample.rows),
             few=few,
@@ -149,6 +153,8 @@ class _Rehearsing(Rehearsal):
     """The memory during a call, with the call's own groups at hand. It is never stored."""
 
     old_share: float = 0.0
+    n_held: int
+    effort: float
     coming: Groups | None
     coming_ranges: Ranges
     few: Sample
@@ -182,6 +188,18 @@ class _Rehearsing(Rehearsal):
             draws.append((partial(self._drawn, sampler, inputs, code, own), _tuned.OWN_DRAWN_SHARE))
         return dealers(draws, self.groups.width)
 
+    def held_rows(self, context: Context, jacobian: Jacobian) -> Rows | None:
+        """Hidden layers drift from where their curvature was taken. A linear net's stays exact."""
+        if not (self.n_held and self.groups and self.ranges and context.network.is_hidden.any()):
+            return None
+        call, inputs = context.call, jacobian.inputs
+        sampler = Sampler(self.groups, self.ranges, inputs)
+        rows, _, weights = sampler.draw(self.n_held, call.rng("held"))
+        x = rows[:, : inputs.width].reshape(self.n_held, *inputs.row_shape)
+        share = context.settings.lam * self.groups.weights.sum() / call.weight.sum() / self.n_held
+        with torch.no_grad():
+            return Rows(x, jacobian.module(x), inputs.alongside(weights * share))
+
     def measured_rise(
         self, context: Context, jacobian: Jacobian, code: Callable[[Array], Array]
     ) -> float | None:
@@ -214,6 +232,7 @@ class _Rehearsing(Rehearsal):
         assert teacher is not None
         sampler = Sampler(self.groups, self.ranges, jacobian.inputs)
         say = _tuned.TEACHER_SHARE_OF_VALUES if self.n_targets else _tuned.TEACHER_SHARE_OF_CLASSES
+        say = 1 - (1 - say) * self.effort  # or the groups' errors add up over many small calls
 
         def draw(weight: float, count: int, rng: np.random.Generator) -> Rows:
             rows = self._drawn(sampler, jacobian.inputs, code, weight, count, rng)
