@@ -13,6 +13,7 @@ from ._for_learners import (
     reads_text,
     rows_ahead,
     warn_of_unknown_columns,
+    warn_of_unmeasured_columns,
     with_scales,
 )
 from ._merging import merged_features
@@ -46,5 +47,6 @@ __all__ = [
     "reads_text",
     "rows_ahead",
     "warn_of_unknown_columns",
+    "warn_of_unmeasured_columns",
     "with_scales",
 ]

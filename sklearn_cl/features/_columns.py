@@ -28,11 +28,13 @@ _LOCAL_SPELLINGS = {
         "order of day and month",
     ),
     NUMBER: (
-        re.compile(r"[-+]?[$€£]? ?[0-9]+([,. \xa0\u202f'][0-9]+)*[ \xa0]?[%$€£]?"),
+        re.compile(r"[-+]?[$€£]? ?[0-9]+([,. \xa0\u202f'][0-9]+)*([ \xa0]?[%$€£]| [^\W\d]{1,3})?"),
         "numbers with separators or units. Convert it, for example with read_csv's decimal and "
         "thousands",
     ),
 }
+# Only in a column of numbers or truth values, as elsewhere "NO" may be a country.
+_ANSWERS = {"yes": 1.0, "no": 0.0}
 _SAMPLE_LEVELS = 200
 
 
@@ -82,6 +84,11 @@ class Column:
         if self.repeats_clock:
             return ("day number",)
         return ("value",) * (self.kind in {NUMBER, BOOLEAN})
+
+    @property
+    def lacks_units(self) -> bool:
+        """Whether it has been empty or one number, so that no value of it can show yet."""
+        return self.kind == EMPTY or (self.kind in {NUMBER, BOOLEAN} and not self.spread)
 
     def following(self, cells: Cells, weight: Array, kind: str | None, *, is_first: bool) -> Self:
         """Fix whatever these cells are the first to show. ``kind`` is the user's choice."""
@@ -138,6 +145,9 @@ class Column:
                     raise ValueError(
                         f"Column {self.name!r} of X holds {word!r}, so it has {advice}."
                     )
+            if not is_date:
+                answers = np.array([_ANSWERS.get(each.lower(), np.nan) for each in spellings])
+                values = np.where(is_word, answers[codes], values)
         return values
 
     def _with_units(self, values: Array, weight: Array) -> Self:
@@ -170,6 +180,8 @@ def _kind_of(cells: Cells, weight: Array, name: str | int) -> str:
     if not cells.is_categorical and weight[cells.is_date].sum() >= half:
         return DATE
     codes, spellings = cells.spelled()
+    if all(each.lower() in _ANSWERS for each in spellings):
+        return BOOLEAN
     totals = np.bincount(codes[codes >= 0], weight[codes >= 0], len(spellings))
     for pattern, advice in () if cells.is_categorical else _LOCAL_SPELLINGS.values():
         if np.mean([bool(pattern.fullmatch(each)) for each in spellings[:_SAMPLE_LEVELS]]) > 0.5:

@@ -20,6 +20,11 @@ from ._tuned import MAX_COLUMNS
 Choices = Mapping[str, Iterable[str | int]]
 """For a kind, the names or positions of the columns that the user wants read as that."""
 
+_THAWING = (
+    "To learn them, give the TableFeatures rows in which they vary, with its own partial_fit. If "
+    "a model holds it frozen, freeze it again for a model of the new rows, and merge the two."
+)
+
 
 @record("column_encoder")
 @dataclass(frozen=True, eq=False)
@@ -72,15 +77,36 @@ class ColumnEncoder:
             if is_wanted and str(column.name) in found:
                 yield column, column.inputs(_cells(found[str(column.name)][1], column.name))
 
-    def warn_of_unknown(self, names: Iterable[Any], ignored: Iterable[Any]) -> None:
+    def warn_of_unknown(
+        self, names: Iterable[Any], ignored: Iterable[Any], *, may_be_frozen: bool = False
+    ) -> None:
         known = {str(name) for name in (*ignored, *(column.name for column in self.columns))}
         if self.has_names and (unknown := [name for name in names if str(name) not in known]):
+            advice = _THAWING if may_be_frozen else "To learn them, pass them to partial_fit."
             warnings.warn(
-                f"The columns {unknown} of X have not been learned, and are ignored. To learn "
-                "them, pass them to partial_fit, or if the features are frozen, fit those anew on "
-                "a sample that has them. Otherwise drop them.",
+                f"The columns {unknown} of X have not been learned, and are ignored. {advice} "
+                "Otherwise drop them.",
                 UserWarning,
                 stacklevel=4,
+            )
+
+    def warn_of_unmeasured(self, tables: Iterable[Table]) -> None:
+        """Warn of columns that have no units yet, and that these rows would give some."""
+        blank = [c for c in self.columns if c.lacks_units]
+        moved: dict[str | int, None] = {}
+        for found in map(self._found, tables if blank else ()):
+            for column in (c for c in blank if str(c.name) in found):
+                cells = _cells(found[str(column.name)][1], column.name)
+                weight = np.ones(len(cells.numbers))
+                after = column.following(cells, weight, None, is_first=False)
+                if after.kind != column.kind or after.spread:
+                    moved[column.name] = None
+        if moved:
+            warnings.warn(
+                f"The columns {list(moved)} of X were empty or constant when the frozen features "
+                f"were fitted, so their values are ignored. {_THAWING}",
+                UserWarning,
+                stacklevel=2,
             )
 
     def _found(self, X: Table) -> dict[str, tuple[str | int, Any]]:

@@ -1,6 +1,6 @@
 """What a learner does with these transformers, beyond ``fit`` and ``transform``."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -96,6 +96,11 @@ def warn_of_unknown_columns(transformer: Any, X: Table) -> None:
     """Table features that a learner grows leave this to it."""
     if is_growing(transformer):
         transformer._warn_of_unknown(X)
+
+
+def warn_of_unmeasured_columns(transformer: Any, tables: Iterable[Table]) -> None:
+    if reads_tables(transformer) and not is_growing(transformer):
+        thawed(transformer)._state.encoder.warn_of_unmeasured(map(as_table, tables))
 
 
 def thawed(transformer: Any) -> Any:

@@ -215,7 +215,8 @@ class TableFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StatefulE
         return {"n_components": describe(self.n_components)} | lists
 
     def _warn_of_unknown(self, X: Table) -> None:
-        self._state.encoder.warn_of_unknown(column_names(X), self._choices()[IGNORED])
+        state, ignored = self._state, self._choices()[IGNORED]
+        state.encoder.warn_of_unknown(column_names(X), ignored, may_be_frozen=not state.is_owned)
 
     def _takes_new_columns(self) -> bool:
         return True

@@ -63,9 +63,10 @@ class RidgeBackend(Backend):
         if is_raw:
             return super().read_rows(estimator, state, X)
         X = as_table(X)
-        is_flat_numbers = isinstance(X, np.ndarray) and X.ndim == 1 and X.dtype.kind in "biuf"
-        if is_flat_numbers or not X.shape[0]:
-            check_array(X)  # raises scikit-learn's own error for each
+        if not X.shape[0]:
+            check_array(np.empty(X.shape), ensure_2d=False)  # raises scikit-learn's own error
+        if isinstance(X, np.ndarray) and X.ndim == 1 and X.dtype.kind in "biuf":
+            check_array(X)  # likewise
         features = state.features
         if (
             state.columns is None

@@ -21,6 +21,7 @@ from ..features import (
     grown,
     is_growing,
     reads_tables,
+    warn_of_unmeasured_columns,
 )
 
 _SAMPLE_ROWS = 1000
@@ -42,14 +43,17 @@ def first_features(setting: Any, call: Call) -> Any:
         return next_features(features, call)
     rows = call.rows[:1] if _looks_at_columns_only(features) else call.rows
     features.fit(_gathered(call.X, rows), call.y_of(slice(len(rows))))
-    return features
+    return next_features(features, call)
 
 
 def next_features(features: Any, call: Call) -> Any:
     """Show table features every row. An even sample comes first, as that one fixes new units."""
-    if not is_growing(features):
+    if not reads_tables(features):
         return features
     blocks = _table_blocks(call.X, len(call.rows))
+    if not is_growing(features):
+        warn_of_unmeasured_columns(features, (_gathered(call.X, call.rows[b]) for b in blocks))
+        return features
     for part in [slice(None, None, len(blocks)), *blocks] if len(blocks) > 1 else blocks:
         features = grown(features, _gathered(call.X, call.rows[part]), call.weight[part])
     return features

@@ -103,6 +103,20 @@ def test_a_category_is_one_value_however_it_is_typed():
     assert len(np.unique(rows, axis=0)) == 3
 
 
+@pytest.mark.parametrize("dtype", [object, "category"])
+def test_yes_and_no_are_truth_values_unless_among_other_words(dtype):
+    words = X.assign(lift=X["lift"].map({True: "Yes", False: "no"}).astype(dtype))
+    for tables in [(words,), (X, words), (words, X)]:
+        assert_same(features_of(*tables), features_of(X))
+    countries = pd.DataFrame({"country": ["NO", "NO", "NO", "SE"]}, dtype=dtype)
+    assert small().fit(countries).column_kinds_ == {"country": "category"}
+
+
+def test_a_number_with_its_unit_is_not_taken_for_a_word():
+    with pytest.raises(ValueError, match=r"'12\.3 km', so it has numbers with separators or units"):
+        features_of(X, X.assign(area="12.3 km"))
+
+
 def test_a_word_among_numbers_leaves_them_numbers():
     model = small().fit(pd.DataFrame({"flat": [1, 2, 7]}))
     mixed = pd.DataFrame({"flat": ["1", "7", "7B", "7C", None]})

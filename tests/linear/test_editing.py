@@ -1,6 +1,7 @@
 """``merge``, ``unlearn`` and ``relabel``, against models that were fitted on the rows left."""
 
 import pickle
+from copy import deepcopy
 from enum import Enum
 
 import numpy as np
@@ -14,6 +15,7 @@ from scipy import sparse
 from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import Ridge
+from sklearn.metrics import log_loss
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
@@ -280,3 +282,52 @@ def test_unlearning_finds_the_class_weight_under_an_enum():
 def test_merging_the_names_of_files_says_to_load_them():
     with pytest.raises(TypeError, match="load"):
         merge(["north.skcl", "south.skcl"])
+
+
+@pytest.mark.parametrize("blank", [None, 3.0, "absent"])
+def test_frozen_features_name_the_columns_that_they_miss_and_can_catch_up(blank):
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame(rng.normal(size=(400, 2)), columns=["a", "b"])
+    old = X[["a"]] if blank == "absent" else X.assign(b=blank)
+    features = TableFeatures(100, random_state=0).fit(old[:20])
+    first = ContinualRegressor(features=FrozenEstimator(deepcopy(features)))
+    first.fit(old[:100], X["a"][:100])
+    y = X["a"] + X["b"] - (blank if blank == 3.0 else 0)
+    with pytest.warns(UserWarning, match=r"\['b'\] of X .* ignored.*merge the two"):
+        deepcopy(first).partial_fit(X[100:300], y[100:300])
+    second = ContinualRegressor(features=FrozenEstimator(features.partial_fit(X[:20])))
+    both = merge([first, second.fit(X[100:300], y[100:300])])
+    assert both.score(X[300:], y[300:]) > 0.9
+
+
+@pytest.mark.parametrize("bad", [1, 3])
+def test_intervals_recover_when_a_bad_month_is_unlearned(bad):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(5, 500, 3))
+    y = X.sum(axis=2) + rng.normal(size=(5, 500))
+    y[bad] *= 100
+    model = ContinualRidge()
+    for month in range(4):
+        model.partial_fit(X[month], y[month], month)
+    low, high = model.unlearn(X[bad], y[bad], bad).predict_interval(X[4]).T
+    assert np.mean(high - low) == pytest.approx(2 * 1.645, rel=0.05)
+
+
+def test_probabilities_recover_in_the_call_after_bad_labels_are_unlearned():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(4, 1000, 3))
+    y = X[..., 0] > 0
+    clean = ContinualRidgeClassifier().fit(X[0], y[0])
+    mended = deepcopy(clean).partial_fit(X[1], ~y[1], 1).unlearn(X[1], ~y[1], 1)
+    found, expected = (
+        log_loss(y[3], model.partial_fit(X[2], y[2], 2).predict_proba(X[3]))
+        for model in (mended, clean)
+    )
+    assert found < expected + 0.03
+
+
+def test_no_rows_of_text_are_refused_as_no_rows():
+    texts = pd.Series(["lost card", "new card", "a refund"])
+    model = ContinualClassifier(features=TextFeatures(64)).fit(texts, [0, 0, 1])
+    with pytest.raises(ValueError, match="0 sample"):
+        model.unlearn(texts[:0], [])

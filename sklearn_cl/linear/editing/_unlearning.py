@@ -14,6 +14,7 @@ from .._features import count_probes
 from .._settings import RidgeSettings
 from .._state import RidgeState
 from ..sums import Design, Summary, summarise, without
+from ..uncertainty import without_stale_errors
 from ._relabelling import pooling_outputs
 from ._sums import check_pooled, check_size, summary_of, with_sums
 
@@ -33,7 +34,7 @@ class Rows(NamedTuple):
 
 
 def unlearned(state: RidgeState, given: Rows, settings: RidgeSettings) -> RidgeState:
-    check_pooled(state, "unlearn")
+    check_pooled(before := state, "unlearn")
     width, total = state.model.coef.shape[1], state.memories[0].old_weight
     check_size(width, width, settings, "unlearn")
     state, weight = _without_tasks(replace(state, snapshots=()), given)
@@ -72,6 +73,7 @@ def unlearned(state: RidgeState, given: Rows, settings: RidgeSettings) -> RidgeS
     penalised = state.squares + np.sum(state.ridge * state.model.coef**2, axis=1)
     if penalised.min() < -_ROUNDING * (scale + _ROUNDING * weight @ np.sum(targets**2, axis=1)):
         _refuse("their errors are greater than those of all rows learned. Check y")
+    state = without_stale_errors(before, state, settings.fit_intercept)
     return replace(state, estimated_forgetting=np.nan)
 
 

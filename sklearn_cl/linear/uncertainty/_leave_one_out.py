@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from scipy.special import ndtri
 
 from ..._base import Call
 from ..._utils.typing import Array
@@ -13,7 +14,7 @@ from .. import _tuned
 from .._state import RidgeState
 from ..holdout import ResidualCounts, TemperatureLosses, added
 from ..sums import Design
-from ._posterior import Posterior
+from ._posterior import Posterior, noise_variance
 
 # If a row alone settles its output to within this, what the others would say is rounding error.
 _ALONE = 1e-7
@@ -72,6 +73,27 @@ def with_held_out_errors(
         held_out=added(_decayed(state.held_out, call.decay * _still_true(call, share)), new),
         forecast_errors=added(_decayed(state.forecast_errors, call.decay), forecast),
     )
+
+
+def without_stale_errors(before: RidgeState, state: RidgeState, fit_intercept: bool) -> RidgeState:
+    """Rows cannot be taken out of the held-out errors. If they were unlike the rest, those errors
+    give way to a stand-in that weighs little beside the next call.
+    """
+    old, new = (noise_variance(each, fit_intercept) for each in (before, state))
+    if state.labels is not None:
+        old, new = old.sum(), new.sum()
+    is_stale = np.any(np.maximum(old, new) > _tuned.STALE_NOISE_RATIO * np.minimum(old, new))
+    if state.held_out is None or not is_stale:
+        return state
+    total = state.memories[0].old_weight
+    n_rows = min(state.count_rows(total), _tuned.LEAST_HELD_OUT)
+    weight = total * n_rows / state.count_rows(total)
+    if isinstance(losses := state.held_out, TemperatureLosses):
+        return replace(state, held_out=losses.scaled(weight / max(losses.weight, weight)))
+    shares = np.linspace(0.5, 1, 1000, endpoint=False)
+    residuals = np.outer(ndtri(shares + 0.25 / len(shares)), new**0.5)
+    gaussian = ResidualCounts.of(residuals, np.full(len(shares), weight / len(shares)), n_rows)
+    return replace(state, held_out=gaussian, forecast_errors=None)
 
 
 def _decayed(summary: Any, factor: float) -> Any:

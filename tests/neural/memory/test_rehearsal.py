@@ -147,7 +147,7 @@ def test_lam_and_decay_weigh_drawn_rows():
         return small(max_epochs=5, **options).fit(X, Y, task_id=Y // 2).decision_function(X)
 
     assert_array_equal(outputs(lam=0), outputs(penalty="none"))
-    assert_array_equal(outputs(decay=0), outputs(penalty="none", decay=0))
+    assert_array_equal(outputs(decay=0, alpha=0), outputs(penalty="none", decay=0, alpha=0))
     groups = groups_of(small(max_epochs=1, decay=0.5).fit(X, Y, task_id=Y))
     assert_allclose(np.bincount(groups.classes, groups.weights), 150 * 0.5 ** np.arange(4)[::-1])
 
