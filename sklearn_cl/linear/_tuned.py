@@ -55,7 +55,9 @@ LEAST_HELD_OUT = 256
 # Compared: after a small call, earlier errors count by the old rows' share to this power.
 FADING = 4
 # Set by hand: if unlearning changes the noise's variance by this factor, those errors are stale.
+# A classifier's then count as this many rows.
 STALE_NOISE_RATIO = 4 / 3
+STALE_ROWS = 4
 # Set by hand: the temperature before any evidence, and the log loss that a factor of e costs.
 FIRST_TEMPERATURE = 0.4
 TEMPERATURE_PRIOR = 2.0

@@ -306,7 +306,7 @@ def test_intervals_recover_when_a_bad_month_is_unlearned(bad):
     X = rng.normal(size=(5, 500, 3))
     y = X.sum(axis=2) + rng.normal(size=(5, 500))
     y[bad] *= 100
-    model = ContinualRidge()
+    model = ContinualRidge(random_state=0)
     for month in range(4):
         model.partial_fit(X[month], y[month], month)
     low, high = model.unlearn(X[bad], y[bad], bad).predict_interval(X[4]).T
@@ -315,12 +315,12 @@ def test_intervals_recover_when_a_bad_month_is_unlearned(bad):
 
 def test_probabilities_recover_in_the_call_after_bad_labels_are_unlearned():
     rng = np.random.default_rng(0)
-    X = rng.normal(size=(4, 1000, 3))
+    X = rng.normal(size=(7, 1000, 3))
     y = X[..., 0] > 0
-    clean = ContinualRidgeClassifier().fit(X[0], y[0])
-    mended = deepcopy(clean).partial_fit(X[1], ~y[1], 1).unlearn(X[1], ~y[1], 1)
+    clean = ContinualRidgeClassifier(random_state=0).fit(np.vstack(X[:4]), y[:4].ravel())
+    mended = deepcopy(clean).partial_fit(X[4], ~y[4], 1).unlearn(X[4], ~y[4], 1)
     found, expected = (
-        log_loss(y[3], model.partial_fit(X[2], y[2], 2).predict_proba(X[3]))
+        log_loss(y[6], model.partial_fit(X[5], y[5], 2).predict_proba(X[6]))
         for model in (mended, clean)
     )
     assert found < expected + 0.03

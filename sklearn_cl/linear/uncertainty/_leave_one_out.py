@@ -85,11 +85,12 @@ def without_stale_errors(before: RidgeState, state: RidgeState, fit_intercept: b
     is_stale = np.any(np.maximum(old, new) > _tuned.STALE_NOISE_RATIO * np.minimum(old, new))
     if state.held_out is None or not is_stale:
         return state
+    if isinstance(losses := state.held_out, TemperatureLosses):
+        share = _tuned.STALE_ROWS / max(losses.n_rows, _tuned.STALE_ROWS)
+        return replace(state, held_out=losses.scaled(share))
     total = state.memories[0].old_weight
     n_rows = min(state.count_rows(total), _tuned.LEAST_HELD_OUT)
     weight = total * n_rows / state.count_rows(total)
-    if isinstance(losses := state.held_out, TemperatureLosses):
-        return replace(state, held_out=losses.scaled(weight / max(losses.weight, weight)))
     shares = np.linspace(0.5, 1, 1000, endpoint=False)
     residuals = np.outer(ndtri(shares + 0.25 / len(shares)), new**0.5)
     gaussian = ResidualCounts.of(residuals, np.full(len(shares), weight / len(shares)), n_rows)
