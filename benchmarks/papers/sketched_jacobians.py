@@ -13,6 +13,7 @@ PARTS = [
     sketch_published.split_as_published,
     sketch_mnist.permuted_features,
     sketch_mnist.permuted_mlp,
+    sketch_published.permuted_as_published,
 ]
 
 
