@@ -190,4 +190,16 @@ def image_pairs(study):
         # These tasks are related, so a later one may lower the first's loss. Keep the sign.
         rises = {label: trace.rise[:, -1] for label, trace in runs.items()}
         yield falls(f"Figure 11, {name}: larger later tasks, a smaller rise in loss", rises)
+        if "max_norm" not in options:
+            yield from at_other_scales(study, setting, n_seeds, merge)
     study.save(figure, "image_pairs")
+
+
+def at_other_scales(study, setting, n_seeds, merge):
+    """The paper gives no scale for MNIST. With pixels from 0 to 1, the longest image is 15 long."""
+    for length in (15, 250):
+        rises = {}
+        for n in (20, 500):
+            scaled = setting._replace(sizes=(setting.sizes[0], n), max_norm=length)
+            rises[f"n = {n}"] = traces(study, scaled, n_seeds, merge=merge).rise[:, -1]
+        yield falls(f"the same, with images of length at most {length}", rises)
