@@ -29,6 +29,8 @@ install: $(INSTALLED)
 $(INSTALLED): requirements.txt pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --requirement requirements.txt
+	$(BIN)/pip install --quiet --no-compile --requirement requirements.txt
+	@# pip would compile on one core, and the packages' own tests too.
+	$(BIN)/python -m compileall -q -j 0 -x '/tests/|/testing/_internal/' .venv/lib
 	$(BIN)/pip install --quiet --no-deps --editable .
 	touch $@
