@@ -23,7 +23,7 @@ def learn(images, n_permutations, width, lam, seed, *, is_frozen=True, **options
     """Return the final accuracy. No permutations is Split MNIST, and no λ is all rows at once."""
     X, X_test, y, y_test = load_images(*images)
     if n_permutations:
-        train = make_permuted_tasks(X, y, n_permutations)
+        train = make_permuted_tasks(X, y, n_permutations, random_state=seed)
     else:  # that notebook divides the pixels by 255 twice
         train, X_test = make_split_tasks(X / 255, y, 5), X_test / 255
     torch.manual_seed(seed)
@@ -76,11 +76,14 @@ def permuted_as_published(study):
     net = {"learning_rate": 2e-4, "max_epochs": round(20 * share), "is_frozen": False}
     size = sketch_sizes(study)[0]
     runs = [
-        ("MLP", "no penalty", 47.6, narrow, 0, net | {"penalty": "none"}),
-        ("features", "EWC", 73.4, wide, 5e-6, linear | {"penalty": "ewc"}),
-        ("features", f"RSJ-{size}", 83.7, wide, 1.5e-3, linear | sketch(size)),
+        ("MLP", "no penalty", 47.6, narrow, 0, 3, net | {"penalty": "none"}),
+        ("features", "EWC", 73.4, wide, 5e-6, 3, linear | {"penalty": "ewc"}),
+        ("features", f"RSJ-{size}", 83.7, wide, 1.5e-3, 1, linear | sketch(size)),
     ]
-    for model, name, published, width, lam, options in runs:
-        ours = study.run(learn, study.images(), n_tasks, width, lam, 0, batch_size=100, **options)
+    for model, name, published, width, lam, n_seeds, options in runs:
+        ours = [
+            study.run(learn, study.images(), n_tasks, width, lam, seed, batch_size=100, **options)
+            for seed in range(n_seeds)
+        ]
         print(name, ours, flush=True)
-        yield as_published(f"Figure 1, {model}, the notebook's settings: {name}", published, [ours])
+        yield as_published(f"Figure 1, {model}, the notebook's settings: {name}", published, ours)
