@@ -136,7 +136,9 @@ WIDE_FACTOR_RANK = 256
 # least so many times in a call.
 MAX_PENALTY_INTERVAL = 8
 MIN_PENALTY_APPLICATIONS = 100
-# So is a ridge this slight, for a row, on a net this large.
+# Above this λ, the interval shrinks with the root of λ.
+STIFF_LAM = 4.0
+# A ridge this slight, for a row, is spaced out too on a net this large.
 SLIGHT_RIDGE = 1e-4
 MANY_WEIGHTS = 100_000
 # Rough costs in multiply-adds of a matrix product. They are fixed, not timed, so that results

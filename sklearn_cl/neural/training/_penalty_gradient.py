@@ -49,7 +49,8 @@ class Penalty:
 
         Any rarer, and its scaled-up gradient unsettles Adam, which costs accuracy. A run of many
         epochs asks for accuracy over speed, so there a term may cost up to twice as much.
-        ``haste`` is the learning rate over the usual one: longer steps must be checked sooner.
+        ``haste`` is how much sooner than usual the steps must be checked, because they are
+        longer or the penalty is stiffer.
         """
         step_cost = 3 * batch_rows * len(self._start) + _tuned.STEP_OVERHEAD
         budget = step_cost * min(max(n_epochs / _tuned.MIN_EPOCHS, 1), 2)

@@ -124,7 +124,8 @@ def _optimised(
     rates = usual_rates if rate is None else [float(rate)] * len(flat.layers)
     if optimizer.is_adam and settings.batch_size and batches.n_batches > 1:
         haste = float(np.divide(rates, usual_rates).max())
-        penalty.space_out(settings.batch_size, batches.n_batches, n_epochs, haste)
+        stiffness = math.sqrt(objective.strength / _tuned.STIFF_LAM)
+        penalty.space_out(settings.batch_size, batches.n_batches, n_epochs, max(haste, stiffness))
 
     is_linear = settings.learning_rate_schedule == "linear"
     trainer = Trainer(

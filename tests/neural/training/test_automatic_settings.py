@@ -159,8 +159,13 @@ def test_the_baseline_without_a_penalty_gets_no_ridge_to_forget_by(digits):
     assert model.set_params(penalty="kfac").fit(X[:500], y[:500]).alpha_ > 0
 
 
-@pytest.mark.parametrize(("rate", "interval"), [("auto", 8), (0.02, 3), (0.1, 1)])
-def test_a_high_rate_gets_a_costly_penalty_more_often(digits, monkeypatch, rate, interval):
+@pytest.mark.parametrize(
+    ("rate", "lam", "interval"),
+    [("auto", 1, 8), (0.02, 1, 3), (0.1, 1, 1), ("auto", 4, 8), ("auto", 64, 2), (1e-4, 900, 1)],
+)
+def test_a_high_rate_or_lam_gets_a_costly_penalty_more_often(
+    digits, monkeypatch, rate, lam, interval
+):
     class Seen(Exception):
         pass
 
@@ -169,7 +174,7 @@ def test_a_high_rate_gets_a_costly_penalty_more_often(digits, monkeypatch, rate,
 
     X, _, y, _ = digits
     model = cl.ContinualMLPClassifier(hidden_layer_sizes=70, penalty="sketch", max_epochs=1)
-    model.fit(X[:200], y[:200]).set_params(max_epochs=100, learning_rate=rate)
+    model.fit(X[:200], y[:200]).set_params(max_epochs=100, learning_rate=rate, lam=lam)
     monkeypatch.setattr(_tuned, "COST_PER_BYTE_READ", 1e6)
     monkeypatch.setattr(Penalty, "add_gradient", report)
     with pytest.raises(Seen, match=f"^{interval}$"):
