@@ -12,8 +12,8 @@ demo: $(INSTALLED)
 test: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy
-	$(ONE_THREAD) $(BIN)/$(PYTEST)
+	@# mypy alone would leave a core idle.
+	$(BIN)/mypy & types=$$!; $(ONE_THREAD) $(BIN)/$(PYTEST) && wait $$types
 
 test-lowest:
 	$(PYTHON) -m venv build/lowest
