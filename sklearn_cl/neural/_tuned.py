@@ -136,7 +136,7 @@ WIDE_FACTOR_RANK = 256
 # least so many times in a call.
 MAX_PENALTY_INTERVAL = 8
 MIN_PENALTY_APPLICATIONS = 100
-# Above this λ, the interval shrinks with the root of λ.
+# Set by hand. Above this λ, the interval shrinks with the root of λ.
 STIFF_LAM = 4.0
 # A ridge this slight, for a row, is spaced out too on a net this large.
 SLIGHT_RIDGE = 1e-4
