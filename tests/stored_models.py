@@ -20,6 +20,7 @@ Y = np.tile([0, 1, 0, 1, 2, 2, 3, 1], 3)
 TASK = np.tile([0, 0, 0, 0, 1, 1, 2, 2], 3)
 IMAGES = np.sin(np.arange(24 * 64) ** 2 % 101).reshape(24, 1, 8, 8) + Y[:, None, None, None]
 TABLE = IMAGES[:, 0, 0, :3]
+WIDE = (np.arange(516 * 520).reshape(516, 520) ** 2 % 1009 % 3) + 4 * np.eye(516, 520)
 NET = {"max_epochs": 2, "batch_size": 4, "device": "cpu", "random_state": 0}
 MLP = NET | {"hidden_layer_sizes": 4}
 

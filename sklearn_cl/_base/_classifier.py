@@ -44,7 +44,7 @@ class BaseContinualClassifier(ClassifierMixin, BaseContinualLearner):
         classes: Any = None,
         sample_weight: Any = None,
     ) -> Self:
-        """Learn these rows, protect all earlier calls, and keep none of the rows.
+        """Learn these rows, and protect all earlier calls without needing their rows again.
 
         Parameters
         ----------

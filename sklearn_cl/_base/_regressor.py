@@ -23,7 +23,7 @@ class BaseContinualRegressor(RegressorMixin, BaseContinualLearner):
     def partial_fit(
         self, X: Table, y: Any, task_id: Any = None, *, sample_weight: Any = None
     ) -> Self:
-        """Learn these rows, protect all earlier calls, and keep none of the rows.
+        """Learn these rows, and protect all earlier calls without needing their rows again.
 
         Parameters
         ----------

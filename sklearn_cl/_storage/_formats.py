@@ -8,9 +8,10 @@ from collections.abc import Callable
 from typing import Any
 
 from ._format_1 import to_format_2
+from ._format_2 import to_format_3
 
-FORMAT = 2
-MIGRATIONS: dict[int, Callable[[dict[str, Any]], dict[str, Any]]] = {1: to_format_2}
+FORMAT = 3
+MIGRATIONS: dict[int, Callable[[dict[str, Any]], dict[str, Any]]] = {1: to_format_2, 2: to_format_3}
 """For each old format, the function that turns an estimator's plain state into the next."""
 
 

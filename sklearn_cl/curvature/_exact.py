@@ -46,6 +46,10 @@ class Exact(StoredCurvature):
             return replace(self, matrix=principal_rows(np.vstack([self.matrix, new.matrix])))
         return replace(self, matrix=self.gram() + new.gram(), is_factor=False)
 
+    def rotated(self) -> Self:
+        """Return the same H, with a factor that follows from H alone and not from single rows."""
+        return replace(self, matrix=principal_rows(self.matrix)) if self.is_factor else self
+
     def scaled(self, factor: float) -> Self:
         return replace(self, matrix=self.matrix * (factor**0.5 if self.is_factor else factor))
 

@@ -5,12 +5,13 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
-from scipy import sparse
+from scipy import fft, sparse
 
 from .._storage import record
 from .._utils.typing import Array
 from ._base import Parts, StoredCurvature, Vectors, column_squares, pad_columns, stretch_columns
 from ._eigh import eigh
+from ._exact import principal_rows
 
 # A block whose rows have decayed to this share of their weight is dropped.
 _NEGLIGIBLE = 1e-6
@@ -51,6 +52,16 @@ class Sketch(StoredCurvature):
         """Note what ``missed_trace`` needs of each block, which is then never worked out again."""
         pairs = zip(self.blocks, self.missed, strict=True)
         return replace(self, missed=tuple(_missed(b) if m is None else m for b, m in pairs))
+
+    def rotated(self, position: int) -> Self:
+        """Return the same H, with one task's block mixed so that none of its rows stands alone."""
+        sketch, place = self.measured(), self.positions.index(position)
+        blocks = list(sketch.blocks)
+        rows = principal_rows(blocks[place])
+        rows = np.pad(rows, [(0, len(blocks[place]) - len(rows)), (0, 0)])
+        # The cosine transform leaves the rows alike in size, as a sketch's are.
+        blocks[place] = fft.idct(rows, axis=0, norm="ortho")
+        return replace(sketch, blocks=tuple(blocks))
 
     def missed_trace(self) -> float:
         """Estimate the part of the true H's trace that lies outside the blocks' rows."""

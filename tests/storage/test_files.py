@@ -76,7 +76,7 @@ def test_a_wrong_header_under_a_right_checksum_gives_a_model_or_a_value_error(pa
         (pickle.dumps(ContinualRidge()), "pickle"),
         (WHOLE[:5], "cut short"),
         (WHOLE[:-1], "cut short"),
-        (sealed(version=3), r"format 3.*Upgrade"),
+        (sealed(version=99), r"format 99.*Upgrade"),
         (sealed(length=2**62), "longer than the file"),
         (sealed("[" * 10**5), "header is wrong"),
         (sealed(HEADER.replace('"shape": [', '"shape": [99999999, ', 1)), r"claims [\d,]+ bytes"),

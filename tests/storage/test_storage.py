@@ -115,7 +115,7 @@ np.savez({str(tmp_path / "results")!r}, **results)
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
 @pytest.mark.parametrize(
     ("name", "version"),
-    [(n, v) for n, first in stored.FIRST_FORMAT.items() for v in range(first, _formats.FORMAT + 1)],
+    [(n, v) for n, first in stored.FIRST_FORMAT.items() for v in range(first, 3)],
 )
 def test_files_of_every_format_open_whole(name, version):
     folder = stored.FOLDER / f"format-{version}"

@@ -59,7 +59,6 @@ def with_sums(state: RidgeState, everything: Summary, settings: RidgeSettings) -
     """Install sums that were taken with the residuals of ``state.model``, and solve."""
     assert isinstance(everything.scatter, Exact)
     memory, *companions = state.memories
-    memory = replace(
-        memory, curvature=everything.scatter, mean=everything.mean, weight=everything.weight
-    )
+    scatter = everything.scatter.rotated()
+    memory = replace(memory, curvature=scatter, mean=everything.mean, weight=everything.weight)
     return solved_anew(replace(state, memories=(memory, *companions)), everything, settings)

@@ -14,8 +14,8 @@ from ..sums import LinearModel
 from ._interface import Context, NewRows, Quadratic
 from ._scatter import ScatterMemory
 
-# Rotating the rows drops those that repeat others, but costs too much when they are many.
-_MAX_ROTATED_ROWS = 512
+# Up to this many rows, a factor is kept whatever the width, as it is cheap to work with.
+_FEW_ROWS = 512
 
 
 @record("linear.exact")
@@ -33,12 +33,10 @@ class ExactMemory(ScatterMemory[Exact]):
         old, scatter = self.curvature, new.summary.scatter
         assert isinstance(scatter, Exact)
         n_rows = len(old.matrix) + len(scatter.matrix) + 1
-        if n_rows <= _MAX_ROTATED_ROWS:
-            return super().absorbed(new, context)
         parts = [old, scatter, Exact(self._link_row(new.summary))]
         rows = np.vstack([part.matrix for part in parts if part.is_factor])
         if n_rows < _most_rows(context.width, context.settings):
-            return self._pooled(new.summary, Exact(rows))
+            return self._pooled(new.summary, Exact(rows).rotated())
         gram = rows.T @ rows
         for part in (part for part in parts if not part.is_factor):
             gram += part.matrix
@@ -55,4 +53,4 @@ class ExactMemory(ScatterMemory[Exact]):
 def _most_rows(width: int, settings: RidgeSettings) -> float:
     """From this many rows on, their products are kept, which choosing α would otherwise redo."""
     share = ROWS_PER_COLUMN if settings.alpha == "auto" else 1
-    return min(max(share * width, _MAX_ROTATED_ROWS + 1), width)
+    return min(max(share * width, _FEW_ROWS + 1), width)

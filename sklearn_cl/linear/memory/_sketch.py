@@ -29,9 +29,11 @@ class SketchMemory(ScatterMemory[Sketch]):
         size, link = settings.factor_rows(context.width), self._link_row(new.summary)
         block = new.jacobian.sketch(size, settings.sketch, call.rng("sketch"), link)
         sketch = self.curvature.absorb((call.position, block))
-        return self._pooled(
-            new.summary, sketch.measured() if settings.damping == "auto" else sketch
-        )
+        if settings.sketch == "count":  # a bucket may hold a single row
+            sketch = sketch.rotated(call.position)
+        elif settings.damping == "auto":
+            sketch = sketch.measured()
+        return self._pooled(new.summary, sketch)
 
     def projected_bytes(self, outlook: Outlook, width: int, settings: RidgeSettings) -> int:
         n_blocks = self.curvature.most_blocks(outlook.n_tasks)

@@ -1,0 +1,37 @@
+"""From format 2 to format 3. This works on plain data alone, as the step from format 1 does."""
+
+from typing import Any
+
+import numpy as np
+from scipy import fft
+
+from .._utils.typing import Array
+
+Plain = dict[str, Any]
+_RECORD, _STATE = "__record__", "__state__"
+
+
+def to_format_3(stored: Plain) -> Plain:
+    """A ridge of format 2 could hold its rows' features one by one. Rotate them."""
+    state = stored["fitted"].get(_STATE)
+    if state is None or state[_RECORD] != "ridge_state":
+        return stored
+    is_count_sketch = stored["params"]["sketch"] == "count"
+    memories = tuple(_rotated(memory, is_count_sketch) for memory in state["memories"])
+    return stored | {"fitted": stored["fitted"] | {_STATE: state | {"memories": memories}}}
+
+
+def _rotated(memory: Plain, is_count_sketch: bool) -> Plain:
+    curvature = memory.get("curvature", {})
+    if memory[_RECORD] == "linear.exact" and curvature["is_factor"]:
+        curvature = curvature | {"matrix": _principal_rows(curvature["matrix"])}
+    elif memory[_RECORD] == "linear.sketch" and is_count_sketch:
+        mixed = (fft.idct(_principal_rows(b), axis=0, norm="ortho") for b in curvature["blocks"])
+        curvature = curvature | {"blocks": tuple(mixed)}
+    else:
+        return memory
+    return memory | {"curvature": curvature}
+
+
+def _principal_rows(rows: Array) -> Array:
+    return np.linalg.eigh(rows @ rows.T).eigenvectors.T[::-1] @ rows
