@@ -19,9 +19,9 @@ TREES = {
 LAYERS = [
     {"_utils", "_version"},
     {"_storage"},
-    {"_base", "curvature", "datasets"},
+    {"_base", "curvature", "datasets", "reading"},
     {"_memory", "features", "theory"},
-    {"linear", "neural"},
+    {"linear", "neural", "stand_ins"},
     {"_compose"},
     {"metrics"},
     {"model_selection"},

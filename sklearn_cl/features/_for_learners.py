@@ -7,11 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.frozen import FrozenEstimator
 
-from .._utils.kinds import MIXED, TEXT, column_kinds
 from .._utils.rows import block_slices, take_rows
 from .._utils.tables import as_table
 from .._utils.typing import Array, Table
-from ._columns import EMPTY, IGNORED
+from ..reading import EMPTY, IGNORED, holds_texts
 from ._probes import Probes, probes_of
 from ._table import TableFeatures
 from ._text import TextFeatures
@@ -27,9 +26,7 @@ class FeatureGroups(NamedTuple):
 
 def automatic_features(sample: Table) -> TableFeatures | TextFeatures:
     """Return what ``features="auto"`` means for rows like these."""
-    sample = as_table(sample)
-    is_text = len(sample.shape) == 1 and column_kinds(sample) in {(TEXT,), (MIXED,)}
-    return TextFeatures() if is_text else TableFeatures()
+    return TextFeatures() if holds_texts(as_table(sample)) else TableFeatures()
 
 
 def is_growing(transformer: Any) -> bool:

@@ -5,11 +5,12 @@ from functools import lru_cache
 
 import numpy as np
 
+from .._utils.hashing import Draws
 from .._utils.typing import Array
+from ..reading import TEXT
 from . import _tuned
-from ._columns import TEXT, Column
+from ._columns import Column
 from ._dates import ADDITIVE_PARTS
-from ._hashing import Draws
 from ._tuned import FAMILIES, Family
 
 Source = tuple[str, str]

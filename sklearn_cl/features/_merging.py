@@ -6,7 +6,8 @@ from typing import Any
 import joblib
 import numpy as np
 
-from ._columns import EMPTY, Column
+from ..reading import EMPTY
+from ._columns import Column
 from ._for_learners import changed, is_growing, reads_tables, thawed
 
 _RECIPE = (

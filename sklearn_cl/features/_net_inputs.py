@@ -10,13 +10,14 @@ import numpy as np
 from scipy import sparse
 
 from .._storage import record
+from .._utils.hashing import key_of
 from .._utils.rows import block_slices
 from .._utils.typing import Array, Table
+from ..reading import CATEGORY, DATE, NUMBER, TEXT
 from . import _tuned
-from ._columns import CATEGORY, DATE, NUMBER, TEXT, Column, Inputs, Levels
+from ._columns import Column, Inputs, Levels
 from ._dates import date_waves
 from ._encoder import ColumnEncoder
-from ._hashing import key_of
 from ._ngrams import projected
 
 Entry = tuple[str, str, int]

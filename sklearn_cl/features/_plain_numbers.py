@@ -9,8 +9,8 @@ from scipy import sparse
 from .._utils.frames import as_frame
 from .._utils.rows import block_slices, to_dense
 from .._utils.typing import Array, Table
+from ..reading import MAX_COLUMNS, read_cells
 from . import _tuned
-from ._cells import read_cells
 
 _SAMPLE_ROWS = 2048
 
@@ -53,7 +53,7 @@ def has_one_unit(X: Table, rows: Array, weight: Array) -> bool:
     unit of its own would blow it up in the later tasks that use it.
     """
     width = X.shape[1]
-    if width > (_tuned.MAX_SPARSE_COLUMNS if sparse.issparse(X) else _tuned.MAX_COLUMNS):
+    if width > (_tuned.MAX_SPARSE_COLUMNS if sparse.issparse(X) else MAX_COLUMNS):
         return True
     sample = slice(None, None, -(-len(rows) // _SAMPLE_ROWS))
     values, is_wide = to_dense(X[rows[sample]], np.float64), width > _tuned.MAX_NARROW_COLUMNS

@@ -8,10 +8,11 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from .._storage import record
+from .._utils.hashing import mixed
 from .._utils.typing import Array, Table
-from ._columns import TEXT, Column, Inputs
+from ..reading import TEXT
+from ._columns import Column, Inputs
 from ._encoder import ColumnEncoder
-from ._hashing import mixed
 
 # A number is asked whether it lies beyond each of these, in the first call's standard deviations.
 _STEPS = np.outer([-1, 1], [0.2, 0.6, 1.0, 1.5, 2.2, 3.5, 6, 12]).ravel()

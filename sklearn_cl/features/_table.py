@@ -1,6 +1,5 @@
 """Random nonlinear features of a raw table."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any, Self
@@ -20,13 +19,17 @@ from .._utils.seeds import draw_seed
 from .._utils.sklearn_compat import Interval, validate_params
 from .._utils.tables import as_table
 from .._utils.typing import Array, Seed, Table
-from ._columns import CATEGORY, IGNORED, TEXT
-from ._encoder import ColumnEncoder, check_width
+from ..reading import (
+    CHOICE_CONSTRAINTS,
+    IGNORED,
+    ColumnList,
+    check_width,
+    described_choices,
+    read_choices,
+)
+from ._encoder import ColumnEncoder
 from ._layout import Layout, layout_of
 from ._table_map import TableMap
-
-ColumnList = Sequence[str | int] | str | None
-_CHOICES = {CATEGORY: "categorical_columns", TEXT: "text_columns", IGNORED: "ignore_columns"}
 
 
 @record("table_state")
@@ -93,7 +96,7 @@ class TableFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StatefulE
 
     _parameter_constraints = {
         "n_components": [Interval(Integral, 1, None, closed="left")],
-        **{name: ["array-like", str, None] for name in _CHOICES.values()},
+        **CHOICE_CONSTRAINTS,
         "random_state": ["random_state"],
     }
 
@@ -196,26 +199,13 @@ class TableFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StatefulE
             if not weight.any() and not state.encoder.columns:
                 raise ValueError("Every row has weight zero. Give some a positive sample_weight.")
             X, weight = take_rows(X, np.flatnonzero(weight)), weight[weight > 0]
-        return replace(state, encoder=state.encoder.following(X, weight, self._choices()))
-
-    def _choices(self) -> dict[str, list[Any]]:
-        choices = {}
-        for kind, name in _CHOICES.items():
-            value = getattr(self, name)
-            choices[kind] = (
-                [] if value is None else [value] if isinstance(value, str) else list(value)
-            )
-            for entry in choices[kind]:
-                if isinstance(entry, bool) or not isinstance(entry, str | Integral):
-                    raise ValueError(f"{name} must list names or positions. Got {entry!r}.")
-        return choices
+        return replace(state, encoder=state.encoder.following(X, weight, read_choices(self)))
 
     def _structure(self) -> dict[str, str]:
-        lists = {_CHOICES[kind]: describe(entries) for kind, entries in self._choices().items()}
-        return {"n_components": describe(self.n_components)} | lists
+        return {"n_components": describe(self.n_components)} | described_choices(self)
 
     def _warn_of_unknown(self, X: Table) -> None:
-        state, ignored = self._state, self._choices()[IGNORED]
+        state, ignored = self._state, read_choices(self)[IGNORED]
         state.encoder.warn_of_unknown(column_names(X), ignored, may_be_frozen=not state.is_owned)
 
     def _takes_new_columns(self) -> bool:

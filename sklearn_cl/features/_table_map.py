@@ -6,10 +6,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
+from .._utils.hashing import Draws, key_of, normal_rows
 from .._utils.typing import Array
-from ._columns import TEXT, Column, Inputs, Levels
+from ..reading import TEXT
+from ._columns import Column, Inputs, Levels
 from ._dates import ADDITIVE_PARTS, additive_inputs
-from ._hashing import Draws, key_of, normal_rows
 from ._layout import Layout, Source, sources_of
 from ._ngrams import projected
 from ._tuned import FAMILIES, LINE_TAIL, STEP_SLOPE, WAVE_TAIL

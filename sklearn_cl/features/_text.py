@@ -15,7 +15,7 @@ from .._utils.seeds import draw_seed
 from .._utils.sklearn_compat import Interval, validate_params
 from .._utils.tables import as_table
 from .._utils.typing import Array, Seed, Table
-from ._cells import read_cells
+from ..reading import read_cells
 from ._ngrams import projected
 
 # A block of hashed n-grams takes 16 MB.

@@ -56,19 +56,9 @@ MONTH_BINS = 61
 # Set by hand: a month or a week that has not been met is taken to be like this many last days.
 RECENT_DAYS = 28
 
-# Compared on Banking77 alone: the n-grams, their weights, and the number of hash buckets.
-CHARACTER_NGRAMS = (2, 3, 4)
+# Compared on Banking77 alone: the weight of words beside characters, and the hash buckets.
 WORD_WEIGHT = 0.5
 TEXT_BUCKETS = 2**14
-
-# Rules of thumb. A column is text if its cells have this many words on average, or the smaller
-# number of words and this share of distinct values.
-WORDS_OF_TEXT = 5
-WORDS_OF_VARIED_TEXT = 2.5
-DISTINCT_SHARE_OF_TEXT = 0.3
-
-# A budget: at this width, the weights that are rebuilt from the seed take about 200 MB.
-MAX_COLUMNS = 5000
 
 # A net's inputs. An indicator has this value, which gives an even one a spread of 0.7.
 INDICATOR = 1.4

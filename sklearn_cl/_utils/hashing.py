@@ -10,7 +10,7 @@ from functools import cache
 import numpy as np
 from scipy.special import ndtri
 
-from .._utils.typing import Array
+from .typing import Array
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _QUANTILES = 2**16

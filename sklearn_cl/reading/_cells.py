@@ -15,6 +15,7 @@ from uuid import UUID
 
 import narwhals.stable.v2 as nw
 import numpy as np
+from scipy import sparse
 
 from .._utils.frames import is_missing
 from .._utils.typing import Array
@@ -82,7 +83,9 @@ class Cells:
 
 
 def read_cells(values: Any, name: Any) -> Cells:
-    """``values`` is a narwhals series or a 1-D array."""
+    """``values`` is a narwhals series, a 1-D array or a sparse column."""
+    if sparse.issparse(values):
+        values = values.toarray()[:, 0]
     is_zoned = is_categorical = False
     if not isinstance(values, np.ndarray):
         dtype = values.dtype
@@ -202,6 +205,5 @@ def _unreadable(value: Any, name: Any) -> CellError:
     return CellError(
         f"{'Complex data not supported. ' * isinstance(value, complex)}Column {name!r} of X holds "
         f"a {kind}, but each cell of this argument must be a string, a number, a date or missing. "
-        "Convert the column, spread it over several, or drop it. The closed form can also "
-        "pass over it, with TableFeatures(ignore_columns=...)."
+        "Convert the column, spread it over several, drop it, or list it in ignore_columns."
     )

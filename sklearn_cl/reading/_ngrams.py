@@ -1,0 +1,73 @@
+"""From strings to the hashes of their n-grams. Stored models depend on these hashes."""
+
+import re
+import unicodedata
+import zlib
+from collections.abc import Sequence
+from itertools import pairwise
+
+import numpy as np
+
+from .._utils.hashing import mixed
+from .._utils.typing import Array
+
+# Compared on Banking77 alone.
+CHARACTER_NGRAMS = (2, 3, 4)
+# Han and kana. These scripts have no spaces, so each sign counts as a word.
+_SIGNS = "\u2e80-\u9fff\uf900-\ufaff\U00020000-\U0003ffff"
+_WORD = re.compile(f"[{_SIGNS}]|[^ {_SIGNS}]+")
+# Thai, Lao, Myanmar and Khmer have none either, and spell a word with several letters.
+_UNSPACED = re.compile(f"[{_SIGNS}]|[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff]{{2}}")
+_SPACE = ord(" ")
+
+
+class _Separators(dict[int, int]):
+    """A table for ``str.translate`` that turns punctuation, blanks and controls into spaces."""
+
+    def __missing__(self, code: int) -> int:
+        return self.setdefault(
+            code, _SPACE if unicodedata.category(chr(code))[0] in "PZC" else code
+        )
+
+
+_SEPARATORS = _Separators()
+
+
+def count_words(text: str) -> float:
+    """Estimate the number of words, in any script."""
+    return max(len(text.split()), len(_UNSPACED.findall(text)) / 2)
+
+
+def ngram_hashes(texts: Sequence[str]) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
+    """Return the row and the hash of each n-gram of characters, and of each one of words."""
+    runs = [
+        unicodedata.normalize("NFKC", t).casefold().translate(_SEPARATORS).split() for t in texts
+    ]
+    return _character_hashes(runs), _word_hashes(runs)
+
+
+def _word_hashes(runs: list[list[str]]) -> tuple[Array, Array]:
+    """Return the row and the hash of each word, and of each pair of neighbours."""
+    words = [_WORD.findall(" ".join(each)) for each in runs]
+    grams = [[*each, *map(" ".join, pairwise(each))] for each in words]
+    hashes = np.array([zlib.crc32(gram.encode()) for each in grams for gram in each], np.uint64)
+    return np.repeat(np.arange(len(runs)), list(map(len, grams))), mixed(~hashes)
+
+
+def _character_hashes(runs: list[list[str]]) -> tuple[Array, Array]:
+    """Return the row and the hash of each n-gram within a word, or with the space at its end."""
+    padded = [f" {'  '.join(each)} " for each in runs]
+    codes = np.frombuffer("".join(padded).encode("utf-32-le"), "<u4").astype(np.uint64)
+    row = np.repeat(np.arange(len(runs)), list(map(len, padded)))
+    is_space, hashes = codes == _SPACE, mixed(codes)
+    is_whole, found = np.ones(len(codes), bool), []
+    for n in range(2, max(CHARACTER_NGRAMS) + 1):
+        hashes = mixed(hashes[:-1] + codes[n - 1 :])
+        count = len(hashes)
+        if n == 2:
+            is_whole = ~(is_space[:-1] & is_space[1:])
+        else:
+            is_whole = is_whole[:count] & ~is_space[n - 2 :][:count]
+        if n in CHARACTER_NGRAMS:
+            found.append((row[:count][is_whole], hashes[is_whole]))
+    return np.concatenate([each[0] for each in found]), np.concatenate([each[1] for each in found])

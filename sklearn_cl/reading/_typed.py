@@ -1,0 +1,147 @@
+"""A table whose cells have been read: numbers, codes of categories, and bags of n-grams."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from scipy import sparse
+
+from .._storage import record
+from .._utils.typing import Array
+
+RARE = -1.0
+"""The code of a category that has no name: too few rows have it, or it is unknown."""
+
+
+@record("bag")
+class Bag(NamedTuple):
+    """A column of texts as their n-grams, or a whole sparse matrix as its entries."""
+
+    name: str
+    keys: Array
+    """What each column of ``matrix`` is: an n-gram's hash, or a position. They ascend."""
+    matrix: Any
+
+    @classmethod
+    def of(cls, name: str, rows: Array, keys: Array, values: Array, n_rows: int) -> Self:
+        distinct, columns = np.unique(keys, return_inverse=True)
+        matrix = sparse.csr_array((values, (rows, columns)), shape=(n_rows, len(distinct)))
+        return cls(name, distinct.astype(np.uint64), matrix)
+
+    def with_keys(self, keys: Array) -> Self:
+        """Return the bag with just these columns."""
+        places = positions_in(keys, self.keys)
+        is_kept = places >= 0
+        matrix = self.matrix if is_kept.all() else self.matrix[:, np.flatnonzero(is_kept)]
+        parts = matrix.data, places[is_kept].astype(np.int32)[matrix.indices], matrix.indptr
+        return self._replace(
+            keys=keys, matrix=sparse.csr_array(parts, (matrix.shape[0], len(keys)))
+        )
+
+    def compacted(self) -> Self:
+        return self.with_keys(self.keys[np.unique(self.matrix.indices)])
+
+
+@record("typed_table")
+@dataclass(frozen=True, eq=False)
+class TypedTable:
+    names: tuple[str, ...]
+    values: Array
+    """A column for each name, with NaN for gaps. A date is in seconds, and a category a code."""
+    levels: tuple[tuple[str, ...] | None, ...]
+    """For a column of categories, their sorted spellings."""
+    dates: tuple[str, ...] = ()
+    """The names of the columns of dates."""
+    bags: tuple[Bag, ...] = ()
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    @property
+    def is_category(self) -> Array:
+        return np.array([levels is not None for levels in self.levels], bool)
+
+    @property
+    def is_date(self) -> Array:
+        return np.array([name in self.dates for name in self.names], bool)
+
+    def take(self, rows: Array) -> Self:
+        bags = tuple(bag._replace(matrix=bag.matrix[rows]) for bag in self.bags)
+        return replace(self, values=self.values[rows], bags=bags)
+
+    def with_rows(self, places: Array, rows: "TypedTable") -> Self:
+        """Put other rows, of the same columns, in these places."""
+        order = np.arange(len(self))
+        order[places] = len(self) + np.arange(len(places))
+        bags = tuple(
+            ours._replace(matrix=sparse.vstack([ours.matrix, theirs.matrix], "csr"))
+            for ours, theirs in zip(self.bags, rows.bags, strict=True)
+        )
+        return replace(self, values=np.vstack([self.values, rows.values]), bags=bags).take(order)
+
+    def aligned(self, like: "TypedTable") -> Self:
+        """Return the same rows in the columns, categories and n-grams of another table."""
+        places = {name: place for place, name in enumerate(self.names)}
+        values = np.full((len(self), len(like.names)), np.nan)
+        for place, (name, levels) in enumerate(zip(like.names, like.levels, strict=True)):
+            if name in places:
+                column, own = self.values[:, places[name]], self.levels[places[name]]
+                values[:, place] = column if own == levels else _recoded(column, own, levels)
+        own_bags = {bag.name: bag for bag in self.bags}
+        nothing = np.empty(0, np.uint64), sparse.csr_array((len(self), 0))
+        bags = (own_bags.get(b.name, Bag(b.name, *nothing)).with_keys(b.keys) for b in like.bags)
+        return type(self)(like.names, values, like.levels, like.dates, tuple(bags))
+
+    def compacted(self) -> Self:
+        """Drop the categories and n-grams that no row has."""
+        levels = tuple(
+            own and tuple(own[int(code)] for code in np.unique(column[column >= 0]))
+            for own, column in zip(self.levels, self.values.T, strict=True)
+        )
+        return self.aligned(replace(self, levels=levels, bags=tuple(map(Bag.compacted, self.bags))))
+
+
+def stacked(tables: Sequence[TypedTable]) -> TypedTable:
+    """Put tables below each other. Where one lacks a column, it has gaps."""
+    levels: dict[str, set[str] | None] = {}
+    keys: dict[str, list[Array]] = {}
+    for table in tables:
+        for name, own in zip(table.names, table.levels, strict=True):
+            if (known := levels.setdefault(name, None if own is None else set())) is not None:
+                known.update(own or ())
+        for bag in table.bags:
+            keys.setdefault(bag.name, []).append(bag.keys)
+    names = in_name_order(levels)
+    joint = TypedTable(
+        names,
+        np.empty((0, len(names))),
+        tuple(None if (met := levels[name]) is None else tuple(sorted(met)) for name in names),
+        in_name_order({name for table in tables for name in table.dates}),
+        tuple(Bag(n, np.unique(np.concatenate(keys[n])), None) for n in in_name_order(keys)),
+    )
+    parts = [table.aligned(joint) for table in tables]
+    bags = tuple(
+        bag._replace(matrix=sparse.vstack([part.bags[place].matrix for part in parts], "csr"))
+        for place, bag in enumerate(joint.bags)
+    )
+    return replace(joint, values=np.vstack([part.values for part in parts]), bags=bags)
+
+
+def in_name_order(names: Any) -> tuple[str, ...]:
+    """So that the order of a frame's columns has no say. Numbered names keep theirs."""
+    return tuple(sorted(names, key=lambda name: (len(name), name)))
+
+
+def positions_in(known: Array, values: Array) -> Array:
+    """Return each value's place among the ascending ``known``, or -1."""
+    places = np.searchsorted(known, values)
+    is_inside = places < len(known)
+    is_inside[is_inside] = known[places[is_inside]] == values[is_inside]
+    return np.where(is_inside, places, -1)
+
+
+def _recoded(codes: Array, own: Sequence[str] | None, levels: Sequence[str] | None) -> Array:
+    places = {level: place for place, level in enumerate(levels or ())}
+    new_codes = np.array([*(places.get(level, RARE) for level in own or ()), RARE], float)
+    return np.where(np.isnan(codes), np.nan, new_codes[np.nan_to_num(codes, nan=RARE).astype(int)])
