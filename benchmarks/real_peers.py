@@ -19,6 +19,8 @@ from sklearn_cl import (
     ContinualMLPClassifier,
     ContinualMLPRegressor,
     ContinualRegressor,
+    ContinualRidge,
+    ContinualRidgeClassifier,
     SketchedJacobianRegressor,
     TaskSequence,
 )
@@ -57,6 +59,15 @@ def with_all_classes(stream, *steps):
 def ours(stream, seed):
     model = ContinualClassifier if stream.has_classes else ContinualRegressor
     return task_by_task(model(random_state=seed), stream)
+
+
+def ridge_for(stream, seed):
+    model = ContinualRidgeClassifier if stream.has_classes else ContinualRidge
+    return model(features="auto", alpha="auto", random_state=seed)
+
+
+def ridge(stream, seed):
+    return task_by_task(ridge_for(stream, seed), stream)
 
 
 def net(stream, seed):
@@ -166,6 +177,7 @@ def logistic(stream, seed):
 
 ON_TABLES = {
     "ours": ours,
+    "ridge": ridge,
     "net": net,
     "sketched-net": sketched_net,
     "boosting": boosting,
@@ -174,5 +186,11 @@ ON_TABLES = {
     "naive-bayes": naive_bayes,
     "river": river_forest,
 }
-ON_TEXT = {"ours": ours, "svm": svm_on_text, "sgd": sgd_on_text, "naive-bayes": naive_bayes_on_text}
-ON_EMBEDDINGS = {"ours": ours, "logistic": logistic}
+ON_TEXT = {
+    "ours": ours,
+    "ridge": ridge,
+    "svm": svm_on_text,
+    "sgd": sgd_on_text,
+    "naive-bayes": naive_bayes_on_text,
+}
+ON_EMBEDDINGS = {"ours": ours, "ridge": ridge, "logistic": logistic}

@@ -101,6 +101,27 @@ def table_stream(folder, name):
     return BUILT_IN[name]() if name in BUILT_IN else TABLES[name](read(folder, f"tables/{name}"))
 
 
+BUSINESS = {
+    "adult": True,
+    "bank_marketing": True,
+    "telco_churn": True,
+    "lending_club": True,
+    "hotel_rates": False,
+    "bike_hourly": False,
+    "king_county": False,
+    "loan_interest": False,
+}
+"""Whether each has classes."""
+
+
+def business(folder, name):
+    """Return the ten tasks, and the test rows, whose task is -1."""
+    X = read(folder, f"business/{name}")
+    y, task = X.pop("target").to_numpy(), X.pop("task").to_numpy()
+    stream = Stream(X, y, task, BUSINESS[name])
+    return stream.take(np.flatnonzero(task >= 0)), stream.take(np.flatnonzero(task < 0))
+
+
 def banking(folder, part):
     table = read(folder, f"text/banking77_{part}")
     labels = table["category"].to_numpy()

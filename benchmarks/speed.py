@@ -75,7 +75,10 @@ def closed_form(args):
     ridge = cl.ContinualRidgeClassifier(features=cl.RandomReLUFeatures(WIDTH), random_state=0)
     cases = [
         (ridge, images, digits),
-        (cl.ContinualRegressor(random_state=0), *make_friedman1(25000, noise=0.5, random_state=0)),
+        (
+            cl.ContinualRidge(features="auto", alpha="auto", random_state=0),
+            *make_friedman1(25000, noise=0.5, random_state=0),
+        ),
     ]
     for model, X, y in cases:
         model.fit(X[-20000:], y[-20000:])

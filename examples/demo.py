@@ -59,7 +59,7 @@ for month in range(1, 10):
         "boosting, all rows": np.abs(boosting.predict(for_boosting(frame)) - hours).mean(),
     }
 errors = pd.DataFrame(errors).T.rename_axis("month")
-print("Columns:", model.features_.column_kinds_)
+print("Columns:", model.column_kinds_)
 print("Mean error in hours on held-out orders. A new column comes in month 7.\n")
 print(errors.round(2), end="\n\n")
 

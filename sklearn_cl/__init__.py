@@ -7,12 +7,8 @@ from ._compose import TaskSequence, merge
 from ._storage import load, register_on_demand, save
 from ._version import __version__ as __version__
 from .features import RandomReLUFeatures, TableFeatures, TextFeatures
-from .linear import (
-    ContinualClassifier,
-    ContinualRegressor,
-    ContinualRidge,
-    ContinualRidgeClassifier,
-)
+from .linear import ContinualRidge, ContinualRidgeClassifier
+from .stand_ins import ContinualClassifier, ContinualRegressor
 
 if TYPE_CHECKING:
     from .neural import (

@@ -4,14 +4,16 @@ from functools import partial
 
 import numpy as np
 from modules import lazy_mlp
-from sklearn.base import is_classifier
+from sklearn.base import clone, is_classifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MaxAbsScaler
 
 from sklearn_cl import (
+    ContinualClassifier,
     ContinualMLPClassifier,
     ContinualNetClassifier,
     ContinualNetRegressor,
+    ContinualRegressor,
     ContinualRidge,
     ContinualRidgeClassifier,
     RandomReLUFeatures,
@@ -19,12 +21,16 @@ from sklearn_cl import (
     TaskSequence,
 )
 
+table_classifier = partial(ContinualRidgeClassifier, features="auto", alpha="auto")
+table_regressor = partial(ContinualRidge, features="auto", alpha="auto")
+
 NET = {"hidden_layer_sizes": 12, "max_epochs": 4, "batch_size": 8, "device": "cpu"}
 CLASSIFIERS = [
     partial(ContinualRidgeClassifier, penalty="sketch", features=RandomReLUFeatures(20)),
     partial(ContinualMLPClassifier, **NET),
 ]
 REGRESSORS = [ContinualRidge, partial(SketchedJacobianRegressor, sketch_size=10, **NET)]
+ON_STAND_INS = [ContinualClassifier, ContinualRegressor]
 MODULE = {"module": lazy_mlp, "max_epochs": 3, "random_state": 0, "device": "cpu"}
 LEARNERS = [make(random_state=0) for make in CLASSIFIERS + REGRESSORS]
 LEARNERS += [ContinualNetClassifier(**MODULE), ContinualNetRegressor(**MODULE)]
@@ -32,6 +38,7 @@ EVERY_ESTIMATOR = [
     *LEARNERS,
     TaskSequence(make_pipeline(MaxAbsScaler(), ContinualRidgeClassifier())),
     TaskSequence(make_pipeline(MaxAbsScaler(), ContinualRidge())),
+    *(make(random_state=0) for make in ON_STAND_INS),
 ]
 
 X = np.random.default_rng(0).integers(0, 6, (60, 5)).astype(float)
@@ -55,3 +62,9 @@ def name_of(model):
 def objects_of(model):
     """Return what ``load`` needs to be given."""
     return {"module": model.module} if hasattr(model, "module") else {}
+
+
+def with_stages(model):
+    """Return a clone whose ``partial_fit`` leaves the ``staged_`` methods working."""
+    has_snapshots = "keep_snapshots" in model.get_params(deep=False)
+    return clone(model).set_params(**{"keep_snapshots": True} if has_snapshots else {})

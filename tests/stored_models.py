@@ -35,8 +35,10 @@ MODELS = {
     "cnn": cl.ContinualNetClassifier(cnn, module__channels=1, replay_size=2, **NET),
     "ewc": cl.ContinualNetRegressor(lazy_mlp, module__width=3, penalty="ewc", **NET),
     "sequence": cl.TaskSequence(make_pipeline(StandardScaler(), cl.ContinualRidgeClassifier())),
-    "table": cl.ContinualClassifier(features=cl.TableFeatures(60), random_state=0),
-    "text": cl.ContinualRegressor(features=cl.TextFeatures(12), random_state=0),
+    "table": cl.ContinualRidgeClassifier(
+        features=cl.TableFeatures(60), alpha="auto", random_state=0
+    ),
+    "text": cl.ContinualRidge(features=cl.TextFeatures(12), alpha="auto", random_state=0),
     "net-table": cl.ContinualMLPRegressor(min_group_size=5, **MLP),
     "rehearsal": cl.ContinualMLPClassifier(min_group_size=5, **MLP),
 }

@@ -2,6 +2,7 @@
 
 import pytest
 from modules import LazyMLP
+from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MaxAbsScaler, StandardScaler
@@ -73,13 +74,24 @@ VARIANTS = [
     TaskSequence(make_pipeline(MaxAbsScaler(), ContinualRidge())),
     TaskSequence(make_pipeline(StandardScaler(), ContinualRidgeClassifier())),
     TaskSequence(GaussianNB()),
+    ContinualClassifier(LogisticRegression()),
+    ContinualRegressor(Ridge()),
 ]
 
 # The checks provoke warnings on purpose, and look at those that matter to them.
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 
-@parametrize_with_checks(DEFAULTS + ON_RAW_DATA + VARIANTS)
+def expected_failures(estimator):
+    if not isinstance(estimator, ContinualClassifier | ContinualRegressor):
+        return {}
+    reason = "Repeated rows share their values, and so are pooled and grouped otherwise."
+    return {f"check_sample_weight_equivalence_on_{x}_data": reason for x in ("dense", "sparse")}
+
+
+@parametrize_with_checks(
+    DEFAULTS + ON_RAW_DATA + VARIANTS, expected_failed_checks=expected_failures
+)
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
 

@@ -19,11 +19,22 @@ from ._labels import Labels, plain_label
 from ._learner import BaseContinualLearner
 from ._relabelling import relabelled
 from ._state import LearnerState
+from ._stateful import state_of
 
 
 def score_of_unmet_class(scores: Array) -> Array:
     """Return a score that loses to every class met, and is finite, as metrics require."""
     return scores.min(axis=1, keepdims=True) - 1
+
+
+def margins(scores: Array, is_multilabel: bool, scale: float = 1.0) -> Array:
+    """Turn scores, with minus infinity for classes not met, into ``decision_function``'s form."""
+    is_met = scores[0] > -np.inf
+    is_relative = is_met.any() and not is_multilabel
+    scores[:, ~is_met] = score_of_unmet_class(scores[:, is_met]) if is_relative else -1
+    if scores.shape[1] != 2 or is_multilabel:
+        return scores
+    return (scores[:, 1] - scores[:, 0]) * scale
 
 
 class BaseContinualClassifier(ClassifierMixin, BaseContinualLearner):
@@ -170,13 +181,8 @@ class BaseContinualClassifier(ClassifierMixin, BaseContinualLearner):
             yield self._state.labels.by_class(outputs, model.temperature)
 
     def _decide(self, model: Any, X: Table) -> Array:
-        scores, labels = np.vstack(list(self._score_blocks(model, X))), self._state.labels
-        is_met = scores[0] > -np.inf
-        is_relative = is_met.any() and not labels.is_multilabel
-        scores[:, ~is_met] = score_of_unmet_class(scores[:, is_met]) if is_relative else -1
-        if scores.shape[1] != 2 or labels.is_multilabel:
-            return scores
-        return (scores[:, 1] - scores[:, 0]) * self._backend().margin_scale
+        scores = np.vstack(list(self._score_blocks(model, X)))
+        return margins(scores, self._state.labels.is_multilabel, self._backend().margin_scale)
 
     def _predict(self, model: Any, X: Table) -> Array:
         predictions = map(self._state.labels.predictions, self._score_blocks(model, X))
@@ -272,7 +278,8 @@ class BaseContinualClassifier(ClassifierMixin, BaseContinualLearner):
 
 
 def is_multilabel_learner(learner: Any) -> bool:
-    return isinstance(learner, BaseContinualClassifier) and learner._state.labels.is_multilabel
+    labels = getattr(state_of(learner), "labels", None)
+    return labels is not None and labels.is_multilabel
 
 
 def relabel_stage(

@@ -1,6 +1,6 @@
 """The columns of X as the first call had them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -42,6 +42,11 @@ class Columns:
 
     def joined(self, other: Self) -> Self:
         return self._with_names(list((other.labels or ()) if other.names is None else other.names))
+
+    def restricted(self, kept: Collection[str]) -> Self:
+        labels = tuple(label for label in self.labels or () if label in kept)
+        names = None if self.names is None else np.array(labels, object)
+        return replace(self, count=len(labels), names=names, labels=labels, kinds=None, clocks=())
 
     def _with_names(self, given: list[Any]) -> Self:
         known = self.labels or ()

@@ -75,6 +75,14 @@ class Labels:
         roles = None if self.roles is None else np.r_[self.roles, added]
         return replace(self, by_output=by_output, roles=roles)
 
+    def joined(self, other: Self) -> Self:
+        """Return the labels of two models together."""
+        if self.is_multilabel != other.is_multilabel:
+            raise ValueError("One model has a multilabel target, and another one class per row.")
+        is_new = [not self.holds(other.by_output[[i]]) for i in range(len(other.by_output))]
+        is_declared = self.is_declared and other.is_declared
+        return replace(self.appended(other.by_output[is_new]), is_declared=is_declared)
+
     def of_outputs(self, kept: Array) -> Self:
         """Drop all other outputs."""
         return replace(self, by_output=self.by_output[kept], roles=None)

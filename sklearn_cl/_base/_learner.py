@@ -127,8 +127,10 @@ class BaseContinualLearner(TaskEstimator):
         """Explain why there is no such method, if other learners have one."""
         if method not in _NEED_EXACT_SUMS:
             return None
-        wanted = "" if method == "predict_interval" else "ContinualClassifier or "
-        return f"That needs the exact sums of the closed form. Use {wanted}ContinualRegressor."
+        if method == "unlearn":
+            return "That needs the exact sums of ContinualRidge or ContinualRidgeClassifier."
+        wanted = "" if method == "predict_interval" else "ContinualClassifier, "
+        return f"That needs stand-ins or exact sums. Use {wanted}ContinualRegressor or a ridge."
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from numbers import Real
 from typing import Any, Self
 
 import numpy as np
@@ -77,18 +78,10 @@ class BaseContinualRegressor(RegressorMixin, BaseContinualLearner):
         return (now._predict(model, X) for model in now._state.stages)
 
     def _predict(self, model: Any, X: Table) -> Array:
-        outputs = np.vstack(list(self._backend().output_blocks(self._state, model, X)))
-        return outputs[:, 0] if outputs.shape[1] == 1 else outputs
+        return of_targets(np.vstack(list(self._backend().output_blocks(self._state, model, X))))
 
     def _read_targets(self, state: LearnerState, y: Any) -> Array:
-        y = check_array(y, ensure_2d=False, dtype=np.float64, input_name="y", estimator=self)
-        y = y.reshape(len(y), -1)
-        if state.n_targets not in {None, y.shape[1]}:
-            raise ValueError(
-                f"y has {y.shape[1]} targets, but earlier calls had {state.n_targets}. "
-                "Pass the same targets every time, or start anew with fit."
-            )
-        return y
+        return read_targets(y, state.n_targets, self)
 
     def _encode(self, state: LearnerState, call: Call) -> tuple[LearnerState, Call]:
         n_targets = call.targets.shape[1]
@@ -101,3 +94,25 @@ class BaseContinualRegressor(RegressorMixin, BaseContinualLearner):
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True
         return tags
+
+
+def read_targets(y: Any, n_targets: int | None, estimator: Any) -> Array:
+    """Return y with a column for each target."""
+    y = check_array(y, ensure_2d=False, dtype=np.float64, input_name="y", estimator=estimator)
+    y = y.reshape(len(y), -1)
+    if n_targets not in {None, y.shape[1]}:
+        raise ValueError(
+            f"y has {y.shape[1]} targets, but earlier calls had {n_targets}. "
+            "Pass the same targets every time, or start anew with fit."
+        )
+    return y
+
+
+def check_coverage(coverage: Any) -> None:
+    if not (isinstance(coverage, Real) and 0 < float(coverage) < 1):
+        raise ValueError(f"coverage must lie between 0 and 1, such as 0.9. Got {coverage!r}.")
+
+
+def of_targets(values: Array) -> Array:
+    """Drop the axis of targets if there is only one."""
+    return values[:, 0] if values.shape[1] == 1 else values

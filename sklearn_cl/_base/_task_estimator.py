@@ -2,7 +2,7 @@
 
 import warnings
 from abc import ABCMeta, abstractmethod
-from collections.abc import Hashable
+from collections.abc import Collection, Hashable, Sequence
 from copy import copy
 from dataclasses import replace
 from typing import Any, Self
@@ -12,7 +12,7 @@ from sklearn.base import is_classifier
 from sklearn.utils import check_consistent_length
 
 from .._utils.checks import check_targets_present, read_weights
-from .._utils.describe import check_structure_kept
+from .._utils.describe import check_structure_kept, describe
 from .._utils.id_values import find_task
 from .._utils.remote_rows import gathered
 from .._utils.sklearn_compat import StrOptions, num_samples, validate_params
@@ -67,6 +67,9 @@ class TaskEstimator(StatefulEstimator, metaclass=ABCMeta):
     def _matches_labels_by_name(self) -> bool:
         return False
 
+    def _keeps_snapshots(self, is_fit: bool) -> bool:
+        return is_fit if self.keep_snapshots == "auto" else self.keep_snapshots
+
     def _task_ids(self, X: Table, task_id: Any) -> Any:
         return task_id
 
@@ -97,7 +100,7 @@ class TaskEstimator(StatefulEstimator, metaclass=ABCMeta):
         may_be_classes = not is_fit and classes is None and is_classifier(self)
         tasks = _split(self._task_ids(X, task_id), y, may_be_classes)
         state = self._prepare(state, X, y, classes, is_fit and len(tasks) > 1)
-        keeps_snapshots = is_fit if self.keep_snapshots == "auto" else self.keep_snapshots
+        keeps_snapshots = self._keeps_snapshots(is_fit)
 
         tasks = [(task, rows[weight[rows] > 0]) for task, rows in tasks if weight[rows].any()]
         n_new = sum(find_task(state.tasks, task) == len(state.tasks) for task, _ in tasks)
@@ -158,6 +161,25 @@ def stages_of(estimator: TaskEstimator) -> list[Any]:
     """Return light copies that predict as the estimator did after each task."""
     state = estimator._state.ready_to_predict()
     return [estimator._with_state(replace(state, model=model)) for model in state.stages]
+
+
+def check_mergeable(learners: Sequence[TaskEstimator], free: Collection[str]) -> None:
+    """The ``free`` parameters may differ, as they have no bearing on what was learned."""
+    first, *others = learners
+    settings = first.get_params(deep=False)
+    for other in others:
+        if type(other) is not type(first):
+            raise TypeError(f"A {type(first).__name__} and a {type(other).__name__} cannot merge.")
+        for name, value in other.get_params(deep=False).items():
+            ours, theirs = describe(settings[name]), describe(value)
+            if name not in free and ours != theirs and value != settings[name]:
+                raise ValueError(
+                    f"The models differ in {name}: {ours} and {theirs}. Give them the same."
+                )
+    for learner in learners:
+        learner._check_parameters(learner._state)
+    if first.decay != 1:
+        raise ValueError("merge needs decay=1, as one model's tasks have no order among another's.")
 
 
 def _with_task(state: TaskState, task: Hashable, keeps_snapshots: bool) -> TaskState:

@@ -11,6 +11,7 @@ from .._base import BaseContinualLearner, for_predicting
 from .._utils.tables import check_rows_kept
 from .._utils.typing import Array, Table
 from ..features import grown, is_growing, merged_features, reads_tables, reads_text
+from ..stand_ins import StandInEstimator
 from ._learners import must_be_told_classes
 
 
@@ -47,6 +48,11 @@ class Chain:
     def must_be_told_classes(self) -> bool:
         return must_be_told_classes(self.learner)
 
+    @property
+    def keeps_stand_ins(self) -> bool:
+        """Such a learner refits its own stages, and may drop tasks. A snapshot would keep them."""
+        return isinstance(self.learner, StandInEstimator)
+
     def with_learner(self, learner: Any) -> Self:
         """Return a chain that shares this one's transformers."""
         if not isinstance(self.estimator, Pipeline):
@@ -59,7 +65,7 @@ class Chain:
     def detached(self) -> Self:
         """Return a chain that can go on learning without changing this one."""
         # This library's learners never change their state in place.
-        is_ours = isinstance(self.learner, BaseContinualLearner)
+        is_ours = isinstance(self.learner, BaseContinualLearner | StandInEstimator)
         return self.with_learner(copy(self.learner) if is_ours else deepcopy(self.learner))
 
     def for_predicting(self) -> Self:

@@ -6,17 +6,19 @@ from typing import Any
 
 from sklearn.base import BaseEstimator
 
-from ..linear import merged_learners
+from ..linear import ContinualRidge, ContinualRidgeClassifier, merged_learners
+from ..stand_ins import StandInEstimator, merged_stand_ins
 from ._task_sequence import TaskSequence, merged_sequences
 
 
 def merge(models: Iterable[Any]) -> Any:
-    """Return a new model that equals one that has learned the rows of all these.
+    """Return a new model that has learned the rows of all these.
 
-    The models are of the closed form, with the exact penalty, ``lam=1``, ``decay=1`` and equal
-    settings. They may have met different classes and categories. Their features must be the
-    same: give them one ``random_state``, and for a table fit a :class:`TableFeatures` once on a
-    shared sample, and pass it in a :class:`~sklearn.frozen.FrozenEstimator`.
+    They need equal settings and ``decay=1``, and may have met different classes, categories and
+    columns. :class:`ContinualClassifier` and :class:`ContinualRegressor` pool their stand-ins and
+    refit. The ridges add up their sums, which needs the exact penalty, ``lam=1`` and the same
+    features: give them one ``random_state``, and for a table fit a :class:`TableFeatures` once on
+    a shared sample, and pass it in a :class:`~sklearn.frozen.FrozenEstimator`.
 
     Parameters
     ----------
@@ -42,5 +44,18 @@ def merge(models: Iterable[Any]) -> Any:
     if any(isinstance(model, str | PathLike) for model in models):
         raise TypeError("merge takes models, and not the names of files. Open each with load.")
     if all(isinstance(model, TaskSequence) for model in models):
-        return merged_sequences(models, merged_learners)
-    return merged_learners(models)
+        return merged_sequences(models, _merged)
+    return _merged(models)
+
+
+def _merged(learners: list[Any]) -> Any:
+    if not any(isinstance(learner, StandInEstimator) for learner in learners):
+        return merged_learners(learners)
+    if any(isinstance(learner, ContinualRidge | ContinualRidgeClassifier) for learner in learners):
+        raise TypeError(
+            "A ridge keeps sums, which cannot merge with stand-ins. A ContinualClassifier or "
+            "ContinualRegressor that an earlier release stored opens as a ridge. To merge with it, "
+            "learn the new rows with its sklearn.base.clone, which is ContinualRidge or "
+            'ContinualRidgeClassifier with features="auto" and alpha="auto", or those it had.'
+        )
+    return merged_stand_ins(learners)

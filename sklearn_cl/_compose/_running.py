@@ -1,6 +1,6 @@
 """The methods of a ``TaskSequence`` that look after a model in production."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from copy import copy
 from dataclasses import replace
 from typing import Any, Self
@@ -11,6 +11,7 @@ from .._base import relabel_stage
 from .._utils.tables import as_table
 from .._utils.typing import Array, Table
 from ._chain import Chain
+from ._learners import described, follow_parameters
 from ._responses import RespondingSequence, learner_has
 
 
@@ -96,6 +97,55 @@ class RunningSequence(RespondingSequence):
             chain.learner.unlearn(rows, y, ids, sample_weight=sample_weight)
             tasks = tuple(chain.learner.tasks_)
             self._state = replace(state, model=chain.estimator, tasks=tasks, snapshots=())
+        return self
+
+    @available_if(learner_has("forget"))
+    def forget(self, task_id: Any) -> Self:
+        """Have the learner forget a task. What the transformers took from the first task stays.
+
+        Parameters
+        ----------
+        task_id : scalar
+            One of ``tasks_``.
+
+        Returns
+        -------
+        self : object
+            The estimator, unchanged if the call failed.
+        """
+        return self._with_changed_learner(lambda learner: learner.forget(task_id))
+
+    @available_if(learner_has("forget"))
+    def refit(self) -> Self:
+        """Fit the learner again on its stand-ins, under its parameters as they are now.
+
+        Returns
+        -------
+        self : object
+            The estimator, unchanged if the call failed.
+        """
+        return self._with_changed_learner(lambda learner: learner.refit())
+
+    @available_if(learner_has("stand_ins"))
+    def stand_ins(self) -> Any:
+        """Return the learner's ``stand_ins``, which are of the transformed rows.
+
+        Returns
+        -------
+        stand_ins : Bunch
+            ``X``, ``y``, ``sample_weight``, ``task_id`` and ``is_validation``.
+        """
+        return Chain(self._as_of_now()._state.model).learner.stand_ins()
+
+    def _with_changed_learner(self, change: Callable[[Any], Any]) -> Self:
+        with self._writers_turn():
+            now = self._as_of_now()
+            now._check_parameters(state := now._state)
+            chain, template = Chain(state.model).detached(), Chain(now.estimator).learner
+            follow_parameters(chain.learner, template, state.learner_params)
+            change(chain.learner)
+            tasks, params = tuple(chain.learner.tasks_), described(template)
+            self._state = replace(state, model=chain.estimator, tasks=tasks, learner_params=params)
         return self
 
     @available_if(learner_has("relabel"))

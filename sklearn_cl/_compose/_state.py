@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from .._base import TaskState
+from .._base import TaskState, stages_of
 from .._storage import record
 from ._chain import Chain
 
@@ -20,6 +20,12 @@ class SequenceState(TaskState):
     """Whether the transformers have been fitted."""
     learner_params: dict[str, str]
     """Descriptions of the learner's parameters at the last call."""
+
+    @property
+    def stages(self) -> tuple[Any, ...]:
+        if not (chain := Chain(self.model)).keeps_stand_ins:
+            return super().stages
+        return tuple(chain.with_learner(stage).estimator for stage in stages_of(chain.learner))
 
     def snapshot(self) -> Any:
         return Chain(self.model).for_predicting().estimator

@@ -20,6 +20,7 @@ from .._utils.tables import as_table, drop_column, get_column, read_pair, take_p
 from .._utils.task_ids import split_by_task
 from .._utils.typing import Table
 from ..features import reads_tables, warn_of_unknown_columns
+from ..stand_ins import ContinualClassifier
 from ._chain import Chain
 from ._learners import (
     all_classes,
@@ -193,7 +194,11 @@ class TaskSequence(MetaEstimatorMixin, RunningSequence):
         return reads_tables(first) or takes_new_columns(first)
 
     def _matches_labels_by_name(self) -> bool:
-        return isinstance(Chain(self.estimator).learner, BaseContinualClassifier)
+        learner = Chain(self.estimator).learner
+        return isinstance(learner, BaseContinualClassifier | ContinualClassifier)
+
+    def _keeps_snapshots(self, is_fit: bool) -> bool:
+        return super()._keeps_snapshots(is_fit) and not Chain(self.estimator).keeps_stand_ins
 
     def _task_ids(self, X: Table, task_id: Any) -> Any:
         if self.task_column is None:
@@ -218,7 +223,10 @@ class TaskSequence(MetaEstimatorMixin, RunningSequence):
         if state_of(chain.learner) is before:  # class_weight has left the rows no weight
             return None
         params = described(template)
-        return replace(state, model=chain.estimator, is_frozen=True, learner_params=params)
+        tasks = tuple(chain.learner.tasks_) if chain.keeps_stand_ins else state.tasks
+        return replace(
+            state, model=chain.estimator, tasks=tasks, is_frozen=True, learner_params=params
+        )
 
     def _inputs(self, X: Table) -> Table:
         return X if self.task_column is None else drop_column(X, self.task_column)

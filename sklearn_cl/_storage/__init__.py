@@ -5,14 +5,17 @@ A class registers itself here, so this package imports no learner.
 
 from ._api import load, save
 from ._registry import estimator_class, record, register_on_demand, stored_estimator
-from ._stand_in import storable_id
 from ._state import Storable, from_plain, to_plain
+from ._task_ids import storable_id
+from ._values import booster_of, packed_booster
 
 __all__ = [
     "Storable",
+    "booster_of",
     "from_plain",
     "load",
     "new_estimator",
+    "packed_booster",
     "record",
     "register_on_demand",
     "save",

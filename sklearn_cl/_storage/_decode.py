@@ -8,7 +8,7 @@ from typing import Any
 import sklearn
 
 from .._utils.typing import Array
-from ._encode import KIND, scikit_learn_classes, type_name
+from ._encode import KIND, known_class, type_name
 from ._formats import upgraded
 from ._registry import estimator_class, record_class
 from ._state import RECORD, STATE, Storable, is_record
@@ -58,6 +58,11 @@ class Decoder:
                 return self._noting_change(node, self._supplied(node["name"]))
             case "estimator":
                 return self._estimator(node)
+            case "dispensable":
+                try:
+                    return self._decode(node["of"])
+                except Exception:  # another library's version may fail in any way
+                    return None
             case kind:
                 return CODECS[kind].join(*self._decode(node["of"]))
 
@@ -68,13 +73,13 @@ class Decoder:
                 raise ObjectError(f"{node['name']} was a {node['class']}, not a {cls.__name__}.")
         elif "format" in node:
             cls = estimator_class(node["class"])
-        elif node["class"] in scikit_learn_classes():
-            cls = scikit_learn_classes()[node["class"]]
-        else:
+        elif (cls := known_class(node["class"])) is None:
             raise ObjectError(
                 f"scikit-learn {sklearn.__version__} has no {node['class']}. Install the version "
                 f"that the model was saved with: {node['fitted'].get('_sklearn_version')}."
             )
+        if type(self._objects.get(node["name"])) is cls:  # not needed, but no mistake either
+            self._used.add(node["name"])
         estimator = object.__new__(cls)
         params: dict[str, Any] = self._decode(node["params"])
         fitted: dict[str, Any] = self._decode(node["fitted"])
@@ -142,7 +147,7 @@ def _wanted(node: Any) -> list[tuple[str, str]]:
     """List the name and the former type of each object that the caller has to pass in."""
     if type(node) is list:
         return [pair for item in node for pair in _wanted(item)]
-    if type(node) is not dict:
+    if type(node) is not dict or node.get(KIND) == "dispensable":
         return []
     if node.get(KIND) == "supplied":
         return [(node["name"], node["was"])]

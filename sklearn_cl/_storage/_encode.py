@@ -2,6 +2,7 @@
 
 import math
 from functools import cache
+from importlib import import_module
 from inspect import isroutine
 from typing import Any
 
@@ -24,8 +25,15 @@ class NoCodecError(Exception):
 
 
 @cache
-def scikit_learn_classes() -> dict[str, Any]:
+def _scikit_learn_classes() -> dict[str, Any]:
     return dict(all_estimators())
+
+
+def known_class(name: str) -> Any:
+    """Return the class of this name that ``load`` builds unasked, beside this library's."""
+    if name in {"LGBMClassifier", "LGBMRegressor"}:
+        return getattr(import_module("lightgbm"), name)
+    return _scikit_learn_classes().get(name)
 
 
 def type_name(value: Any) -> str:
@@ -68,7 +76,7 @@ class Encoder:
 
     def _estimator(self, estimator: Any, name: str) -> dict[str, Any]:
         cls = type(estimator)
-        is_known = estimator_name(estimator) or scikit_learn_classes().get(cls.__name__) is cls
+        is_known = estimator_name(estimator) or known_class(cls.__name__) is cls
         node: dict[str, Any] = {
             KIND: "estimator",
             "class": cls.__name__,
@@ -89,9 +97,23 @@ class Encoder:
         state = fitted.pop(STATE, None)
         node["fitted"] = self._fitted(fitted, prefix, cls, {})
         if state is not None:
-            sources = getattr(record_class(state[RECORD]), "copied_from", {})
-            node["fitted"][STATE] = self._fitted(self._for_file(state), prefix, cls, sources)
+            record, state = record_class(state[RECORD]), dict(self._for_file(state))
+            sources = getattr(record, "copied_from", {})
+            spare = {key: state.pop(key) for key in getattr(record, "dispensable", ())}
+            node["fitted"][STATE] = self._fitted(state, prefix, cls, sources) | {
+                key: self._if_plain(value, prefix + sources[key]) for key, value in spare.items()
+            }
         return node
+
+    def _if_plain(self, value: Any, name: str) -> Any:
+        """Encode what its owner can make anew, or else leave it out."""
+        count = len(self.arrays)
+        try:
+            return {KIND: "dispensable", "of": self.encode(value, name)}
+        except (NoCodecError, TypeError):
+            del self.arrays[count:]
+            self._places = {key: place for key, place in self._places.items() if place < count}
+            return None
 
     def _fitted(
         self, values: dict[str, Any], prefix: str, owner: type, sources: dict[str, str]

@@ -35,3 +35,13 @@ def _rotated(memory: Plain, is_count_sketch: bool) -> Plain:
 
 def _principal_rows(rows: Array) -> Array:
     return np.linalg.eigh(rows @ rows.T).eigenvectors.T[::-1] @ rows
+
+
+RIDGES = {"ContinualClassifier": "ContinualRidgeClassifier", "ContinualRegressor": "ContinualRidge"}
+"""In format 2 these two were ridges under other defaults, and so that is what they open as."""
+
+
+def ridge_in_place_of(cls: type, params: Plain) -> str | None:
+    """Return the name of the ridge that a stored estimator of this class is, if it is one."""
+    names = (RIDGES.get(each.__name__) for each in cls.__mro__ if "penalty" in params)
+    return next(filter(None, names), None)

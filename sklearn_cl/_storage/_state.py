@@ -1,10 +1,12 @@
 """An estimator as plain state: containers, arrays and the user's own objects."""
 
+import warnings
 from contextlib import suppress
 from typing import Any, Self, SupportsIndex
 
+from ._format_2 import ridge_in_place_of
 from ._formats import FORMAT, upgraded
-from ._registry import estimator_name, record_class, record_fields, record_name
+from ._registry import estimator_class, estimator_name, record_class, record_fields, record_name
 
 RECORD = "__record__"
 STATE = "__state__"
@@ -39,6 +41,16 @@ class Storable:
 
     def __setstate__(self, stored: dict[str, Any]) -> None:
         stored = upgraded(stored)
+        if ridge := ridge_in_place_of(type(self), stored["params"]):
+            warnings.warn(
+                f"This {type(self).__name__} was stored by an earlier release, and opens as the "
+                f"{ridge} that it is. It keeps exact sums of its rows' features, from which rows "
+                "can be recovered while they are fewer than the features. For a model that keeps "
+                f"stand-ins, fit a new {type(self).__name__}.",
+                UserWarning,
+                stacklevel=2,
+            )
+            self.__class__ = estimator_class(ridge)
         if estimator_name(self):
             type(self).__init__(self, **stored["params"])  # parameters added since get defaults
         else:

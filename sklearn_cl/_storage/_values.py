@@ -2,6 +2,8 @@
 
 import datetime as dt
 import uuid
+import zlib
+from collections import OrderedDict, defaultdict
 from collections.abc import Callable
 from decimal import Decimal
 from importlib import import_module
@@ -59,6 +61,15 @@ def _csr(is_array: bool, shape: tuple[int, int], *parts: Any) -> Any:
     return matrix
 
 
+def packed_booster(booster: Any) -> Any:
+    """Return LightGBM's own text format, compressed. It holds trees, and no code."""
+    return np.frombuffer(zlib.compress(booster.model_to_string().encode(), 1), np.uint8)
+
+
+def booster_of(packed: Any) -> Any:
+    return import_module("lightgbm").Booster(model_str=zlib.decompress(packed.tobytes()).decode())
+
+
 def _optimizer(name: str) -> Any:
     optim = import_module("torch.optim")
     if not issubclass(getattr(optim, name), optim.Optimizer):
@@ -74,6 +85,9 @@ CODECS = {
     "set": Codec(_is(set), list, lambda *items: set(items)),
     "frozenset": Codec(_is(frozenset), list, lambda *items: frozenset(items)),
     "dict": Codec(_is(dict), lambda v: map(list, v.items()), lambda *pairs: dict(pairs)),
+    "ordered_dict": Codec(
+        _is(OrderedDict, defaultdict), lambda v: map(list, v.items()), lambda *pairs: dict(pairs)
+    ),
     "range": Codec(_is(range), lambda v: [v.start, v.stop, v.step], range),
     "slice": Codec(_is(slice), lambda v: [v.start, v.stop, v.step], slice),
     "bytes": Codec(_is(bytes), lambda v: [v.hex()], bytes.fromhex),
@@ -128,6 +142,7 @@ CODECS = {
         lambda v: [v.to_numpy(), v.index.tolist(), None, v.name],
         _from("pandas", "Series"),
     ),
+    "booster": Codec(_is_named("lightgbm", "Booster"), lambda v: [packed_booster(v)], booster_of),
     "device": Codec(_is_named("torch", "device"), lambda v: [str(v)], _from("torch", "device")),
     "optimizer": Codec(
         lambda v: isinstance(v, type) and v.__module__.startswith("torch.optim."),

@@ -2,16 +2,11 @@
 
 from ..features import RandomReLUFeatures
 from ._estimator import merged_learners
-from ._presets import ContinualClassifier, ContinualRegressor
 from ._ridge import ContinualRidge, ContinualRidgeClassifier
-from .uncertainty import DriftReport
 
 __all__ = [
-    "ContinualClassifier",
-    "ContinualRegressor",
     "ContinualRidge",
     "ContinualRidgeClassifier",
-    "DriftReport",
     "RandomReLUFeatures",
     "merged_learners",
 ]

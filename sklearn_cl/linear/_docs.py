@@ -1,8 +1,5 @@
 """Descriptions of the parameters that the closed-form estimators share."""
 
-from collections.abc import Callable
-from typing import Any
-
 from .._utils.docstrings import shared_docs
 
 _PARAMETERS = """
@@ -22,7 +19,7 @@ default="auto"
         Each old row adds ``damping``·I to H, which protects the directions that a sketch
         misses. "auto" spreads evenly what "sketch" left out, and a part of what "lowrank"
         left out when new classes arrive. It is 0 for the other penalties.
-    alpha : float or "auto", default=ALPHA
+    alpha : float or "auto", default=1.0
         α, the ridge, as in :class:`sklearn.linear_model.Ridge`. Under the exact penalty,
         "auto" chooses it from the sums of all rows so far, by a guarded form of
         cross-validation. Small calls keep the last choice until a fifth of the rows are new.
@@ -32,7 +29,7 @@ default="auto"
     %(decay)s
     fit_intercept : bool, default=True
         Whether to fit an intercept, on which there is no ridge.
-    features : "auto" or transformer, default=FEATURES
+    features : "auto" or transformer, default=None
         Maps X to the features. "auto" is :class:`TextFeatures` for a sequence of strings, and
         otherwise :class:`TableFeatures`, which goes on taking new categories and columns. A copy
         of any other transformer is fitted on the first call and frozen. It gets frames and text
@@ -52,7 +49,4 @@ _ATTRIBUTES = """
     """
 
 
-def ridge_docs(*, alpha: str, features: str) -> Callable[[Any], Any]:
-    """Make a class decorator, given the two defaults in which the estimators differ."""
-    parameters = _PARAMETERS.replace("ALPHA", alpha).replace("FEATURES", features)
-    return shared_docs(parameters=parameters, attributes=_ATTRIBUTES)
+ridge_docs = shared_docs(parameters=_PARAMETERS, attributes=_ATTRIBUTES)

@@ -7,9 +7,8 @@ import numpy as np
 from sklearn.base import clone
 from sklearn.utils import check_consistent_length
 
-from .._base import BaseContinualLearner, fitted
+from .._base import BaseContinualLearner, DriftReport, check_mergeable, fitted
 from .._utils.checks import check_targets_present, read_weights
-from .._utils.describe import describe
 from .._utils.remote_rows import gathered
 from .._utils.sklearn_compat import num_samples
 from .._utils.task_ids import split_by_task
@@ -19,7 +18,7 @@ from ._conclusion import concluded
 from ._settings import RidgeSettings
 from .editing import Rows, check_exact, merged_states, unlearned
 from .sums import Design
-from .uncertainty import DriftReport, Posterior, drift_report, noise_variance
+from .uncertainty import Posterior, drift_report, noise_variance
 
 # These have no bearing on what a model has learned, or show in its features.
 _FREE_IN_A_MERGE = {"features", "keep_snapshots", "max_memory_bytes", "random_state", "verbose"}
@@ -143,24 +142,11 @@ def merged_learners(learners: Sequence[Any]) -> Any:
     for learner in learners:
         if not isinstance(learner, RidgeBase):
             raise TypeError(
-                f"merge needs the exact sums of the closed form, and a {type(learner).__name__} "
-                "has none. Use ContinualClassifier, ContinualRegressor or their ridges."
+                f"merge needs stand-ins or exact sums, and a {type(learner).__name__} has neither. "
+                "Use ContinualClassifier, ContinualRegressor or a ridge."
             )
-    first, *others = learners = [learner._as_of_now() for learner in learners]
-    settings = first.get_params(deep=False)
-    for other in others:
-        if type(other) is not type(first):
-            raise TypeError(f"A {type(first).__name__} and a {type(other).__name__} cannot merge.")
-        for name, value in other.get_params(deep=False).items():
-            if name not in _FREE_IN_A_MERGE and value != settings[name]:
-                raise ValueError(
-                    f"The models differ in {name}: {describe(settings[name])} and "
-                    f"{describe(value)}. Give them the same."
-                )
-    for learner in learners:
-        learner._check_parameters(learner._state)
-    if first.decay != 1:
-        raise ValueError("merge needs decay=1, as one model's tasks have no order among another's.")
+    first, *_ = learners = [learner._as_of_now() for learner in learners]
+    check_mergeable(learners, _FREE_IN_A_MERGE)
     backend = first._backend()
     state = merged_states([learner._state for learner in learners], backend.settings)
     return clone(first)._with_state(concluded(state, backend.settings))

@@ -1,13 +1,18 @@
 """What only a regressor, or only a classifier, of the closed form can say of how sure it is."""
 
 from collections.abc import Iterator
-from numbers import Real
 from typing import Any
 
 import numpy as np
 from sklearn.utils.metaestimators import available_if
 
-from .._base import BaseContinualClassifier, BaseContinualRegressor, plain_label
+from .._base import (
+    BaseContinualClassifier,
+    BaseContinualRegressor,
+    check_coverage,
+    of_targets,
+    plain_label,
+)
 from .._utils.typing import Array, Table
 from ..features import rows_ahead
 from ._estimator import RidgeBase
@@ -27,7 +32,7 @@ class RidgeRegressorBase(RidgeBase, BaseContinualRegressor):
         now = self._as_of_now()
         if not (PENALTIES[now._state.penalty].is_exact and now._state.knows_each_noise):
             raise AttributeError("noise_variance_ needs the exact sums, as return_std does.")
-        return _of_targets(noise_variance(now._state, now.fit_intercept)[None])[0]
+        return of_targets(noise_variance(now._state, now.fit_intercept)[None])[0]
 
     def predict(self, X: Table, return_std: bool = False) -> Any:
         """Predict the targets, whichever task the rows come from.
@@ -58,7 +63,7 @@ class RidgeRegressorBase(RidgeBase, BaseContinualRegressor):
             )
         outputs, leverage = posterior(now._design(X))
         variances = np.outer(1 + leverage, noise_variance(now._state, now.fit_intercept))
-        return _of_targets(outputs), _of_targets(np.sqrt(variances))
+        return of_targets(outputs), of_targets(np.sqrt(variances))
 
     def predict_interval(self, X: Table, coverage: float = 0.9) -> Array:
         """Return intervals that hold about this share of new targets.
@@ -79,8 +84,7 @@ class RidgeRegressorBase(RidgeBase, BaseContinualRegressor):
         intervals : ndarray of shape (n_samples, 2) or (n_samples, n_targets, 2)
             The lower and the upper end.
         """
-        if not (isinstance(coverage, Real) and 0 < float(coverage) < 1):
-            raise ValueError(f"coverage must lie between 0 and 1, such as 0.9. Got {coverage!r}.")
+        check_coverage(coverage)
         now, X = self._read_query(X)
         posterior = now._posterior("predict_interval")
         if now._state.held_out is None:
@@ -92,7 +96,7 @@ class RidgeRegressorBase(RidgeBase, BaseContinualRegressor):
             is_ahead = rows_ahead(state.features, X, design.rows)
             reach[is_ahead] = np.maximum(reach[0], state.forecast_errors.quantile(coverage))
         reach *= np.sqrt(1 + leverage)[:, None]
-        return _of_targets(np.stack([outputs - reach, outputs + reach], axis=-1))
+        return of_targets(np.stack([outputs - reach, outputs + reach], axis=-1))
 
 
 def _is_calibrated(estimator: "RidgeClassifierBase") -> bool:
@@ -181,7 +185,3 @@ class RidgeClassifierBase(RidgeBase, BaseContinualClassifier):
         weights = {plain_label(label): weight for label, weight in weights.items()}
         weight = is_own @ [weights.get(name, 1.0) for name in names] if weights else 1.0
         return coded(is_own[:, : len(known)], len(known)), weight
-
-
-def _of_targets(values: Array) -> Array:
-    return values[:, 0] if values.shape[1] == 1 else values

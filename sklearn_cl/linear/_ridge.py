@@ -20,7 +20,6 @@ _CONSTRAINTS = MEMORY_CONSTRAINTS | {
     "fit_intercept": ["boolean"],
     "features": [HasMethods(["fit", "transform", "get_params"]), StrOptions({"auto"}), None],
 }
-_DOCS = ridge_docs(alpha="1.0", features="None")
 
 
 def _squeezed(by_output: Array) -> Any:
@@ -42,7 +41,7 @@ def _class_coef(state: RidgeState) -> Array:
 
 
 @stored_estimator
-@_DOCS
+@ridge_docs
 class ContinualRidge(RidgeRegressorBase):
     """Ridge regression that learns task after task, in closed form.
 
@@ -118,7 +117,7 @@ class ContinualRidge(RidgeRegressorBase):
 
 
 @stored_estimator
-@_DOCS
+@ridge_docs
 class ContinualRidgeClassifier(RidgeClassifierBase):
     """A ridge classifier that learns task after task, new classes included, in closed form.
 

@@ -63,10 +63,6 @@ FIRST_TEMPERATURE = 0.4
 TEMPERATURE_PRIOR = 2.0
 # Compared: the share of labels taken to be random, so that no one row can blur all probabilities.
 STRAY_LABELS = 1e-3
-# Set by hand: the chance that one test of drift_report is to go off on unchanged data, and how
-# far the error may rise before it counts, as its reference is an estimate.
-FALSE_ALARMS = 0.002
-ERROR_ALLOWANCE = 1.25
 
 # Budgets. A call may wait to be solved if the sums have this many rows and columns, as smaller
 # ones are solved in milliseconds. So many rows wait at the most, and a call brings at most this

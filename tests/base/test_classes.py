@@ -6,12 +6,12 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from learners import name_of, objects_of
+from learners import name_of, objects_of, table_classifier, with_stages
 from modules import lazy_mlp
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.base import clone
-from sklearn.linear_model import RidgeClassifier
+from sklearn.linear_model import LogisticRegression, RidgeClassifier
 from sklearn.metrics import balanced_accuracy_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MaxAbsScaler
@@ -39,14 +39,22 @@ NET = {
 MLP = ContinualMLPClassifier(hidden_layer_sizes=32, **NET)
 LEARNERS = [
     ContinualRidgeClassifier(),
-    ContinualClassifier(features=TableFeatures(100), random_state=0),
+    table_classifier(features=TableFeatures(100), random_state=0),
     MLP,
     clone(MLP).set_params(loss="log_loss", replay_size=100),
     ContinualNetClassifier(lazy_mlp, replay_size=100, **NET),
+    ContinualClassifier(random_state=0),
+    ContinualClassifier(LogisticRegression(), random_state=0),
 ]
 every_classifier = pytest.mark.parametrize(
     "model",
-    [*LEARNERS, *(TaskSequence(make_pipeline(MaxAbsScaler(), each)) for each in LEARNERS[:3:2])],
+    [
+        *LEARNERS,
+        *(
+            TaskSequence(make_pipeline(MaxAbsScaler(), each))
+            for each in [*LEARNERS[:3:2], LEARNERS[-1]]
+        ),
+    ],
     ids=name_of,
 )
 
@@ -130,7 +138,7 @@ def test_balanced_counts_classes_over_the_whole_stream(model, rng, tmp_path):
 
 @every_classifier
 def test_multilabel_with_a_late_label(model, tmp_path):
-    model, late = clone(model).set_params(keep_snapshots=True), POINTS[:, 1] > 0
+    model, late = with_stages(model), POINTS[:, 1] > 0
     model.partial_fit(POINTS[~late], TAGS[~late].drop(columns="calm"), 0)
     model = reloaded(model, tmp_path).partial_fit(POINTS[late], TAGS[late].iloc[:, ::-1], 1)
     assert model.classes_.tolist() == ["rock", "live", "calm"]
@@ -144,7 +152,9 @@ def test_multilabel_with_a_late_label(model, tmp_path):
     assert scorer(model, POINTS, truth.to_numpy(int), late.astype(int)) > 0.8
     model.relabel({"rock": None, "calm": "quiet"})
     assert model.classes_.tolist() == ["live", "quiet"]
-    assert_array_equal(model.predict(POINTS), predictions[:, 1:])
+    # The default learner is refitted, and its net had shared its layers with the retired label.
+    is_blend = isinstance(model, ContinualClassifier) and model.estimator is None
+    assert np.mean(model.predict(POINTS) != predictions[:, 1:]) <= 0.01 * is_blend
 
 
 @pytest.mark.parametrize(
@@ -173,7 +183,7 @@ def test_callbacks_score_multilabel_targets():
     assert model.history_[-1]["f1_micro"] > 0.9
 
 
-@pytest.mark.parametrize("model", [LEARNERS[0], MLP], ids=name_of)
+@pytest.mark.parametrize("model", [LEARNERS[0], MLP, LEARNERS[-2]], ids=name_of)
 def test_bad_multilabel_targets_change_nothing(model):
     model, rows = clone(model).fit(POINTS[:9], TAGS[:9]), POINTS[:9]
     before = pickle.dumps(model)

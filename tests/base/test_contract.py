@@ -11,7 +11,7 @@ import pandas as pd
 import polars as pl
 import pytest
 import torch
-from learners import CLASSIFIERS, REGRESSORS, TASK, X, Y, learn, outputs
+from learners import CLASSIFIERS, ON_STAND_INS, REGRESSORS, TASK, X, Y, learn, outputs
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.base import clone
@@ -21,18 +21,25 @@ from sklearn_cl import (
     ContinualRidge,
 )
 
+PENALISED = ["ridge-c", "net-c", "ridge-r", "net-r"]
 
-@pytest.fixture(params=CLASSIFIERS + REGRESSORS, ids=["ridge-c", "net-c", "ridge-r", "net-r"])
+
+@pytest.fixture(params=CLASSIFIERS + REGRESSORS + ON_STAND_INS, ids=[*PENALISED, "c", "r"])
 def model(request):
     return request.param(random_state=0)
 
 
-@pytest.fixture(params=CLASSIFIERS, ids=["ridge", "net"])
+@pytest.fixture(params=CLASSIFIERS + REGRESSORS, ids=PENALISED)
+def penalised(request):
+    return request.param(random_state=0)
+
+
+@pytest.fixture(params=[*CLASSIFIERS, ON_STAND_INS[0]], ids=["ridge", "net", "stand-ins"])
 def classifier(request):
     return request.param(random_state=0)
 
 
-@pytest.fixture(params=REGRESSORS, ids=["ridge", "net"])
+@pytest.fixture(params=[*REGRESSORS, ON_STAND_INS[1]], ids=["ridge", "net", "stand-ins"])
 def regressor(request):
     return request.param(random_state=0)
 
@@ -48,26 +55,28 @@ def test_fit_resets_then_equals_one_partial_fit_per_task(model, rng):
     assert_allclose(outputs(clone(model).partial_fit(X, Y, TASK)), outputs(by_call), atol=1e-10)
 
 
-def test_lam_zero_equals_no_penalty(model):
+def test_lam_zero_equals_no_penalty(penalised):
     penalties = ["l2", "layerwise", "ewc", "sketch", "exact"]
-    penalties.append("kfac" if hasattr(model, "optimizer") else "lowrank")
-    model.set_params(alpha=0.5)
-    expected = outputs(clone(model).set_params(penalty="none").fit(X, Y, task_id=TASK))
+    penalties.append("kfac" if hasattr(penalised, "optimizer") else "lowrank")
+    penalised.set_params(alpha=0.5)
+    expected = outputs(clone(penalised).set_params(penalty="none").fit(X, Y, task_id=TASK))
     for penalty in penalties:
-        model.set_params(penalty=penalty, sketch_size=3)
-        unprotected = outputs(model.set_params(lam=0).fit(X, Y, task_id=TASK))
+        penalised.set_params(penalty=penalty, sketch_size=3)
+        unprotected = outputs(penalised.set_params(lam=0).fit(X, Y, task_id=TASK))
         assert_allclose(unprotected, expected, rtol=0, atol=1e-12)
-        assert not np.allclose(outputs(model.set_params(lam=1).fit(X, Y, task_id=TASK)), expected)
-    model.set_params(penalty="exact", decay=0.0)
-    assert_allclose(outputs(model.fit(X, Y, task_id=TASK)), expected, atol=1e-8)
+        assert not np.allclose(
+            outputs(penalised.set_params(lam=1).fit(X, Y, task_id=TASK)), expected
+        )
+    penalised.set_params(penalty="exact", decay=0.0)
+    assert_allclose(outputs(penalised.fit(X, Y, task_id=TASK)), expected, atol=1e-8)
 
 
-def test_weights_equal_repeated_rows_across_tasks(model, rng):
+def test_weights_equal_repeated_rows_across_tasks(penalised, rng):
     counts = rng.integers(0, 4, 60)
     repeated = rng.permutation(np.repeat(np.arange(60), counts))
-    weighted = clone(model).fit(X, Y, task_id=TASK, sample_weight=counts)
-    model.fit(X[repeated], Y[repeated], task_id=TASK[repeated])
-    assert_allclose(outputs(model), outputs(weighted), atol=1e-9)
+    weighted = clone(penalised).fit(X, Y, task_id=TASK, sample_weight=counts)
+    penalised.fit(X[repeated], Y[repeated], task_id=TASK[repeated])
+    assert_allclose(outputs(penalised), outputs(weighted), atol=1e-9)
 
 
 def test_class_weights_are_sample_weights(classifier):
@@ -76,12 +85,12 @@ def test_class_weights_are_sample_weights(classifier):
     assert_allclose(outputs(classifier), outputs(weighted), atol=1e-9)
 
 
-def test_a_sketch_grows_with_tasks_and_not_with_calls(model):
-    model.set_params(penalty="sketch", sketch_size=4)
+def test_a_sketch_grows_with_tasks_and_not_with_calls(penalised):
+    penalised.set_params(penalty="sketch", sketch_size=4)
     sizes = []
     for step, task_id in enumerate(["a", "a", None, None, "a", "b"]):
-        sizes.append(model.partial_fit(X + step, Y, task_id).memory_bytes_)
-    assert model.tasks_ == ["a", None, "b"]
+        sizes.append(penalised.partial_fit(X + step, Y, task_id).memory_bytes_)
+    assert penalised.tasks_ == ["a", None, "b"]
     assert sizes[0] == sizes[1] < sizes[2] == sizes[3] == sizes[4] < sizes[5]
 
 
@@ -180,14 +189,14 @@ def test_stages_are_the_outputs_after_each_task(model):
             assert (stage[:, ~met] < stage[:, met].min(axis=1, keepdims=True)).all()
 
 
-def test_snapshots_under_partial_fit(model):
+def test_snapshots_under_partial_fit(penalised):
     with pytest.raises(NotFittedError):
-        model.staged_predict(X)
+        penalised.staged_predict(X)
     with pytest.raises(ValueError, match="keep_snapshots=True"):
-        clone(model).partial_fit(X, Y, TASK).staged_predict(X)
-    first = learn(model.set_params(keep_snapshots=True), 0).predict(X)
-    learn(learn(model, 1), 2, task_id=0)
-    assert_array_equal(list(model.staged_predict(X)), [first, model.predict(X)])
+        clone(penalised).partial_fit(X, Y, TASK).staged_predict(X)
+    first = learn(penalised.set_params(keep_snapshots=True), 0).predict(X)
+    learn(learn(penalised, 1), 2, task_id=0)
+    assert_array_equal(list(penalised.staged_predict(X)), [first, penalised.predict(X)])
 
 
 @pytest.mark.parametrize(
@@ -253,17 +262,17 @@ def test_an_interrupt_after_two_of_three_tasks_changes_nothing(model, monkeypatc
     assert pickle.dumps(model) == before
 
 
-def test_only_structural_parameters_are_frozen(model):
-    learn(learn(model, 0).set_params(lam=3.0, decay=0.9, alpha=0.1), 1)
+def test_only_structural_parameters_are_frozen(penalised):
+    learn(learn(penalised, 0).set_params(lam=3.0, decay=0.9, alpha=0.1), 1)
     with pytest.raises(ValueError, match=r"penalty was .* is now 'l2'"):
-        learn(model.set_params(penalty="l2"), 2)
-    assert model.fit(X, Y).memory_bytes_ == 0
+        learn(penalised.set_params(penalty="l2"), 2)
+    assert penalised.fit(X, Y).memory_bytes_ == 0
 
 
 @pytest.mark.parametrize("penalty", ["exact", "sketch"])
-def test_a_curvature_that_would_not_fit_is_refused(model, penalty):
+def test_a_curvature_that_would_not_fit_is_refused(penalised, penalty):
     with pytest.raises(ValueError, match=r"would take [\d,]+ bytes.*Use penalty="):
-        model.set_params(penalty=penalty, max_memory_bytes=100).fit(X, Y)
+        penalised.set_params(penalty=penalty, max_memory_bytes=100).fit(X, Y)
 
 
 @pytest.mark.parametrize(

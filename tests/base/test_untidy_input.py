@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from learners import CLASSIFIERS, REGRESSORS, TASK, X, Y, learn, outputs
+from learners import CLASSIFIERS, ON_STAND_INS, REGRESSORS, TASK, X, Y, learn, name_of, outputs
 from modules import lazy_mlp
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone, is_classifier
@@ -21,8 +21,13 @@ ON_NUMBERS = [model for model in MODELS if not takes_new_columns(model)]
 FRAME = pd.DataFrame(X.astype(int), columns=list("abcde"))
 
 
-@pytest.fixture(params=MODELS, ids=lambda model: type(model).__name__)
+@pytest.fixture(params=MODELS + [make(random_state=0) for make in ON_STAND_INS], ids=name_of)
 def model(request):
+    return clone(request.param)
+
+
+@pytest.fixture(params=MODELS, ids=name_of)
+def penalised(request):
     return clone(request.param)
 
 
@@ -93,10 +98,10 @@ def test_bad_frames_change_nothing(model, rows, message):
     [{"lam": np.nan}, {"lam": -1}, {"decay": 2}, {"sketch": "dense"}, {"damping": np.inf}],
     ids=str,
 )
-def test_bad_parameters_are_refused_before_training(model, options, monkeypatch):
-    monkeypatch.setattr(type(model), "_learn", lambda *_: pytest.fail("it trained"))
+def test_bad_parameters_are_refused_before_training(penalised, options, monkeypatch):
+    monkeypatch.setattr(type(penalised), "_learn", lambda *_: pytest.fail("it trained"))
     with pytest.raises(ValueError, match=next(iter(options))):
-        model.set_params(**options).fit(X, Y)
+        penalised.set_params(**options).fit(X, Y)
 
 
 @pytest.mark.parametrize(("labels", "message"), [(["a", np.nan], "missing"), ([1, "1"], "mixes")])
@@ -139,17 +144,17 @@ EXTREMES = {
 
 @pytest.mark.parametrize("lam", [1, 1e12])
 @pytest.mark.parametrize("name", EXTREMES)
-def test_extreme_input_never_gives_silent_nans(model, name, lam):
-    own = "kfac" if hasattr(model, "optimizer") else "lowrank"
+def test_extreme_input_never_gives_silent_nans(penalised, name, lam):
+    own = "kfac" if hasattr(penalised, "optimizer") else "lowrank"
     for penalty in ("l2", "ewc", "sketch", "exact", own):
-        model.set_params(penalty=penalty, lam=lam, sketch_size=3)
+        penalised.set_params(penalty=penalty, lam=lam, sketch_size=3)
         try:
-            model.fit(EXTREMES[name], Y, task_id=TASK)
-            outcome = np.isfinite(outputs(model, EXTREMES[name])).all()
+            penalised.fit(EXTREMES[name], Y, task_id=TASK)
+            outcome = np.isfinite(outputs(penalised, EXTREMES[name])).all()
         except ValueError as error:
-            outcome = isinstance(model, ContinualNetClassifier) and "scale X" in str(error)
+            outcome = isinstance(penalised, ContinualNetClassifier) and "scale X" in str(error)
         assert outcome
-        assert is_classifier(model) or np.isfinite(model.estimated_forgetting_)
+        assert is_classifier(penalised) or np.isfinite(penalised.estimated_forgetting_)
 
 
 @pytest.mark.parametrize("name", EXTREMES)
@@ -159,6 +164,6 @@ def test_the_exact_closed_form_is_right_on_extreme_input(name):
     assert_allclose(ContinualRidge().fit(rows, Y, task_id=TASK).predict(rows), expected, atol=1e-6)
 
 
-def test_a_huge_sketch_is_refused_with_a_setting_that_fits(model):
+def test_a_huge_sketch_is_refused_with_a_setting_that_fits(penalised):
     with pytest.raises(ValueError, match=r"bytes.*sketch_size=\d+, or raise max_memory_bytes"):
-        model.set_params(penalty="sketch", sketch_size=10**12).fit(X, Y)
+        penalised.set_params(penalty="sketch", sketch_size=10**12).fit(X, Y)

@@ -10,6 +10,7 @@ import pytest
 from frames import learned, pooled, quarter, year
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from learners import table_classifier, table_regressor
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.base import clone
@@ -20,9 +21,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from sklearn_cl import (
-    ContinualClassifier,
     ContinualMLPClassifier,
-    ContinualRegressor,
     ContinualRidge,
     ContinualRidgeClassifier,
     RandomReLUFeatures,
@@ -146,12 +145,12 @@ def test_sites_with_their_own_categories_merge(tmp_path):
         (frame.assign(town=frame["town"] + str(n)), y > 1) for n, (frame, y) in enumerate(YEAR[2:])
     ]
     models = [
-        ContinualClassifier(features=FROZEN).partial_fit(*rows, n) for n, rows in enumerate(sites)
+        table_classifier(features=FROZEN).partial_fit(*rows, n) for n, rows in enumerate(sites)
     ]
     save(models[1], tmp_path / "site")
     before = pickle.dumps(models[0])
     joint, (frame, y) = merge([models[0], load(tmp_path / "site")]), pooled(sites)
-    whole = ContinualClassifier(features=FROZEN).fit(frame, y)
+    whole = table_classifier(features=FROZEN).fit(frame, y)
     assert_allclose(joint.decision_function(frame), whole.decision_function(frame), atol=1e-3)
     assert pickle.dumps(models[0]) == before
     assert not joint.drift_report(frame[::3]).drifted
@@ -160,7 +159,7 @@ def test_sites_with_their_own_categories_merge(tmp_path):
 
 @pytest.mark.parametrize("is_sequence", [False, True])
 def test_copies_with_their_own_late_columns_merge_and_unlearn(is_sequence):
-    model = ContinualRegressor(features=TableFeatures(150), alpha=1.0, random_state=0)
+    model = table_regressor(features=TableFeatures(150), alpha=1.0, random_state=0)
     if is_sequence:
         model = TaskSequence(make_pipeline(TableFeatures(150, random_state=0), ContinualRidge()))
     (a, y_a), (b, y_b) = YEAR[2], YEAR[3]
@@ -175,7 +174,7 @@ def test_copies_with_their_own_late_columns_merge_and_unlearn(is_sequence):
 
 def test_texts_merge_and_unlearn():
     texts, labels = ["lost card", "refund me", "card stolen", "new address"], list("crca")
-    model = ContinualClassifier(features=TextFeatures(300), random_state=0)
+    model = table_classifier(features=TextFeatures(300), random_state=0)
     whole, first, second = (clone(model).fit(texts[p], labels[p]) for p in np.s_[:, :3, 3:])
     assert_allclose(merge([first, second]).coef_, whole.coef_, atol=1e-8)
     assert_allclose(whole.unlearn(texts[3:], labels[3:]).coef_, first.coef_, atol=1e-8)
@@ -186,7 +185,7 @@ def ridge(rows=X, y=Y, **options):
 
 
 def on_table(number, **options):
-    return ContinualRegressor(features=TableFeatures(20), **options).fit(*YEAR[number])
+    return table_regressor(features=TableFeatures(20), **options).fit(*YEAR[number])
 
 
 @pytest.mark.parametrize(
@@ -265,7 +264,7 @@ def test_rows_of_a_retired_class_can_be_unlearned():
 
 def test_merged_classes_of_a_table_equal_a_refit():
     frame, y = pooled(YEAR[2:])
-    bands, model = np.digitize(y, [0, 1, 3]), ContinualClassifier(features=FROZEN)
+    bands, model = np.digitize(y, [0, 1, 3]), table_classifier(features=FROZEN)
     merged = clone(model).fit(frame, bands).relabel({0: "low", 1: "mid", 2: "mid", 3: "top"})
     model.fit(frame, np.array(["low", "mid", "mid", "top"])[bands])
     assert_allclose(merged.decision_function(frame), model.decision_function(frame), atol=0.05)
@@ -290,12 +289,12 @@ def test_frozen_features_name_the_columns_that_they_miss_and_can_catch_up(blank)
     X = pd.DataFrame(rng.normal(size=(400, 2)), columns=["a", "b"])
     old = X[["a"]] if blank == "absent" else X.assign(b=blank)
     features = TableFeatures(100, random_state=0).fit(old[:20])
-    first = ContinualRegressor(features=FrozenEstimator(deepcopy(features)))
+    first = table_regressor(features=FrozenEstimator(deepcopy(features)))
     first.fit(old[:100], X["a"][:100])
     y = X["a"] + X["b"] - (blank if blank == 3.0 else 0)
     with pytest.warns(UserWarning, match=r"\['b'\] of X .* ignored.*merge the two"):
         deepcopy(first).partial_fit(X[100:300], y[100:300])
-    second = ContinualRegressor(features=FrozenEstimator(features.partial_fit(X[:20])))
+    second = table_regressor(features=FrozenEstimator(features.partial_fit(X[:20])))
     both = merge([first, second.fit(X[100:300], y[100:300])])
     assert both.score(X[300:], y[300:]) > 0.9
 
@@ -328,6 +327,6 @@ def test_probabilities_recover_in_the_call_after_bad_labels_are_unlearned():
 
 def test_no_rows_of_text_are_refused_as_no_rows():
     texts = pd.Series(["lost card", "new card", "a refund"])
-    model = ContinualClassifier(features=TextFeatures(64)).fit(texts, [0, 0, 1])
+    model = table_classifier(features=TextFeatures(64)).fit(texts, [0, 0, 1])
     with pytest.raises(ValueError, match="0 sample"):
         model.unlearn(texts[:0], [])

@@ -1,4 +1,4 @@
-"""``ContinualClassifier`` and ``ContinualRegressor`` on raw frames and texts."""
+"""The ridges, with automatic features and α, on raw frames and texts."""
 
 import pickle
 
@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from frames import learned, pooled, quarter, year
+from learners import table_classifier, table_regressor
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import config_context
 from sklearn.base import clone
@@ -20,8 +21,6 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 
 from sklearn_cl import (
-    ContinualClassifier,
-    ContinualRegressor,
     ContinualRidge,
     TableFeatures,
     TaskSequence,
@@ -42,7 +41,7 @@ TICKETS = [
 ]
 
 
-def small(estimator=ContinualRegressor, width=300, **options):
+def small(estimator=table_regressor, width=300, **options):
     return estimator(features=TableFeatures(width), random_state=0, **options)
 
 
@@ -57,7 +56,7 @@ def test_late_categories_columns_and_gaps_equal_ridge_on_all_rows(alpha, width):
 
 
 def test_so_do_late_classes():
-    model = learned(small(ContinualClassifier, alpha=0.5), BANDS)
+    model = learned(small(table_classifier, alpha=0.5), BANDS)
     features = model.features_.transform(X)
     ridge = RidgeClassifier(0.5).fit(features, pooled(BANDS)[1])
     assert_allclose(model.decision_function(X), ridge.decision_function(features), atol=1e-6)
@@ -76,7 +75,7 @@ def test_small_calls_keep_the_ridge_weights_and_stay_exact():
 
 
 def test_the_read_out_is_a_linear_discriminant_of_the_ridge_outputs():
-    model, labels = learned(small(ContinualClassifier), BANDS), pooled(BANDS)[1]
+    model, labels = learned(small(table_classifier), BANDS), pooled(BANDS)[1]
     features = model.features_.transform(X)
     centred, one_hot = features - features.mean(axis=0), np.eye(4)[labels]
     means = one_hot.T @ centred / one_hot.sum(axis=0)[:, None]
@@ -93,11 +92,11 @@ def test_a_class_between_two_others_is_not_hidden(rng):
     labels = np.arange(600) % 3
     values = 4 * labels[:, None] + rng.normal(size=(600, 1))
     best = LinearDiscriminantAnalysis().fit(values, labels).score(values, labels)
-    assert small(ContinualClassifier).fit(values, labels).score(values, labels) > best - 0.01
+    assert small(table_classifier).fit(values, labels).score(values, labels) > best - 0.01
 
 
 def test_the_defaults_learn_all_that_came_late():
-    model = learned(ContinualRegressor(random_state=0), year(300))
+    model = learned(table_regressor(random_state=0), year(300))
     assert model.features_.column_kinds_["agent"] == "category"
     for frame, y in year(seed=1):
         assert model.score(frame, y) > 0.8
@@ -106,12 +105,12 @@ def test_the_defaults_learn_all_that_came_late():
 def test_irrelevant_columns_are_pruned():
     values, y = make_regression(500, 200, n_informative=5, noise=20, random_state=0)
     plain = Ridge().fit(values[:250], y[:250]).score(values[250:], y[250:])
-    model = ContinualRegressor(random_state=0).fit(values[:250], y[:250])
+    model = table_regressor(random_state=0).fit(values[:250], y[:250])
     assert model.score(values[250:], y[250:]) > plain + 0.02
 
 
 def test_strings_are_text():
-    model = learned(ContinualClassifier(random_state=0), TICKETS)
+    model = learned(table_classifier(random_state=0), TICKETS)
     assert isinstance(model.features_, TextFeatures)
     assert model.predict(pd.Series(["Stolen card!", "refunds?", "address"])).tolist() == list("cra")
     with pytest.raises(ValueError, match="one text for each row"):
@@ -120,12 +119,12 @@ def test_strings_are_text():
 
 def test_the_ridges_take_auto_too():
     ridge = ContinualRidge(features="auto", alpha="auto", random_state=0)
-    a, b = (learned(m, year(20)).predict(X) for m in (ridge, ContinualRegressor(random_state=0)))
+    a, b = (learned(m, year(20)).predict(X) for m in (ridge, table_regressor(random_state=0)))
     assert_array_equal(a, b)
 
 
 @pytest.mark.parametrize("gap", [np.nan, None, pd.NA])
-@pytest.mark.parametrize("estimator", [ContinualClassifier, ContinualRegressor])
+@pytest.mark.parametrize("estimator", [table_classifier, table_regressor])
 def test_a_missing_target_is_named(estimator, gap):
     with pytest.raises(ValueError, match=r"'price'.*[Dd]rop"):
         small(estimator).fit(X[:3], pd.Series([1, gap, 2], name="price"))
@@ -170,7 +169,7 @@ def test_the_size_is_bounded_however_many_rows_and_ids_come(rng):
 
 def test_frozen_features_still_take_new_categories(tmp_path):
     features = FrozenEstimator(TableFeatures(600, random_state=0).fit(quarter(2)[0]))
-    model = ContinualRegressor(features=features).partial_fit(*YEAR[2])
+    model = table_regressor(features=features).partial_fit(*YEAR[2])
     save(model, tmp_path / "model")
     model = load(tmp_path / "model").partial_fit(*YEAR[3])
     frame, y = quarter(3, seed=1)
@@ -207,7 +206,7 @@ def test_permutation_importance():
 
 
 @pytest.mark.parametrize(
-    ("estimator", "stream"), [(small(), YEAR), (small(ContinualClassifier), BANDS)]
+    ("estimator", "stream"), [(small(), YEAR), (small(table_classifier), BANDS)]
 )
 def test_dask_frames(estimator, stream):
     remote = clone(estimator)
@@ -224,7 +223,7 @@ def test_dask_arrays_with_gaps_and_dask_texts():
     assert_allclose(remote.predict(values), small().fit(values, Y).predict(values), atol=1e-5)
     texts, labels = TICKETS[0]
     series = dd.from_pandas(pd.Series(texts), npartitions=2)
-    assert ContinualClassifier().fit(series, labels).predict(series).tolist() == labels
+    assert table_classifier().fit(series, labels).predict(series).tolist() == labels
 
 
 def daily(rng, days, effect):
@@ -268,7 +267,7 @@ def test_the_ridge_of_text_is_near_the_best(noise, rng):
     words = rng.integers(60, size=(1600, 4))
     texts = pd.Series([" ".join(f"{word * 7919:x}" for word in row) for row in words])
     y = worth[words].mean(axis=1) + rng.normal(0, noise, 1600)
-    model = ContinualRegressor(features=TextFeatures(600), random_state=0)
+    model = table_regressor(features=TextFeatures(600), random_state=0)
     model.fit(texts[:800], y[:800], task_id=np.arange(800) // 200)
     train, test = np.split(model.features_.transform(texts), 2)
     assert_allclose(model.coef_, Ridge(model.alpha_).fit(train, y[:800]).coef_, atol=1e-9)

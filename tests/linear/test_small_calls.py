@@ -9,6 +9,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 import pytest
+from learners import table_classifier, table_regressor
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import linalg
 from sklearn.base import clone, is_classifier
@@ -64,8 +65,8 @@ MODELS = [
     cl.ContinualRidge(),
     cl.ContinualRidge(decay=0.99),
     cl.ContinualRidgeClassifier(class_weight="balanced"),
-    cl.ContinualClassifier(**TABLE),
-    cl.ContinualRegressor(**TABLE),
+    table_classifier(**TABLE),
+    table_regressor(**TABLE),
 ]
 
 

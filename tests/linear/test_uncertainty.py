@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 import stored_models as stored
 from frames import learned, pooled, quarter, year
+from learners import table_classifier, table_regressor
 from numpy.testing import assert_allclose
 from scipy.optimize import minimize_scalar
 from scipy.special import softmax
@@ -17,9 +18,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from sklearn_cl import (
-    ContinualClassifier,
     ContinualMLPClassifier,
-    ContinualRegressor,
     ContinualRidge,
     ContinualRidgeClassifier,
     RandomReLUFeatures,
@@ -82,7 +81,7 @@ def test_the_temperature_is_that_of_refits_without_each_row(width, rng):
 
 @pytest.mark.parametrize("cut", ["one class each", "five rows each"])
 @pytest.mark.parametrize(
-    "model", [ContinualRidgeClassifier(), ContinualClassifier(features=TableFeatures(100))]
+    "model", [ContinualRidgeClassifier(), table_classifier(features=TableFeatures(100))]
 )
 def test_probabilities_are_calibrated(model, cut, rng):
     (X, y), (test, truth) = overlapping(rng, 1000), overlapping(rng, 5000)
@@ -114,7 +113,7 @@ def test_intervals_cover_heavy_tailed_noise_of_each_target(coverage, rows_per_ca
 
 
 def test_intervals_follow_decay_and_widen_away_from_the_rows(rng):
-    model = ContinualRegressor(features=TableFeatures(200), decay=0.01, random_state=0)
+    model = table_regressor(features=TableFeatures(200), decay=0.01, random_state=0)
     widths = []
     for task, noise in enumerate([3, 0.3, 0.3]):
         model.partial_fit(*linear(rng, 300, noise=noise), task)
@@ -126,7 +125,7 @@ def test_intervals_follow_decay_and_widen_away_from_the_rows(rng):
 def test_intervals_for_days_to_come_allow_for_their_luck(rng):
     frame = pd.DataFrame({"day": pd.date_range("2025", periods=300).repeat(10)})
     y = rng.normal(size=300).repeat(10) + rng.normal(0, 0.3, 3000)
-    model = ContinualRegressor(features=TableFeatures(1200), random_state=0)
+    model = table_regressor(features=TableFeatures(1200), random_state=0)
     model.fit(frame[:2000], y[:2000], task_id=np.arange(2000) // 500)
     low, high = model.predict_interval(frame).T
     assert np.mean((low < y)[2000:] & (y < high)[2000:]) == pytest.approx(0.9, abs=0.08)
@@ -139,7 +138,7 @@ def test_a_coverage_is_a_share(coverage, rng):
         ContinualRidge().fit(*linear(rng, 9)).predict_interval(np.ones((1, 4)), coverage)
 
 
-@pytest.mark.parametrize("estimator", [ContinualClassifier, ContinualRegressor])
+@pytest.mark.parametrize("estimator", [table_classifier, table_regressor])
 def test_an_unknown_class_and_far_rows_are_novel(estimator, rng):
     y = np.arange(800) % 4
     X = 5 * np.eye(4)[y] + rng.normal(size=(800, 4))
@@ -152,7 +151,7 @@ def test_an_unknown_class_and_far_rows_are_novel(estimator, rng):
 @pytest.fixture(scope="module")
 def on_flats():
     quarters = [quarter(3, 500, seed) for seed in range(3)]
-    return learned(ContinualRegressor(features=TableFeatures(400), random_state=0), quarters)
+    return learned(table_regressor(features=TableFeatures(400), random_state=0), quarters)
 
 
 @pytest.mark.parametrize("size", [10, 100])
@@ -195,7 +194,7 @@ def test_late_columns_and_the_clock_are_no_drift_but_a_constant_that_moves_is():
         frame = frame.assign(sold=frame["sold"] + pd.Timedelta(days=91 * number), tax=7)
         return frame.drop(columns=["rating"] * (number < 2)), y
 
-    model = ContinualRegressor(features=TableFeatures(50), random_state=0)
+    model = table_regressor(features=TableFeatures(50), random_state=0)
     learned(model, map(later, range(3)))
     assert not model.drift_report(later(3)[0]).drifted
     assert model.drift_report(later(3)[0].assign(tax=9)).columns == ["tax"]
@@ -239,7 +238,7 @@ def answers(model, X, y):
 
 
 def test_answers_survive_saving_and_add_nothing_to_the_file(tmp_path):
-    model = learned(ContinualRegressor(features=TableFeatures(100)), year(40))
+    model = learned(table_regressor(features=TableFeatures(100)), year(40))
     size, rows = len(pickle.dumps(model)), pooled(year(10, seed=1))
     expected = answers(model, *rows)
     save(model, tmp_path / "model")
@@ -293,5 +292,5 @@ def test_a_model_of_format_1_gains_what_it_lacks():
 def test_a_few_rows_of_a_rare_class_leave_the_others_sure(rng):
     y = np.r_[np.arange(2000) % 2, [2] * 4]
     X = np.c_[10 * (y % 2), y == 2] + rng.normal(size=(2004, 2))
-    model = ContinualClassifier(features=TableFeatures(100), random_state=0).fit(X, y, task_id=y)
+    model = table_classifier(features=TableFeatures(100), random_state=0).fit(X, y, task_id=y)
     assert model.predict_proba(X).max(axis=1).mean() > 0.95

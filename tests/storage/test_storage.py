@@ -113,6 +113,7 @@ np.savez({str(tmp_path / "results")!r}, **results)
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+@pytest.mark.filterwarnings("ignore:This Continual.* opens as the")
 @pytest.mark.parametrize(
     ("name", "version"),
     [(n, v) for n, first in stored.FIRST_FORMAT.items() for v in range(first, 3)],

@@ -28,7 +28,7 @@ def merged_states(states: Sequence[RidgeState], settings: RidgeSettings) -> Ridg
                 "another's, and one of these has let its rows decay."
             )
     if states[0].labels is not None:
-        labels: Any = reduce(_joined_labels, (state.labels for state in states))
+        labels = reduce(Labels.joined, (state.labels for state in states if state.labels))
         states = [_with_outputs_of(labels, state) for state in states]
     joint = reduce(_joined, states)
     n_rows = sum(len(state.memories[0].curvature.matrix) + 1 for state in states)
@@ -37,13 +37,6 @@ def merged_states(states: Sequence[RidgeState], settings: RidgeSettings) -> Ridg
     return with_sums(
         replace(joint, snapshots=(), estimated_forgetting=np.nan), everything, settings
     )
-
-
-def _joined_labels(a: Any, b: Any) -> Labels:
-    if a.is_multilabel != b.is_multilabel:
-        raise ValueError("One model has a multilabel target, and another one class per row.")
-    is_new = [not a.holds(b.by_output[[output]]) for output in range(len(b.by_output))]
-    return replace(a.appended(b.by_output[is_new]), is_declared=a.is_declared and b.is_declared)
 
 
 def _with_outputs_of(labels: Labels, state: RidgeState) -> RidgeState:

@@ -12,14 +12,14 @@ from ._state import to_plain
 
 @record("stand_in")
 @dataclass(frozen=True, eq=False, repr=False)
-class StandIn:
+class PrintedId:
     """Equals any object of a class of this name that prints as the original did."""
 
     class_name: str
     text: str
 
     def __eq__(self, other: object) -> bool:
-        name = other.class_name if isinstance(other, StandIn) else type(other).__qualname__
+        name = other.class_name if isinstance(other, PrintedId) else type(other).__qualname__
         return name == self.class_name and repr(other) == self.text
 
     def __hash__(self) -> int:
@@ -40,5 +40,5 @@ def storable_id(task: Hashable) -> Any:
     except NoCodecError:
         if isinstance(task, str):
             return str.__str__(task)
-        return to_plain(StandIn(type(task).__qualname__, repr(task)))
+        return to_plain(PrintedId(type(task).__qualname__, repr(task)))
     return task

@@ -1,0 +1,344 @@
+"""The default learner: a blend of boosted trees, a linear model and a small net.
+
+``choose`` weighs the candidates on the validation fold, and ``fit_blend`` fits those that won on
+all stand-ins.
+"""
+
+from dataclasses import dataclass, replace
+from itertools import compress
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import optimize, sparse
+
+from .._storage import record
+from .._utils.rows import block_slices, turns_within
+from .._utils.typing import Array
+from ..reading import TypedTable
+from . import _tuned
+from ._boosting import Boosted, Trees, boosted
+from ._inputs import Inputs, Scaling
+from ._losses import CLASSES, LABELS, VALUES, Targets
+from ._smooth import Smooth, activations, linear_layer, net_layers
+from ._trend import Clock, clocks_of, scores_ahead, trending
+
+LINEAR, NET = "linear model", "neural net"
+
+
+class Problem(NamedTuple):
+    table: TypedTable
+    inputs: Inputs
+    targets: Targets
+    """Values are standardised, and a weight is about a third for each real row."""
+    centre: Array | float
+    spread: Array | float
+    is_used: Array
+    directions: Array
+    """The monotonic constraint on each input."""
+    seed: int
+    n_threads: int
+
+    def take(self, rows: Array) -> "Problem":
+        return self._replace(inputs=self.inputs.take(rows), targets=self.targets.take(rows))
+
+
+def posed(
+    table: TypedTable, y: Array, weight: Array, directions: Array, seed: int, n_threads: int
+) -> Problem:
+    # The regularisers go by the effective number of rows, whatever the weights' unit.
+    weight = weight / weight.max()
+    weight *= weight.sum() / np.sum(weight**2) / _tuned.ROUNDS
+    inputs, targets = Inputs.of(table), Targets.of(y, weight)
+    centre: Array | float = 0.0
+    spread: Array | float = 1.0
+    if targets.kind == VALUES:
+        centre = targets.baseline()
+        spread = np.sqrt(np.average((targets.y - centre) ** 2, axis=0, weights=weight))
+        targets = targets._replace(y=(targets.y - centre) / np.where(spread > 0, spread, 1))
+    directions = np.pad(directions, (0, len(inputs.sources) - len(directions)))
+    return Problem(
+        table, inputs, targets, centre, spread, inputs.varying(), directions, seed, n_threads
+    )
+
+
+@record("candidate")
+class Candidate(NamedTuple):
+    name: str
+    weight: float
+    setting: Any
+    """The rounds of each booster, or the linear model's α."""
+
+
+@record("choice")
+@dataclass(frozen=True, eq=False)
+class Choice:
+    candidates: tuple[Candidate, ...]
+    offsets: Array | float
+    """What calibration adds to each output."""
+    importance: dict[str, float]
+    """Each column's share of the trees' gain."""
+    trends: tuple[str, ...]
+    """The dates whose trend went on when that was tried on the past."""
+    total_weight: float
+    """Of the stand-ins on which the candidates were trained."""
+
+
+@record("blend")
+@dataclass(frozen=True, eq=False)
+class Blend:
+    names: tuple[str, ...]
+    weights: tuple[float, ...]
+    members: tuple[Trees | Smooth, ...]
+    offsets: Array
+    centre: Array | float
+    spread: Array | float
+    clocks: tuple[Clock, ...]
+
+    def scores(self, table: TypedTable) -> Array:
+        """Return logits or values, with a column for each output."""
+        inputs, scores = Inputs.of(table), np.empty((len(table), len(self.offsets)))
+        for block in block_slices(len(table), 16 * len(self.offsets) + 8 * len(inputs.sources)):
+            scores[block] = scores_ahead(self._weighted_sum, inputs.take(block), self.clocks)
+        return self.centre + self.spread * scores
+
+    def _weighted_sum(self, inputs: Inputs) -> Array:
+        scores = np.tile(self.offsets, (len(inputs.values), 1))
+        for weight, member in zip(self.weights, self.members, strict=True):
+            scores += weight * member.scores(inputs)
+        return scores
+
+
+def choose(problem: Problem, is_validation: Array) -> Choice:
+    targets, names = problem.targets, _candidate_names(problem)
+    trends = trending(problem.table, problem.inputs, targets, _is_free(problem))
+    is_validation = _usable(is_validation, targets)
+    if not is_validation.any():
+        return Choice(_unweighed(names, targets), 0.0, {}, trends, float(targets.weight.sum()))
+
+    train, held_out = problem.take(~is_validation), problem.take(is_validation)
+    baseline, truth = train.targets.baseline(), _reweighed(held_out.targets, targets)
+    settings, scores, importance = dict[str, Any](), {}, dict[str, float]()
+    for name in names:
+        member: Boosted | Smooth
+        if name in _tuned.TREES:
+            member = _trees(problem, name, _most_rounds(targets), is_validation)
+            settings[name], importance = member.n_rounds, importance or _by_name(problem, member)
+        elif name == LINEAR:
+            settings[name], member = _best_linear(train, held_out, truth, importance)
+        else:
+            settings[name], member = None, _smooth(train, name, None, importance)
+        scores[name] = member.scores(held_out.inputs) - baseline
+
+    # Logits are weighed on one scale, as a candidate that is too sure may still rank well.
+    spreads = {name: 1.0 if targets.kind == VALUES else each.std() for name, each in scores.items()}
+    usual = np.median([*spreads.values(), 0.0][: max(len(names), 1)])
+    units = {name: usual / spread if spread > usual else 1.0 for name, spread in spreads.items()}
+    scores = {name: units[name] * each for name, each in scores.items()}
+    weights, offsets, _ = _best_blend(scores, baseline, truth)
+    if not (is_kept := weights > _tuned.LEAST_SHARE * weights.sum()).all():
+        names = list(compress(names, is_kept))
+        weights, offsets, _ = _best_blend({name: scores[name] for name in names}, baseline, truth)
+    candidates = (
+        Candidate(name, float(units[name] * weight), settings[name])
+        for name, weight in zip(names, weights, strict=True)
+    )
+    return Choice(tuple(candidates), offsets, importance, trends, float(train.targets.weight.sum()))
+
+
+def fit_blend(problem: Problem, choice: Choice, sharpness: float = 1.0) -> Blend:
+    targets, members = problem.targets, list[Trees | Smooth]()
+    candidates = [c for c in choice.candidates if c.name in _candidate_names(problem)]
+    growth = (targets.weight.sum() / choice.total_weight) ** _tuned.GROWTH_POWER
+    growth *= _tuned.MORE_ROUNDS if targets.kind == VALUES else 1
+    for name, _, setting in candidates:
+        if name in _tuned.TREES:
+            rounds = np.minimum(np.ceil(growth * np.array(setting)), _most_rounds(targets))
+            members.append(_trees(problem, name, tuple(rounds.astype(int))).stored())
+        else:
+            members.append(_smooth(problem, name, setting, choice.importance))
+    weights = tuple(sharpness * each.weight for each in candidates)
+    blend = Blend(
+        tuple(each.name for each in candidates),
+        weights,
+        tuple(members),
+        (1 - sum(weights)) * targets.baseline() + sharpness * choice.offsets,
+        problem.centre,
+        problem.spread,
+        clocks_of(problem.table, problem.inputs, targets, _is_free(problem), choice.trends),
+    )
+    return blend if targets.kind == VALUES else _with_true_rates(blend, problem)
+
+
+def _with_true_rates(blend: Blend, problem: Problem) -> Blend:
+    """Move the offsets, so that each class's mean probability is its share of the rows."""
+    n_rows, targets = len(problem.table), problem.targets
+    rows = np.random.default_rng(problem.seed).permutation(n_rows)[: _tuned.ROWS_FOR_RATES]
+    logits, sample = blend.scores(problem.table.take(rows)), targets.take(rows)
+
+    def objective(shift: Array) -> tuple[float, Array]:
+        loss, gradient = sample.loss(logits + shift)
+        return loss + shift @ shift, gradient.sum(axis=0) + 2 * shift
+
+    best = optimize.minimize(objective, 0 * blend.offsets, jac=True, method="L-BFGS-B", tol=1e-6)
+    return replace(blend, offsets=blend.offsets + best.x)
+
+
+# The candidates
+
+
+def _candidate_names(problem: Problem) -> list[str]:
+    """Trees come first, as their gains tell the others which columns matter."""
+    n_outputs, width = problem.targets.n_outputs, problem.is_used.sum()
+    is_affordable = _most_rounds(problem.targets) >= _tuned.LEAST_ROUNDS and (
+        n_outputs == 1 or width * n_outputs <= _tuned.TREES_BUDGET
+    )
+    has_trees = width and (is_affordable or problem.directions.any())
+    trees = list(_tuned.TREES)[: 0 if not has_trees else 3 if n_outputs == 1 else 2]
+    is_blank = not (_is_free(problem).any() or any(bag.nnz for bag in problem.inputs.bags))
+    return trees + ([] if is_blank else [LINEAR, NET])
+
+
+def _is_free(problem: Problem) -> Array:
+    """Only trees can keep to a constraint, so the others do without those inputs."""
+    return problem.is_used & (problem.directions == 0)
+
+
+def _most_rounds(targets: Targets) -> int:
+    return max(min(_tuned.MOST_ROUNDS, _tuned.MOST_TREES // targets.n_outputs), 1)
+
+
+def _trees(
+    problem: Problem, name: str, n_rounds: int | tuple[int, ...], is_validation: Array | None = None
+) -> Boosted:
+    settings = _tuned.TREES[name] | {"seed": problem.seed % 2**31, "num_threads": problem.n_threads}
+    n_rows, least = len(problem.targets.y), settings.get("min_data_in_leaf", 20)
+    settings["min_data_in_leaf"] = max(min(least, n_rows // 20), 1)
+    settings["min_data_per_group"] = max(min(100, n_rows // 20), 1)
+    if problem.directions.any():
+        settings["monotone_constraints"] = problem.directions[problem.is_used].tolist()
+    return boosted(
+        problem.inputs, problem.targets, problem.is_used, settings, n_rounds, is_validation
+    )
+
+
+def _by_name(problem: Problem, trees: Boosted) -> dict[str, float]:
+    return dict(zip(_input_names(problem), trees.importance.tolist(), strict=True))
+
+
+def _input_names(problem: Problem) -> list[str]:
+    sources = problem.inputs.sources
+    turns = turns_within(sources)
+    return [f"{turn}:{problem.table.names[s]}" for s, turn in zip(sources, turns, strict=True)]
+
+
+def _design(problem: Problem, importance: dict[str, float]) -> tuple[Scaling, Any, Targets]:
+    if (n_rows := len(problem.targets.y)) > _tuned.SMOOTH_ROWS:
+        rows = np.random.default_rng(problem.seed).permutation(n_rows)[: _tuned.SMOOTH_ROWS]
+        problem = problem.take(np.sort(rows))
+    gains = np.array([importance.get(name, 0.0) for name in _input_names(problem)])
+    scaling = Scaling.of(problem.inputs, _is_free(problem), gains)
+    return scaling, scaling(problem.inputs, np.float32), problem.targets
+
+
+def _smooth(problem: Problem, name: str, alpha: Any, importance: dict[str, float]) -> Smooth:
+    scaling, X, targets = _design(problem, importance)
+    if name == LINEAR:
+        return Smooth(scaling, (linear_layer(X, targets, alpha),))
+    return Smooth(scaling, net_layers(X, targets, np.random.default_rng(problem.seed)))
+
+
+def _best_linear(
+    train: Problem, held_out: Problem, truth: Targets, importance: dict[str, float]
+) -> tuple[float, Smooth]:
+    """Weaken the ridge step by step, until that no longer helps."""
+    scaling, X, targets = _design(train, importance)
+    cost = (X.nnz if sparse.issparse(X) else X.size / 8) * targets.n_outputs
+    alphas = _tuned.ALPHAS if cost <= _tuned.SEARCH_BUDGET else (_tuned.FIRST_ALPHA,)
+    asked, baseline = scaling(held_out.inputs, np.float32), targets.baseline()
+    least, best, layer = np.inf, None, None
+    for alpha in alphas:
+        layer = linear_layer(X, targets, alpha, layer)
+        scores = activations((layer,), asked)[-1] - baseline
+        loss = _best_blend({LINEAR: scores}, baseline, truth)[2]
+        if best is not None and loss > least:
+            break
+        least, best = loss, (alpha, Smooth(scaling, (layer,)))
+    assert best is not None
+    return best
+
+
+# Weighing them
+
+
+def _usable(is_validation: Array, targets: Targets) -> Array:
+    """Do without a fold that is small, or that leaves either side with one class."""
+    y = targets.y.reshape(len(targets.y), -1)
+    is_enough = is_validation.sum() >= _tuned.LEAST_VALIDATION and not is_validation.all()
+    if not is_enough or not all(
+        np.ptp(y[side], axis=0).any() for side in (is_validation, ~is_validation)
+    ):
+        return np.zeros_like(is_validation)
+    if targets.kind != CLASSES:
+        return is_validation
+    # A class that is too small for the fold lends it some stand-ins. That flatters the class, but
+    # otherwise nothing would speak for learning it.
+    is_absent = np.bincount(targets.y, is_validation)[targets.y] == 0
+    return is_validation | (is_absent & (turns_within(targets.y) % 5 == 1))
+
+
+def _unweighed(names: list[str], targets: Targets) -> tuple[Candidate, ...]:
+    names = [name for name in names if name not in list(_tuned.TREES)[1:]]
+    settings = {LINEAR: _tuned.FIRST_ALPHA, NET: None}
+    return tuple(
+        Candidate(name, 1 / len(names), settings.get(name, (_tuned.LEAST_ROUNDS // 2,)))
+        for name in names
+    )
+
+
+def _reweighed(fold: Targets, everything: Targets) -> Targets:
+    """Give each class the share that it has of all rows. Small tasks lend the fold none."""
+    if fold.kind == VALUES or (fold.kind == LABELS and fold.n_outputs > 1):
+        return fold
+    own, classes = fold.y.ravel().astype(int), everything.y.ravel().astype(int)
+    weight = (
+        fold.weight
+        * np.bincount(classes, everything.weight)[own]
+        / np.bincount(own, fold.weight)[own]
+    )
+    return fold._replace(weight=weight * fold.weight.sum() / weight.sum())
+
+
+def _best_blend(
+    scores: dict[str, Array], baseline: Array, truth: Targets
+) -> tuple[Array, Array, float]:
+    """Return the weights and offsets under which the held-out targets are likeliest, and the loss.
+
+    The weights need not sum to 1, so this also calibrates. A small fold is coarse, and misjudges
+    the nonlinear candidates, so the smaller it is, the harder their weights are drawn together.
+    """
+    count, is_drawn = len(scores), np.array([name != LINEAR for name in scores], float)
+    stack = np.reshape([*scores.values()], (count, len(truth.y), truth.n_outputs))
+    n_rows = min(truth.weight.sum() ** 2 / np.sum(truth.weight**2) / _tuned.ROUNDS, 1e5)
+    pull = _tuned.PULL + _tuned.PULL_OF_FEW_ROWS / n_rows
+    truth = truth._replace(weight=truth.weight * n_rows / truth.weight.sum())
+    if truth.kind == CLASSES:  # one without held-out rows must not be learned to be absent
+        baseline = np.where(np.bincount(truth.y, minlength=truth.n_outputs), baseline, -1e4)
+
+    def objective(values: Array) -> tuple[float, Array]:
+        weights, offsets = values[:count], values[count:]
+        loss, gradient = truth.loss(baseline + np.tensordot(weights, stack, 1) + offsets)
+        if truth.kind == VALUES:  # with the variance of the noise at its best
+            variance = 2 * loss / (n_rows * truth.n_outputs) + 1e-12
+            loss, gradient = n_rows * truth.n_outputs / 2 * np.log(variance), gradient / variance
+        uneven = is_drawn * (weights - weights @ is_drawn / max(is_drawn.sum(), 1))
+        excess = weights.sum() - 1
+        loss += pull * uneven @ uneven + excess**2 + _tuned.OFFSET_PULL * offsets @ offsets
+        slopes = np.tensordot(stack, gradient, 2) + 2 * pull * uneven + 2 * excess
+        return loss, np.r_[slopes, gradient.sum(axis=0) + 2 * _tuned.OFFSET_PULL * offsets]
+
+    start = np.r_[np.full(count, 1 / max(count, 1)), np.zeros(truth.n_outputs)]
+    bounds = [(0, None)] * count + [(None, None)] * truth.n_outputs
+    best = optimize.minimize(
+        objective, start, jac=True, method="L-BFGS-B", bounds=bounds, options={"ftol": 1e-6}
+    )
+    return best.x[:count], best.x[count:], float(best.fun)

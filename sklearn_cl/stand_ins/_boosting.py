@@ -1,0 +1,111 @@
+"""Boosted trees. All calls of LightGBM's training are here."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from importlib import import_module
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._storage import booster_of, packed_booster, record
+from .._utils.typing import Array
+from . import _tuned
+from ._inputs import Inputs
+from ._losses import CLASSES, LABELS, VALUES, Targets
+
+_OBJECTIVES = {VALUES: "l2", LABELS: "binary", CLASSES: "multiclass"}
+# With fewer cells, a second thread costs more than it gains.
+_CELLS_FOR_THREADS = 50_000
+
+
+def lightgbm() -> Any:
+    """It is loaded on first use, as that takes a second which the ridges' users need not wait."""
+    return import_module("lightgbm")
+
+
+@record("trees_member")
+@dataclass(frozen=True, eq=False)
+class Trees:
+    columns: Array
+    """The places of the inputs that they read."""
+    models: tuple[Array, ...]
+    """One for all classes, or one for each target or label."""
+
+    @cached_property
+    def boosters(self) -> list[Any]:
+        return list(map(booster_of, self.models))
+
+    def scores(self, inputs: Inputs) -> Array:
+        return scores_of(self.boosters, inputs.values[:, self.columns])
+
+
+class Boosted(NamedTuple):
+    boosters: list[Any]
+    columns: Array
+    n_rounds: tuple[int, ...]
+    """For each booster, the best number on the validation rows, or else all."""
+    importance: Array
+    """Each input's gain."""
+
+    def scores(self, inputs: Inputs) -> Array:
+        return scores_of(self.boosters, inputs.values[:, self.columns])
+
+    def stored(self) -> Trees:
+        return Trees(self.columns, tuple(map(packed_booster, self.boosters)))
+
+
+def scores_of(boosters: list[Any], values: Array) -> Array:
+    options = {"raw_score": True, "num_threads": int(values.size < _CELLS_FOR_THREADS)}
+    return np.column_stack([booster.predict(values, **options) for booster in boosters])
+
+
+def boosted(
+    inputs: Inputs,
+    targets: Targets,
+    is_used: Array,
+    settings: dict[str, Any],
+    n_rounds: int | tuple[int, ...],
+    is_validation: Array | None = None,
+) -> Boosted:
+    """Train on the rows that are not for validation, until the others' loss stops falling."""
+    columns = np.flatnonzero(is_used)
+    values, categories = inputs.values[:, columns], np.flatnonzero(inputs.is_category[columns])
+    settings = settings | {
+        "objective": _OBJECTIVES[targets.kind],
+        "num_class": targets.n_outputs if targets.kind == CLASSES else 1,
+        # Under these two, the trees are the same for any number of threads.
+        "deterministic": True,
+        "force_col_wise": True,
+        "verbosity": -1,
+    }
+    if values.size < _CELLS_FOR_THREADS:
+        settings["num_threads"] = 1
+    if is_validation is not None:
+        settings["early_stopping_round"] = _tuned.PATIENCE
+        settings["early_stopping_min_delta"] = _tuned.LEAST_GAIN
+    rows = slice(None) if is_validation is None else ~is_validation
+    boosters, importance = [], np.zeros(len(is_used))
+    labels = [targets.y] if targets.kind == CLASSES else targets.y.T
+    for y, count in zip(labels, np.resize(n_rounds, len(labels)).tolist(), strict=True):
+        data = lightgbm().Dataset(
+            values[rows],
+            y[rows],
+            weight=targets.weight[rows],
+            categorical_feature=categories.tolist(),
+            params=settings,
+        )
+        held_out = (
+            []
+            if is_validation is None
+            else [
+                data.create_valid(
+                    values[is_validation], y[is_validation], targets.weight[is_validation]
+                )
+            ]
+        )
+        boosters.append(
+            lightgbm().train(settings, data, count, held_out, keep_training_booster=True)
+        )
+        importance[columns] += boosters[-1].feature_importance("gain")
+    counts = tuple(each.best_iteration or each.current_iteration() for each in boosters)
+    return Boosted(boosters, columns, counts, importance)

@@ -1,0 +1,319 @@
+"""The classifier on stand-ins."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import ClassifierMixin
+from sklearn.utils import Tags
+from sklearn.utils.metaestimators import available_if
+
+from .._base import Labels, TaskRows, fitted, is_multilabel, margins, read_indicators, relabelled
+from .._storage import stored_estimator
+from .._utils.labels import read_labels
+from .._utils.sklearn_compat import StrOptions
+from .._utils.typing import Array, Seed, Table
+from ..reading import ColumnList, TypedTable
+from ._docs import stand_in_docs
+from ._estimator import StandInEstimator
+from ._model import Model
+from ._rows import RETIRED, Rows
+from ._state import StandInState
+
+
+def _gives_probabilities(model: "ContinualClassifier") -> bool:
+    estimator = model.estimator if model._state is None else model._state.template
+    if estimator is not None and not hasattr(estimator, "predict_proba"):
+        raise AttributeError(f"Its estimator, a {type(estimator).__name__}, has no predict_proba.")
+    return True
+
+
+@stored_estimator
+@stand_in_docs
+class ContinualClassifier(ClassifierMixin, StandInEstimator):
+    """Classify raw tables or texts that arrive task after task, and keep stand-ins for the rows.
+
+    Each task is replaced by a table of made-up rows, whose cells come from several similar real
+    ones. Values that one row alone has are hidden first. An ordinary estimator is then refitted on
+    the stand-ins of all tasks. X is a frame or an array of numbers, booleans, categories, dates,
+    text and gaps, or a list of strings. New classes, categories and columns may come at any time.
+
+    Parameters
+    ----------
+    %(estimator)s
+    %(class_weight)s
+    %(keeping)s
+
+    Attributes
+    ----------
+    %(classes)s
+    %(attributes)s
+
+    Examples
+    --------
+    >>> from sklearn_cl import ContinualClassifier
+    >>> model = ContinualClassifier(random_state=0)
+    >>> may = ["my card is lost", "I want a refund"] * 20
+    >>> model = model.partial_fit(may, ["card", "refund"] * 20, "may")
+    >>> model = model.partial_fit(["change my address"] * 20, ["address"] * 20, "june")
+    >>> model.predict(["Lost card!", "new address"]).tolist()
+    ['card', 'address']
+    >>> model.forget("june").classes_.tolist()
+    ['card', 'refund']
+    """
+
+    _parameter_constraints = StandInEstimator._parameter_constraints | {
+        "class_weight": [dict, StrOptions({"balanced"}), None]
+    }
+
+    classes_ = fitted(lambda state: state.labels.classes)
+
+    def __init__(
+        self,
+        estimator: Any = None,
+        *,
+        categorical_columns: ColumnList = None,
+        text_columns: ColumnList = None,
+        ignore_columns: ColumnList = None,
+        monotonic_cst: Any = None,
+        class_weight: dict[Any, float] | str | None = None,
+        decay: float = 1.0,
+        window: int | None = None,
+        group_size: int = 6,
+        max_stand_ins: int = 1_000_000,
+        n_jobs: int | None = None,
+        random_state: Seed = None,
+        verbose: int = 0,
+    ) -> None:
+        self.estimator = estimator
+        self.categorical_columns = categorical_columns
+        self.text_columns = text_columns
+        self.ignore_columns = ignore_columns
+        self.monotonic_cst = monotonic_cst
+        self.class_weight = class_weight
+        self.decay = decay
+        self.window = window
+        self.group_size = group_size
+        self.max_stand_ins = max_stand_ins
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def partial_fit(
+        self,
+        X: Table,
+        y: Any,
+        task_id: Any = None,
+        *,
+        classes: Any = None,
+        sample_weight: Any = None,
+    ) -> Self:
+        """Make stand-ins for these rows, and refit on the stand-ins of all calls.
+
+        Parameters
+        ----------
+        X : data frame, array-like, sparse matrix or sequence of str
+            The rows.
+        y : array-like of shape (n_samples,) or (n_samples, n_labels)
+            The labels. They may be new, and may all be the same. A multilabel target has a
+            column of 0 and 1 for each label. A frame's are matched by name, an array may append
+            new ones, and a late label is false on all earlier rows.
+        task_id : scalar or array-like of shape (n_samples,), default=None
+            The task of all rows or of each. A new id starts a task, and a known one adds
+            rows to it. Calls without an id share one task, which decays at every call.
+        classes : array-like of shape (n_classes,), default=None
+            Never required. Once it is given, a label outside it is an error.
+        sample_weight : array-like of shape (n_samples,), default=None
+            How much each row counts in the fit. A row of weight 0 is left out.
+
+        Returns
+        -------
+        self : object
+            The estimator, unchanged if the call failed.
+        """
+        return self._learn_tasks(X, y, task_id, sample_weight, classes=classes)
+
+    def predict(self, X: Table) -> Array:
+        """Predict among all classes met so far, whichever task the rows come from.
+
+        Parameters
+        ----------
+        X : data frame, array-like, sparse matrix or sequence of str
+            The rows.
+
+        Returns
+        -------
+        y : ndarray of shape (n_samples,) or (n_samples, n_labels)
+            The labels, or for a multilabel target 0 and 1 in the order of ``classes_``.
+        """
+        state, table = self._read_query(X)
+        return _predictions(state.model, table, state.labels)
+
+    @available_if(_gives_probabilities)
+    def predict_proba(self, X: Table) -> Array:
+        """Estimate the probability of each class.
+
+        The default learner is calibrated on the validation fold. Another estimator's are its own.
+
+        Parameters
+        ----------
+        X : data frame, array-like, sparse matrix or sequence of str
+            The rows.
+
+        Returns
+        -------
+        probabilities : ndarray of shape (n_samples, n_classes)
+            Columns follow ``classes_``.
+        """
+        state, table = self._read_query(X)
+        return _probabilities(state.model, table, state.labels)
+
+    def decision_function(self, X: Table) -> Array:
+        """Score each class, by the estimator's own decisions or else by its log probabilities.
+
+        Parameters
+        ----------
+        X : data frame, array-like, sparse matrix or sequence of str
+            The rows.
+
+        Returns
+        -------
+        scores : ndarray of shape (n_samples, n_classes) or (n_samples,)
+            Columns follow ``classes_``. With two classes there is one score per row,
+            positive for ``classes_[1]``. For a multilabel target, a label applies where its
+            score is positive.
+        """
+        state, table = self._read_query(X)
+        return _decisions(state.model, table, state.labels)
+
+    def staged_predict(self, X: Table) -> Iterator[Array]:
+        """Yield for each task what ``predict`` gives after a refit on the tasks up to it.
+
+        Parameters
+        ----------
+        X : data frame, array-like, sparse matrix or sequence of str
+            The rows.
+
+        Returns
+        -------
+        stages : iterator of ndarray
+            One array of labels per entry of ``tasks_``.
+        """
+        state, table = self._read_query(X, is_settled=True)
+        return (_predictions(model, table, state.labels) for model in state.stages)
+
+    @available_if(_gives_probabilities)
+    def staged_predict_proba(self, X: Table) -> Iterator[Array]:
+        """Yield for each task what ``predict_proba`` gives after a refit on the tasks up to it.
+
+        Parameters
+        ----------
+        X : data frame, array-like, sparse matrix or sequence of str
+            The rows.
+
+        Returns
+        -------
+        stages : iterator of ndarray
+            One array per entry of ``tasks_``. Columns follow the final ``classes_``, and
+            a class that had not yet arrived has probability 0.
+        """
+        state, table = self._read_query(X, is_settled=True)
+        return (_probabilities(model, table, state.labels) for model in state.stages)
+
+    def staged_decision_function(self, X: Table) -> Iterator[Array]:
+        """Yield for each task what ``decision_function`` gives after a refit on those up to it.
+
+        Parameters
+        ----------
+        X : data frame, array-like, sparse matrix or sequence of str
+            The rows.
+
+        Returns
+        -------
+        stages : iterator of ndarray
+            One array per entry of ``tasks_``. Columns follow the final ``classes_``, and
+            a class that had not yet arrived scores below all that had.
+        """
+        state, table = self._read_query(X, is_settled=True)
+        return (_decisions(model, table, state.labels) for model in state.stages)
+
+    def relabel(self, mapping: Mapping[Any, Any]) -> Self:
+        """Rename, merge or retire classes in the stand-ins, and refit.
+
+        Classes that get one name become one. A retired class is never predicted, and its rows
+        still count as examples of no class. If its name comes again, that is a new class.
+
+        Parameters
+        ----------
+        mapping : dict
+            From an old label to its new one, or to None to retire it. Other labels stay.
+
+        Returns
+        -------
+        self : object
+            The estimator, unchanged if the call failed.
+        """
+        with self._writers_turn():
+            now = self._as_of_now(only_predicts=True)
+            state = now._state.relabelled(relabelled(now._state.labels, mapping))
+            self._state = now._with_parameters(state).refitted()
+        return self
+
+    def _read_targets(self, state: StandInState, y: Any) -> tuple[StandInState, Array]:
+        if not is_multilabel(state.labels, y):
+            return replace(state, labels=state.labels or Labels()), read_labels(y)
+        labels, indicators = read_indicators(state.labels, y)
+        return replace(state, labels=labels), indicators
+
+    def _prepare(self, state: Any, X: Table, y: Array, classes: Any, is_stream: bool) -> Any:
+        if classes is None or state.labels.is_multilabel:  # whose columns are its classes
+            return state
+        return replace(state, labels=state.labels.declare(classes))
+
+    def _counted(self, state: Any, task: TaskRows) -> tuple[StandInState, TaskRows]:
+        if not isinstance(class_weight := state.settings.class_weight, dict):
+            return state, task
+        y = task.y[task.rows]
+        labels = state.labels if state.labels.is_multilabel else state.labels.admit(y)
+        is_counted = labels.weights(class_weight)[labels.encode(y)] > 0
+        return replace(state, labels=labels), task._replace(rows=task.rows[is_counted])
+
+    def _encoded(self, state: StandInState, y: Array) -> tuple[StandInState, Array, Array]:
+        assert state.labels is not None
+        if state.labels.is_multilabel:
+            order = np.argsort(state.labels.by_output)
+            return state, y[:, order], state.labels.by_output[order]
+        labels = state.labels.admit(y)
+        classes, codes = np.unique(labels.by_output[labels.encode(y)], return_inverse=True)
+        return replace(state, labels=labels), codes, classes
+
+    def _shown_targets(self, state: StandInState, rows: Rows) -> Array:
+        assert state.labels is not None
+        classes = state.labels.classes
+        y = rows.with_classes(np.sort(classes)).y
+        if state.labels.is_multilabel:
+            return y[:, np.argsort(np.argsort(classes))].astype(int)
+        return np.append(classes, [None])[y] if (y == RETIRED).any() else classes[y]
+
+    def _matches_labels_by_name(self) -> bool:
+        return True
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        return tags
+
+
+def _predictions(model: Model, table: TypedTable, labels: Any) -> Array:
+    if (own := model.own_predictions(table)) is not None:
+        return own.astype(labels.classes.dtype)
+    return labels.predictions(model.scores(table, labels.classes))
+
+
+def _probabilities(model: Model, table: TypedTable, labels: Any) -> Array:
+    return labels.probabilities(model.scores(table, labels.classes, as_logs=True))
+
+
+def _decisions(model: Model, table: TypedTable, labels: Any) -> Array:
+    return margins(model.scores(table, labels.classes), labels.is_multilabel)

@@ -1,0 +1,58 @@
+"""Descriptions of the parameters and attributes that the two estimators share."""
+
+from .._utils.docstrings import shared_docs
+
+stand_in_docs = shared_docs(
+    estimator="""
+    estimator : estimator, default=None
+        What is cloned and refitted on the stand-ins, such as LightGBM, a forest or a Pipeline. It
+        must be unfitted. Where its ``random_state`` is None, it is seeded from this model's. None
+        is a blend of boosted trees, a linear model and a small net, which needs no tuning.
+    categorical_columns : list of str or int, default=None
+        Columns to read as categories though they hold numbers, such as postcodes. Here and below,
+        a name may be that of a column that is yet to come, and an integer is a position.
+    text_columns : list of str or int, default=None
+        Columns to read as free text, however short their cells are.
+    ignore_columns : list of str or int, default=None
+        Columns to leave out. Nothing of them is kept.
+    monotonic_cst : dict or array-like of int, default=None
+        1 for a column with which the prediction never falls, and -1 for one with which it never
+        rises, by name or for each column. A classifier must have two classes, and it holds for the
+        second one's probability.
+    """,
+    keeping="""
+    decay : float in [0, 1], default=1.0
+        The factor on older rows' weight when a task starts, and at each call without a task id.
+        1 remembers everything.
+    window : int, default=None
+        How many of the latest tasks to keep. Older ones are forgotten for good.
+    group_size : int, default=6
+        How many neighbouring rows share their cells, at least 3. Larger groups show less of any one
+        row, and cost accuracy.
+    max_stand_ins : int, default=1000000
+        Past this many, stand-ins are thinned and reweighed, those of rare classes last. A row gives
+        three.
+    n_jobs : int, default=None
+        The number of threads. None takes as many as OpenMP and BLAS do, and -1 all cores.
+    random_state : int, RandomState instance or None, default=None
+        Read at the first call. None takes fresh entropy, not numpy's global state.
+    verbose : int, default=0
+        Whether to show progress bars.
+    """,
+    attributes="""
+    estimator_ : estimator
+        The fitted clone of ``estimator``, or a list of one for each target or label if it takes no
+        more. The default learner shows its blend in ``estimator_.weights_``.
+    column_kinds_ : dict
+        How each column is read: as "number", "boolean", "category", "date" or "text", or not at
+        all, as "ignored" or so far "empty". The first values of a column decide.
+    tasks_ : list
+        The task ids, in the order learned.
+    memory_bytes_ : int
+        The size of the stand-ins, without the fitted estimator.
+    n_features_in_ : int
+        The number of columns met so far.
+    feature_names_in_ : ndarray of shape (n_features,)
+        Their names, if X had string column names.
+    """,
+)

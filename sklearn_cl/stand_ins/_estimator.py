@@ -1,0 +1,385 @@
+"""What the classifier and the regressor on stand-ins share: a call, from raw rows to a refit."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import replace
+from numbers import Integral, Real
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import is_classifier
+from sklearn.utils import Bunch, Tags, check_array, check_consistent_length
+from tqdm.auto import tqdm
+
+from .._base import (
+    DriftReport,
+    Outlook,
+    TaskEstimator,
+    TaskRows,
+    check_mergeable,
+    fitted,
+    of_targets,
+)
+from .._utils.checks import check_targets_present
+from .._utils.describe import describe
+from .._utils.id_values import find_task, plain_id
+from .._utils.remote_rows import gathered
+from .._utils.rows import take_rows
+from .._utils.seeds import draw_seed
+from .._utils.sklearn_compat import HasMethods, Interval
+from .._utils.tables import as_table
+from .._utils.typing import Array, Table
+from ..reading import (
+    CHOICE_CONSTRAINTS,
+    TEXTS,
+    Schema,
+    TypedTable,
+    described_choices,
+    holds_texts,
+    read_choices,
+)
+from ._blend import Blend
+from ._inputs import LARGEST_NUMBER
+from ._rows import Rows
+from ._settings import Settings
+from ._state import StandInState
+from ._user_estimator import prepared, presentation_for
+
+# These have no bearing on the stand-ins that a model holds, or on what is fitted to them.
+_FREE_IN_A_MERGE = {"group_size", "n_jobs", "random_state", "verbose"}
+
+
+class StandInEstimator(TaskEstimator):
+    """A subclass supplies its parameters, reads y, and turns a model's scores into answers."""
+
+    _parameter_constraints = CHOICE_CONSTRAINTS | {
+        "estimator": [HasMethods(["fit", "predict", "get_params"]), None],
+        "monotonic_cst": ["array-like", dict, None],
+        "decay": [Interval(Real, 0, 1, closed="both")],
+        "window": [Interval(Integral, 1, None, closed="left"), None],
+        "group_size": [Interval(Integral, 3, None, closed="left")],
+        "max_stand_ins": [Interval(Integral, 100, None, closed="left")],
+        "n_jobs": [
+            Interval(Integral, 1, None, closed="left"),
+            Interval(Integral, None, -1, closed="right"),
+            None,
+        ],
+        "random_state": ["random_state"],
+        "verbose": ["verbose"],
+    }
+
+    column_kinds_ = fitted(lambda state: {each.name: each.kind for each in state.schema.columns})
+    memory_bytes_ = fitted(lambda state: sum(batch.nbytes for batch in state.store.as_batches()))
+
+    @abstractmethod
+    def _read_targets(self, state: StandInState, y: Any) -> tuple[StandInState, Array]:
+        """Validate y, and note in the state what it is the first to show."""
+
+    @abstractmethod
+    def _encoded(self, state: StandInState, y: Array) -> tuple[StandInState, Array, Array | None]:
+        """Return one task's y and classes as ``Rows`` holds them, and note the new classes."""
+
+    @property
+    def estimator_(self) -> Any:
+        now = self._as_of_now(only_predicts=True)
+        learner = now._state.model.learner
+        if isinstance(learner, Blend):
+            return DefaultLearner(now, dict(zip(learner.names, learner.weights, strict=True)))
+        return learner.estimators[0] if len(learner.estimators) == 1 else list(learner.estimators)
+
+    def fit(self, X: Table, y: Any, *, task_id: Any = None, sample_weight: Any = None) -> Self:
+        """Forget everything, make stand-ins for each task in ``task_id``, and fit on those once.
+
+        Parameters
+        ----------
+        X : data frame, array-like, sparse matrix or sequence of str
+            The rows.
+        y : array-like of shape (n_samples,) or (n_samples, n_targets)
+            The labels, or for a regressor one or several targets.
+        task_id : scalar or array-like of shape (n_samples,), default=None
+            The task of all rows or of each. Numbers and dates are learned in ascending
+            order, ordered categoricals in their order, and strings as they appear.
+        sample_weight : array-like of shape (n_samples,), default=None
+            How much each row counts in the fit. A row of weight 0 is left out.
+
+        Returns
+        -------
+        self : object
+            The estimator, unchanged if the call failed.
+        """
+        return self._learn_tasks(X, y, task_id, sample_weight, is_fit=True)
+
+    def refit(self) -> Self:
+        """Fit again on the stand-ins, under the parameters as they are now.
+
+        After ``set_params``, this applies another ``estimator``, ``decay``, ``window``,
+        ``class_weight`` or ``monotonic_cst``, with no need of the rows.
+
+        Returns
+        -------
+        self : object
+            The estimator, unchanged if the call failed.
+        """
+        with self._writers_turn():
+            now = self._as_of_now(only_predicts=True)
+            self._state = now._with_parameters(now._state).refitted()
+        return self
+
+    def forget(self, task_id: Any) -> Self:
+        """Drop a task's stand-ins, with the classes, categories and columns that only it had.
+
+        The learner is then chosen and fitted again. Small tasks that were mixed with this one go
+        too, with a warning that names them.
+
+        Parameters
+        ----------
+        task_id : scalar
+            One of ``tasks_``.
+
+        Returns
+        -------
+        self : object
+            The estimator, unchanged if the call failed.
+        """
+        with self._writers_turn():
+            now = self._as_of_now(only_predicts=True)
+            state, task = now._state, None if task_id is None else plain_id(task_id)
+            if (position := find_task(state.tasks, task)) == len(state.tasks):
+                raise ValueError(
+                    f"There is no task {task_id!r}. The tasks are {list(state.tasks)}."
+                )
+            self._state = now._with_parameters(state.without([position])).refitted()
+        return self
+
+    def stand_ins(self) -> Bunch:
+        """Return the made-up rows that the model keeps, as its estimator gets them.
+
+        Returns
+        -------
+        stand_ins : Bunch
+            ``X`` is a data frame, an array if the first call had one, or a sparse matrix of n-grams
+            for texts. ``y`` is None where a class has been retired. ``sample_weight`` includes
+            ``decay`` and ``class_weight``. ``task_id`` names each one's task. ``is_validation``
+            marks those that share no real row with the others, so that a search may score on them.
+        """
+        state = self._as_of_now()._state
+        data = state.training_set()
+        rows, learner = data.rows, state.model.learner
+        shown = getattr(learner, "presentation", None) or presentation_for(
+            None, state.schema, rows.table
+        )
+        ids = np.fromiter(state.tasks, object, len(state.tasks))
+        return Bunch(
+            X=shown(rows.table),
+            y=self._shown_targets(state, rows),
+            sample_weight=rows.weight,
+            task_id=_in_plain_type(ids)[np.array(state.periods)[rows.period]],
+            is_validation=data.is_validation.copy(),
+        )
+
+    def novelty_score(self, X: Table) -> Array:
+        """Score how unlike the rows learned each row is, by its distance to the nearest stand-ins.
+
+        Choose a threshold on rows of your own, and again after the model has learned much more.
+
+        Parameters
+        ----------
+        X : data frame, array-like, sparse matrix or sequence of str
+            The rows.
+
+        Returns
+        -------
+        scores : ndarray of shape (n_samples,)
+            Higher for stranger rows.
+        """
+        state, table = self._read_query(X)
+        return state.monitor.novelty(table)
+
+    def drift_report(self, X: Table, y: Any = None) -> DriftReport:
+        """Compare a batch that has not been learned with the stand-ins of all rows that have.
+
+        Parameters
+        ----------
+        X : data frame, array-like, sparse matrix or sequence of str
+            The batch, of at least 10 rows.
+        y : array-like, default=None
+            Its targets, if they are known yet.
+
+        Returns
+        -------
+        report : DriftReport
+            Whether the inputs have moved or the error has risen, and in which columns.
+        """
+        (state, table), truth = self._read_query(X), None
+        if y is not None:
+            check_targets_present(y := gathered(y))
+            open_state = replace(
+                state, labels=state.labels and replace(state.labels, is_declared=False)
+            )
+            open_state, y = self._read_targets(self._with_target_names(open_state, y), y)
+            check_consistent_length(table.values, y)
+            truth = Rows(table, *self._encoded(open_state, y)[1:], np.empty(0), np.empty(0), ())
+        return state.monitor.drift_report(table, truth)
+
+    # The steps of a call, in the order in which ``TaskEstimator`` takes them
+
+    def _next_state(
+        self, X: Table, y: Any, task_id: Any, sample_weight: Any, classes: Any, is_fit: bool
+    ) -> StandInState | None:
+        """Each task becomes stand-ins, and then the estimator is fitted once."""
+        if self._state is not None and not is_fit:
+            self._state = self._with_parameters(self._state.ready_to_predict())  # on a copy
+        state: Any = super()._next_state(X, y, task_id, sample_weight, classes, is_fit)
+        if state is None or not (is_fit or state.is_refit_due):
+            return state
+        with tqdm(desc="refit", total=1, disable=not self.verbose) as progress:
+            state = state.refitted()
+            progress.update()
+        return state
+
+    def _first_state(self, X: Table) -> StandInState:
+        schema, seed = Schema.of(_as_rows(X, True)), draw_seed(self.random_state)
+        return StandInState(
+            schema=schema, settings=Settings.of(self), seed=seed, template=self._template(seed)
+        )
+
+    def _read(self, state: StandInState, X: Table, y: Any) -> tuple[StandInState, Table, Array]:
+        state, X = self._read_rows(state, X)
+        state, y = self._read_targets(state, y)
+        return state, X, y
+
+    def _learn(self, state: StandInState, task: TaskRows, outlook: Outlook) -> StandInState | None:
+        state, task = self._counted(state, task)
+        if not (n_rows := len(task.rows)):
+            return None
+        with tqdm(
+            desc=f"task {task.id}", total=n_rows, unit="row", disable=not self.verbose
+        ) as progress:
+            X = task.X if n_rows == len(task.weight) else take_rows(task.X, task.rows)
+            schema, table = state.schema.learning(X, read_choices(self))
+            state, y, classes = self._encoded(replace(state, schema=schema), task.y[task.rows])
+            period = np.full(n_rows, state.next_period(task.position, task.is_new))
+            rows = Rows(table, y, classes, task.weight[task.rows], period, schema.given_columns(X))
+            _check_sizes(rows)
+            state = state.with_rows(rows, task.position)
+            progress.update(n_rows)
+        return state
+
+    # Their helpers
+
+    def _with_parameters(self, state: StandInState) -> StandInState:
+        """Let the parameters as they are now take effect."""
+        self._check_parameters(state)
+        settings, template = Settings.of(self), self._template(state.seed)
+        if settings == state.settings and describe(template) == describe(state.template):
+            return replace(state, template=template)
+        state = replace(state, settings=settings, template=template, is_refit_due=True).windowed()
+        return replace(state, store=state.store.thinned(state.recipe))
+
+    def _template(self, seed: int) -> Any:
+        is_default = self.estimator is None
+        return None if is_default else prepared(self.estimator, is_classifier(self), seed)
+
+    def _read_rows(self, state: StandInState, X: Table) -> tuple[StandInState, Table]:
+        X = _as_rows(X, state.schema.container == TEXTS)
+        if state.schema.container == TEXTS and state.columns is not None:
+            return state, X
+        return self._read_columns(state, X, lambda X: X)
+
+    def _read_query(self, X: Table, *, is_settled: bool = False) -> tuple[StandInState, TypedTable]:
+        """Return the state as it is at this moment, and X in typed cells."""
+        now = self._as_of_now(only_predicts=not is_settled)
+        X = now._read_rows(now._state, X)[1]
+        now._state.schema.warn_of_unknown(X, read_choices(now))
+        return now._state, now._state.schema.read(X)
+
+    def _counted(self, state: StandInState, task: TaskRows) -> tuple[StandInState, TaskRows]:
+        """Leave out the rows that ``class_weight`` gives no weight."""
+        return state, task
+
+    def _shown_targets(self, state: StandInState, rows: Rows) -> Array:
+        return of_targets(rows.y)
+
+    def _structure(self) -> dict[str, str]:
+        return described_choices(self)
+
+    def _keeps_snapshots(self, is_fit: bool) -> bool:
+        return False
+
+    def _takes_new_columns(self) -> bool:
+        return True
+
+    def __setstate__(self, stored: dict[str, Any]) -> None:
+        super().__setstate__(stored)
+        state = self._state
+        if isinstance(state, StandInState) and state.model is None:  # the file could not hold it
+            template = self._template(state.seed) if state.template is None else state.template
+            self._state = replace(state, template=template).refitted()
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = tags.input_tags.allow_nan = True
+        return tags
+
+
+class DefaultLearner:
+    """The default learner as it was last fitted. It takes X as the model itself does.
+
+    ``weights_`` has the weight of each candidate that is in the blend.
+    """
+
+    def __init__(self, model: StandInEstimator, weights: dict[str, float]) -> None:
+        self.weights_ = weights
+        for name in "predict", "predict_proba", "decision_function", "score", "classes_":
+            if hasattr(model, name):
+                setattr(self, name, getattr(model, name))
+
+    def __repr__(self) -> str:
+        shares = (f"{weight:.2f} × {name}" for name, weight in self.weights_.items())
+        return f"<{' + '.join(shares) or 'a constant'}>"
+
+
+def merged_stand_ins(models: Sequence[StandInEstimator]) -> Any:
+    """Return a new model that has the stand-ins of all."""
+    if len({type(model) for model in models}) > 1:
+        names = " and a ".join(sorted({type(model).__name__ for model in models}))
+        raise TypeError(f"A {names} cannot merge.")
+    first, *others = models = [model._as_of_now() for model in models]
+    check_mergeable(models, _FREE_IN_A_MERGE)
+    state = replace(first._state, settings=Settings.of(first))
+    for other in others:
+        state = state.joined(other._state)
+    if first.window and len(state.tasks) > first.window:
+        raise ValueError(
+            f"The models have {len(state.tasks)} tasks, of which window={first.window} would drop "
+            "some, but one model's tasks have no order among another's. Widen the window."
+        )
+    return first._with_state(first._with_parameters(state).refitted())
+
+
+def _as_rows(X: Table, may_be_texts: bool) -> Table:
+    X = as_table(X)
+    if len(X.shape) == 1 and X.shape[0] and not sparse.issparse(X):
+        if may_be_texts and (holds_texts(X) or np.asarray(X).dtype.kind == "O"):
+            return X
+        if holds_texts(X):
+            raise ValueError(
+                "X is one string for each row, but earlier calls had a table. Pass a frame with "
+                "the same columns, or start anew with fit."
+            )
+    if len(X.shape) != 2 or not all(X.shape):
+        check_array(np.empty(X.shape))  # raises scikit-learn's own error for each
+    return X
+
+
+def _check_sizes(rows: Rows) -> None:
+    arrays = rows.table.values, rows.y, rows.weight, *(bag.matrix.data for bag in rows.table.bags)
+    if any(np.any(np.abs(1.0 * each) > LARGEST_NUMBER) for each in arrays):
+        raise ValueError("The squares of X, y or the weights would overflow. Scale them down.")
+
+
+def _in_plain_type(ids: Array) -> Array:
+    """Numbers and strings get an array of their own type, which compares and sorts as expected."""
+    types = set(map(type, ids))
+    return np.array(ids.tolist()) if types in ({int}, {float}, {str}) else ids

@@ -1,0 +1,115 @@
+"""Cutting rows into small groups of neighbours."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from scipy.stats import rankdata
+from sklearn.feature_extraction.text import TfidfTransformer
+from sklearn.utils.extmath import randomized_svd
+
+from .._utils.typing import Array
+from ..reading import TypedTable
+from . import _tuned
+from ._inputs import Inputs, importance_factors
+
+# A part gets at least this share of the rows, which bounds the number of levels.
+_LEAST_SHARE = 0.1
+_POWER_STEPS = 3
+
+
+def coordinates(table: TypedTable, importance: Array | None) -> tuple[Array, Array]:
+    """Return where each row lies, and from which input each coordinate comes.
+
+    Numbers go by their ranks, so neither units nor outliers have a say.
+    """
+    inputs = Inputs.of(table)
+    factors = importance_factors(importance, len(inputs.sources)).astype(np.float32)
+    blocks = [
+        factors[place]
+        * (_indicators if inputs.is_category[place] else ranks)(inputs.values[:, [place]])
+        for place in np.flatnonzero(inputs.varying())
+    ]
+    # A text counts as much as all other columns together.
+    length = max(len(blocks), 1) ** 0.5
+    blocks += [length * _topics(bag.matrix) for bag in table.bags if bag.matrix.nnz]
+    sources = np.repeat(np.arange(len(blocks)), [block.shape[1] for block in blocks])
+    return np.hstack([np.empty((len(table), 0)), *blocks], dtype=np.float32), sources
+
+
+def ranks(columns: Array) -> Array:
+    """Return each column's with mean 0 and spread 1. A gap ranks below all values."""
+    order = rankdata(np.where(np.isnan(columns), -np.inf, columns), axis=0)
+    spread = order.std(axis=0)
+    return ((order - order.mean(axis=0)) / np.where(spread > 0, spread, 1)).astype(np.float32)
+
+
+def _indicators(codes: Array) -> Array:
+    _, codes, counts = np.unique(codes[:, 0], return_inverse=True, return_counts=True)
+    ones = codes[:, None] == np.argsort(-counts, kind="stable")[: _tuned.INDICATORS]
+    return (ones / max(ones.var(axis=0).sum(), 0.25) ** 0.5).astype(np.float32)
+
+
+def _topics(matrix: Any) -> Array:
+    """The leading directions of the tf-idf rows, with a total variance of 1."""
+    rows = TfidfTransformer().fit_transform(matrix).astype(np.float32)
+    left, values, _ = randomized_svd(
+        rows, min(_tuned.TOPICS, *rows.shape), n_iter=2, random_state=0
+    )
+    topics = left * values
+    return topics / (topics.var(axis=0).sum() ** 0.5 or 1)
+
+
+def cut_into_groups(points: Array, parts: Array, size: int, rng: np.random.Generator) -> Array:
+    """Return each row's group, of ``size`` rows or under twice that, within one of the ``parts``.
+
+    A group is known by the number of rows in those before it, and neighbours come in a row.
+    Every group that is too large is cut in two across its leading direction, where that leaves the
+    least variance. All groups of one level are cut at once.
+    """
+    _, groups, sizes = np.unique(parts, return_inverse=True, return_counts=True)
+    groups = (np.cumsum(sizes) - sizes)[groups]
+    rows = rng.permutation(len(points))  # which breaks ties
+    rows = rows[np.argsort(groups[rows], kind="stable")]
+    while (is_large := sizes >= 2 * size).any():
+        rows, sizes = rows[np.repeat(is_large, sizes)], sizes[is_large]
+        starts, member = np.cumsum(sizes) - sizes, np.repeat(np.arange(len(sizes)), sizes)
+        along = _along_leading_directions(points[rows], starts, member, rng)
+        order = np.lexsort((along, member))
+        rows, n_left = rows[order], _best_cuts(along[order], starts, member, sizes, size)
+        is_right = np.arange(len(rows)) - starts[member] >= n_left[member]
+        groups[rows] += is_right * n_left[member]
+        sizes = np.column_stack([n_left, sizes - n_left]).ravel()
+    return groups
+
+
+def _along_leading_directions(
+    points: Array, starts: Array, member: Array, rng: np.random.Generator
+) -> Array:
+    bounds = np.r_[starts, len(points)]
+
+    def sums(weights: Array) -> Array:
+        return sparse.csr_array((weights, np.arange(len(points)), bounds)) @ points
+
+    points -= sums((1 / np.diff(bounds)[member]).astype(np.float32))[member]
+    along = rng.standard_normal(len(points), np.float32)
+    for _ in range(_POWER_STEPS + 1):
+        directions = sums(along)
+        directions /= np.linalg.norm(directions, axis=1, keepdims=True) + np.float32(1e-20)
+        along = np.einsum("ij,ij->i", points, directions[member])
+    return along
+
+
+def _best_cuts(along: Array, starts: Array, member: Array, sizes: Array, size: int) -> Array:
+    """Return how many of each group's ascending, centred values go to the left."""
+    totals = np.cumsum(along, dtype=float)
+    totals -= np.r_[0, totals][starts][member]
+    n_left, n_all = np.arange(len(along)) - starts[member] + 1, sizes[member]
+    smaller = np.minimum(n_left, n_all - n_left)
+    # The small term halves a group whose rows are all alike.
+    gain = totals**2 / (n_left * np.maximum(n_all - n_left, 1)) + 1e-12 * smaller / n_all
+    gain[smaller < np.maximum(size, np.floor(_LEAST_SHARE * n_all))] = -1
+    # Cuts that lose no group come first, so that nearly all groups end up of the least size.
+    gain[(n_left % size + (n_all - n_left) % size >= size) & (gain > 0)] *= 1e-3
+    is_best = gain == np.maximum.reduceat(gain, starts)[member]
+    return np.maximum.reduceat(n_left * is_best, starts)

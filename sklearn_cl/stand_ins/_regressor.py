@@ -1,0 +1,191 @@
+"""The regressor on stand-ins."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import RegressorMixin
+from sklearn.utils import Tags
+
+from .._base import check_coverage, fitted, of_targets, read_targets
+from .._storage import stored_estimator
+from .._utils.typing import Array, Seed, Table
+from ..reading import ColumnList
+from ._docs import stand_in_docs
+from ._estimator import StandInEstimator
+from ._state import StandInState
+
+
+@stored_estimator
+@stand_in_docs
+class ContinualRegressor(RegressorMixin, StandInEstimator):
+    """Predict numbers from raw tables or texts that arrive task after task, and keep stand-ins.
+
+    Each task is replaced by a table of made-up rows, whose cells come from several similar real
+    ones. Values that one row alone has are hidden first. An ordinary estimator is then refitted on
+    the stand-ins of all tasks. X is a frame or an array of numbers, booleans, categories, dates,
+    text and gaps, or a list of strings. New categories and columns may come at any time.
+
+    Parameters
+    ----------
+    %(estimator)s
+    %(keeping)s
+
+    Attributes
+    ----------
+    n_outputs_ : int
+        The number of targets.
+    noise_variance_ : float or ndarray of shape (n_targets,)
+        The mean squared error on the validation fold, which ``return_std`` assumes.
+    %(attributes)s
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from sklearn_cl import ContinualRegressor
+    >>> may = pd.DataFrame({"town": ["Ayr", "Rye"] * 20, "area": range(40, 80)})
+    >>> june = may.assign(town="Ely", garden=True)
+    >>> model = ContinualRegressor(random_state=0).partial_fit(may, 2 * may["area"], "may")
+    >>> model = model.partial_fit(june, 2 * june["area"] + 50, "june")
+    >>> model.predict(pd.concat([may[10:11], june[10:11]])).round(-1)
+    array([100., 150.])
+    >>> model.stand_ins().X.shape
+    (240, 3)
+    """
+
+    n_outputs_ = fitted(lambda state: state.n_targets)
+    noise_variance_ = fitted(
+        lambda state: of_targets(state.ready_to_predict().monitor.held_out.variance[None])[0]
+    )
+
+    def __init__(
+        self,
+        estimator: Any = None,
+        *,
+        categorical_columns: ColumnList = None,
+        text_columns: ColumnList = None,
+        ignore_columns: ColumnList = None,
+        monotonic_cst: Any = None,
+        decay: float = 1.0,
+        window: int | None = None,
+        group_size: int = 6,
+        max_stand_ins: int = 1_000_000,
+        n_jobs: int | None = None,
+        random_state: Seed = None,
+        verbose: int = 0,
+    ) -> None:
+        self.estimator = estimator
+        self.categorical_columns = categorical_columns
+        self.text_columns = text_columns
+        self.ignore_columns = ignore_columns
+        self.monotonic_cst = monotonic_cst
+        self.decay = decay
+        self.window = window
+        self.group_size = group_size
+        self.max_stand_ins = max_stand_ins
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def partial_fit(
+        self, X: Table, y: Any, task_id: Any = None, *, sample_weight: Any = None
+    ) -> Self:
+        """Make stand-ins for these rows, and refit on the stand-ins of all calls.
+
+        Parameters
+        ----------
+        X : data frame, array-like, sparse matrix or sequence of str
+            The rows.
+        y : array-like of shape (n_samples,) or (n_samples, n_targets)
+            The targets.
+        task_id : scalar or array-like of shape (n_samples,), default=None
+            The task of all rows or of each. A new id starts a task, and a known one adds
+            rows to it. Calls without an id share one task, which decays at every call.
+        sample_weight : array-like of shape (n_samples,), default=None
+            How much each row counts in the fit. A row of weight 0 is left out.
+
+        Returns
+        -------
+        self : object
+            The estimator, unchanged if the call failed.
+        """
+        return self._learn_tasks(X, y, task_id, sample_weight)
+
+    def predict(self, X: Table, return_std: bool = False) -> Any:
+        """Predict the targets, whichever task the rows come from.
+
+        Parameters
+        ----------
+        X : data frame, array-like, sparse matrix or sequence of str
+            The rows.
+        return_std : bool, default=False
+            Whether to return the standard deviation of a new y too. It is the root of
+            ``noise_variance_``, and grows far from the rows learned.
+
+        Returns
+        -------
+        y : ndarray of shape (n_samples,) or (n_samples, n_targets)
+            The predictions.
+        std : ndarray of the same shape
+            Only under ``return_std``.
+        """
+        state, table = self._read_query(X)
+        values = of_targets(state.model.values(table))
+        if not return_std:
+            return values
+        std = np.outer(state.monitor.widening(table), state.monitor.held_out.variance**0.5)
+        return values, of_targets(std)
+
+    def predict_interval(self, X: Table, coverage: float = 0.9) -> Array:
+        """Return intervals that hold about this share of new targets.
+
+        Their width comes from the errors on the validation fold, which follow ``decay``, so it
+        assumes no Gaussian noise. It grows far from the rows learned. For rows of a later date than
+        all those, it is at least what the latest tasks' forecasts would have needed. The first
+        interval after a refit costs a few more fits.
+
+        Parameters
+        ----------
+        X : data frame, array-like, sparse matrix or sequence of str
+            The rows.
+        coverage : float, default=0.9
+            The share, between 0 and 1.
+
+        Returns
+        -------
+        intervals : ndarray of shape (n_samples, 2) or (n_samples, n_targets, 2)
+            The lower and the upper end.
+        """
+        check_coverage(coverage)
+        state, table = self._read_query(X)
+        values, reach = state.model.values(table), state.monitor.reach(table, coverage)
+        return of_targets(np.stack([values - reach, values + reach], axis=-1))
+
+    def staged_predict(self, X: Table) -> Iterator[Array]:
+        """Yield for each task what ``predict`` gives after a refit on the tasks up to it.
+
+        Parameters
+        ----------
+        X : data frame, array-like, sparse matrix or sequence of str
+            The rows.
+
+        Returns
+        -------
+        stages : iterator of ndarray
+            One prediction per entry of ``tasks_``.
+        """
+        state, table = self._read_query(X, is_settled=True)
+        return (of_targets(model.values(table)) for model in state.stages)
+
+    def _read_targets(self, state: StandInState, y: Any) -> tuple[StandInState, Array]:
+        y = read_targets(y, state.n_targets, self)
+        return replace(state, n_targets=y.shape[1]), y
+
+    def _encoded(self, state: StandInState, y: Array) -> tuple[StandInState, Array, None]:
+        return state, y + 0.0, None  # which turns -0.0 into 0.0
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags

@@ -1,0 +1,310 @@
+"""What a model of stand-ins has learned, and each step from one such state to the next."""
+
+import warnings
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+
+from .._base import Labels, TaskState
+from .._storage import record
+from .._utils.id_values import find_task
+from .._utils.typing import Array
+from ..reading import FRAME, Schema
+from . import _tuned
+from ._blend import Choice
+from ._model import Model, Trainer
+from ._monitoring import Monitor
+from ._rows import RETIRED, Batch, Rows
+from ._settings import Settings
+from ._store import TOO_FEW_TO_HIDE, Recipe, Store
+from ._training_set import TrainingSet
+
+
+@record("last_choice")
+class LastChoice(NamedTuple):
+    choice: Choice
+    basis: tuple[Any, ...]
+    """What it was made on. While that stays, choosing again would give the same."""
+
+
+@record("stand_in_state")
+@dataclass(frozen=True, eq=False, kw_only=True)
+class StandInState(TaskState):
+    """The model follows from the stand-ins, the parameters and the seed alone."""
+
+    copied_from: ClassVar = {"model": "estimator", "template": "estimator"}
+    dispensable: ClassVar = ("model", "template")
+    """If a file cannot hold or give these, they are made anew."""
+
+    schema: Schema
+    settings: Settings
+    seed: int
+    template: Any = None
+    """A seeded clone of the user's estimator."""
+    labels: Labels | None = None
+    n_targets: int | None = None
+    periods: tuple[int, ...] = ()
+    """Each period's place in ``tasks``."""
+    store: Store = field(default_factory=Store)
+    last_choice: LastChoice | None = None
+    n_rows: float = 0.0
+    n_unfitted: float = 0.0
+    """After decay, the rows so far, and those since a refit was last due."""
+    is_refit_due: bool = False
+    """It is, only in the middle of a call."""
+
+    @property
+    def recipe(self) -> Recipe:
+        return Recipe(self.settings.group_size, self.settings.max_stand_ins, self.seed)
+
+    @property
+    def trainer(self) -> Trainer:
+        return Trainer(self.schema, self.settings, self.template, self.seed)
+
+    # Learning
+
+    def next_period(self, position: int, is_new: bool) -> int:
+        """Late rows of a task join its period. Each call without an id starts one."""
+        is_start = is_new or self.tasks[position] is None
+        return len(self.periods) if is_start else self.periods.index(position)
+
+    def with_rows(self, rows: Rows, position: int) -> Self:
+        settings, is_start = self.settings, rows.period[0] == len(self.periods)
+        periods, decay = self.periods + (position,) * int(is_start), settings.decay**is_start
+        n_before, n_unfitted = decay * self.n_rows, decay * self.n_unfitted + len(rows)
+        tenth = _tuned.GROWTH_BETWEEN_REFITS * (n_before + len(rows) - n_unfitted)
+
+        def belong_together(a: int, b: int) -> bool:
+            return a == b or (periods[a] == periods[b] and settings.decay == 1)
+
+        enough = 0 if settings.window else min(_tuned.STANDS_ALONE, tenth)
+        store = self.store.added(rows, self.recipe, belong_together, enough)
+        is_due = len(rows) >= _tuned.SMALL_CALL or n_unfitted >= tenth or not self.store.batches
+        return replace(
+            self,
+            periods=periods,
+            store=store,
+            n_rows=n_before + len(rows),
+            n_unfitted=0.0 if is_due else n_unfitted,
+            is_refit_due=self.is_refit_due or is_due or self._has_new_class(rows),
+        ).windowed()
+
+    def _has_new_class(self, rows: Rows) -> bool:
+        if rows.classes is None or self.model is None:
+            return False
+        return not set(rows.classes.tolist()) <= set(self.model.classes.tolist())
+
+    def windowed(self) -> Self:
+        n_old = len(self.tasks) - (self.settings.window or len(self.tasks))
+        return self.without(range(n_old)) if n_old > 0 else self
+
+    def refitted(self) -> Self:
+        model, choice = self._fitted(np.ones(len(self.periods), bool), self.last_choice)
+        return replace(self, model=model, last_choice=choice, is_refit_due=False, n_unfitted=0.0)
+
+    @cached_property
+    def _mixed_store(self) -> Store:
+        return self.store.mixed(self.recipe)
+
+    @cached_property
+    def _batches(self) -> tuple[Batch, ...]:
+        """What a refit learns from: stand-ins, or else the few real rows."""
+        return self._mixed_store.as_batches()
+
+    def training_set(self) -> TrainingSet:
+        return self._training_set(self._batches, np.ones(len(self.periods), bool))
+
+    def _training_set(self, batches: Sequence[Batch], is_wanted: Array) -> TrainingSet:
+        return TrainingSet.of(batches, is_wanted, self.settings, self.labels, self.seed)
+
+    def _fitted(self, is_wanted: Array, last: LastChoice | None) -> tuple[Model, LastChoice | None]:
+        """Fit on the wanted periods. The choice is that of the last time the rows had doubled."""
+        batches = [batch for batch in self._batches if is_wanted[list(batch.periods)].any()]
+        data = self._training_set(batches, is_wanted).weighty()
+        if self.template is not None:
+            return self.trainer.fit(data, None), None
+        count, settings = _count_at_last_choice(batches, self.settings.decay), self.settings
+        basis = (
+            sum(batch.n_rows for batch in batches[:count]),
+            *data.outline,
+            repr((settings.decay, settings.class_weight, settings.monotonic_cst)),
+        )
+        if last is None or last.basis != basis:
+            earlier = data
+            if count < len(batches):
+                earlier = self._training_set(batches[:count], is_wanted)
+                earlier = earlier.weighty() if earlier.rows.weight.any() else data
+            is_alike = earlier.outline == data.outline
+            last = LastChoice(self.trainer.choose(earlier if is_alike else data), basis)
+        return self.trainer.fit(data, last.choice), last
+
+    # Looking at it
+
+    def settled(self) -> Self:
+        return self._settled if self.store.waiting or self.n_unfitted else self
+
+    def ready_to_predict(self) -> Self:
+        """Once it has been saved, it goes on as the saved model does."""
+        return vars(self).get("_settled", self)
+
+    @cached_property
+    def _settled(self) -> Self:
+        state = replace(self, store=self._mixed_store)
+        return state.refitted() if self.n_unfitted else state
+
+    @property
+    def stages(self) -> tuple[Model, ...]:
+        return self.settled()._stages
+
+    @cached_property
+    def _stages(self) -> tuple[Model, ...]:
+        models, choice = [], None
+        # Thinning may have left the first tasks no stand-ins.
+        first = min(self.periods[period] for b in self._batches for period in b.period.distinct)
+        for position in range(len(self.tasks) - 1):
+            model, choice = self._fitted(np.array(self.periods) <= max(position, first), choice)
+            models.append(model)
+        return (*models, self.model)
+
+    @cached_property
+    def monitor(self) -> Monitor:
+        choice = self.last_choice.choice if self.last_choice else None
+        return Monitor(self.training_set().weighty(), self.trainer, choice, self.model)
+
+    @classmethod
+    def for_file(cls, plain: dict[str, Any], cache: dict[Any, Any]) -> dict[str, Any]:
+        if plain["store"]["waiting"]:
+            warnings.warn(
+                f"This model has under {TOO_FEW_TO_HIDE} rows, and so nothing to hide them among. "
+                "The file holds them as they are. More rows will replace them with stand-ins.",
+                UserWarning,
+                stacklevel=2,
+            )
+        return super().for_file(plain, cache)
+
+    # Changing what it holds
+
+    def without(self, positions: Collection[int]) -> Self:
+        """Drop these tasks, and all that only they had."""
+        asked = {period for period, task in enumerate(self.periods) if task in positions}
+        doomed = self.store.mixed_with(asked)
+        while (gone := {self.periods[period] for period in doomed}) and (
+            more := {p for p, task in enumerate(self.periods) if task in gone} - doomed
+        ):
+            doomed = self.store.mixed_with(doomed | more)
+        others = [self.tasks[position] for position in sorted(gone - set(positions))]
+        if len(gone) == len(self.tasks):
+            reason = f", as the small tasks {others} are mixed with it" if others else ""
+            raise ValueError(
+                f"That would leave no rows{reason}. To start from none, use sklearn.base.clone."
+            )
+        if others:
+            warnings.warn(
+                f"The small tasks {others} were mixed with "
+                f"{[self.tasks[position] for position in positions]}, and are forgotten too.",
+                UserWarning,
+                stacklevel=2,
+            )
+        kept = [position for position in range(len(self.tasks)) if position not in gone]
+        periods = np.searchsorted(kept, [task for task in self.periods if task not in gone])
+        return (
+            replace(
+                self,
+                tasks=tuple(self.tasks[position] for position in kept),
+                periods=tuple(periods.tolist()),
+                store=self.store.without(doomed, self.recipe),
+            )
+            ._recounted()
+            ._pruned()
+        )
+
+    def _recounted(self) -> Self:
+        """Return the state ready for a fresh choice and a refit, after its rows have changed."""
+        sizes = [(b.n_rows, b.periods[-1]) for b in self.store.batches]
+        sizes += [(len(rows), int(rows.period[0])) for rows in self.store.waiting]
+        ages = ((count, len(self.periods) - 1 - period) for count, period in sizes)
+        n_rows = sum(count * self.settings.decay**age for count, age in ages)
+        return replace(self, n_rows=float(n_rows), last_choice=None, is_refit_due=True)
+
+    def _pruned(self) -> Self:
+        """Drop the classes and columns that no task has."""
+        batches, store, labels = self.store.as_batches(), self.store, self.labels
+        given, filled = (
+            {n for b in batches for n in getattr(b, side)} for side in ("given", "filled")
+        )
+        schema, columns = self.schema.restricted(given, filled), self.columns
+        if schema.container == FRAME and columns is not None:
+            columns = columns.restricted(given)
+        if labels is not None:
+            met = {label for batch in batches for label in batch.met_classes}
+            names = labels.by_output.tolist()
+            is_kept = np.array([name in met or labels.is_declared for name in names])
+            if labels.is_multilabel and not isinstance(names[0], str):  # they go by position
+                is_kept = np.cumsum(is_kept[::-1])[::-1] > 0
+            if not is_kept.any():
+                raise ValueError(
+                    "That would leave no class. To start anew, use sklearn.base.clone."
+                )
+            labels = labels.of_outputs(np.flatnonzero(is_kept))
+            store = store.relabelled(
+                {n: n if k else None for n, k in zip(names, is_kept, strict=True)}
+            )
+        return replace(self, schema=schema, columns=columns, labels=labels, store=store)
+
+    def relabelled(self, labels: Labels) -> Self:
+        """``labels`` has the old outputs under their new names and roles."""
+        assert self.labels is not None
+        roles = zip(labels.by_output.tolist(), labels.output_roles, strict=True)
+        names = [None if role == RETIRED else name for name, role in roles]
+        store = self.store.relabelled(dict(zip(self.labels.by_output.tolist(), names, strict=True)))
+        return replace(
+            self, labels=labels.of_outputs(labels.first_outputs), store=store
+        )._recounted()
+
+    def joined(self, other: Self) -> Self:
+        """Return the state of both models' rows. A task that both have is one."""
+        tasks, periods, places = list(self.tasks), list(self.periods), []
+        for task in (other.tasks[position] for position in other.periods):
+            if is_new := (position := find_task(tuple(tasks), task)) == len(tasks):
+                tasks.append(task)
+            if is_new or task is None:
+                periods.append(position)
+            places.append(len(periods) - 1 if task is None else periods.index(position))
+        assert self.columns is not None
+        assert other.columns is not None
+        self._check_same_targets(other)
+        if self.schema.container != FRAME:
+            self.columns.check_same(other.columns)
+        return replace(
+            self,
+            schema=self.schema.joined(other.schema),
+            columns=self.columns.joined(other.columns) if self.columns.is_frame else self.columns,
+            labels=self.labels and other.labels and self.labels.joined(other.labels),
+            tasks=tuple(tasks),
+            periods=tuple(periods),
+            store=self.store.joined(
+                other.store.renumbered(np.array(places).__getitem__), self.recipe
+            ),
+        )._recounted()
+
+    def _check_same_targets(self, other: Self) -> None:
+        are_named = self.target_names and other.target_names and len(self.target_names) > 1
+        ours, theirs = (s.target_names if are_named else s.n_targets for s in (self, other))
+        if ours != theirs:
+            raise ValueError(f"The models differ in their targets: {ours!r} and {theirs!r}.")
+
+
+def _count_at_last_choice(batches: Sequence[Batch], decay: float) -> int:
+    """Count the batches up to the last that doubled the rows, or brought a class or a column."""
+    count, n_old, n_new, latest, known = 0, 0.0, 0.0, 0, set[Any]()
+    for number, batch in enumerate(batches, 1):
+        factor, latest = decay ** max(batch.periods[-1] - latest, 0), max(batch.periods[-1], latest)
+        n_old, n_new = factor * n_old, factor * n_new + batch.n_rows
+        brought = {("column", name) for name in batch.filled}
+        brought.update(("class", label) for label in batch.met_classes)
+        if n_old + n_new >= _tuned.GROWTH_BETWEEN_CHOICES * n_old or not brought <= known:
+            count, n_old, n_new, known = number, n_old + n_new, 0.0, known | brought
+    return count

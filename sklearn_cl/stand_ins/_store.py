@@ -1,0 +1,231 @@
+"""Keeping stand-ins: when rows are mixed, how the total is bounded, and how they are dropped."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from .._storage import record
+from .._utils.labels import read_labels
+from .._utils.typing import Array
+from . import _tuned
+from ._borrowing import drawn_again, for_remainder
+from ._making import make_stand_ins
+from ._rows import RETIRED, Batch, Coded, Rows, content_order, joined
+
+TOO_FEW_TO_HIDE = 20
+"""A model that has met fewer rows keeps them as they are."""
+
+
+class Recipe(NamedTuple):
+    group_size: int
+    max_stand_ins: int
+    seed: int
+
+    @property
+    def fewest_to_mix(self) -> int:
+        return min(self.group_size, TOO_FEW_TO_HIDE)
+
+
+@record("store")
+@dataclass(frozen=True, eq=False)
+class Store:
+    batches: tuple[Batch, ...] = ()
+    waiting: tuple[Rows, ...] = ()
+    """Real rows of small calls. They reach a file only if there is nothing to hide them among."""
+    n_met: int = 0
+    """The rows met so far, counted up to ``TOO_FEW_TO_HIDE``."""
+
+    def as_batches(self) -> tuple[Batch, ...]:
+        """Return the stand-ins, and after them the real rows that wait."""
+        return (*self.batches, *map(Batch.of, self.waiting))
+
+    def added(
+        self, rows: Rows, recipe: Recipe, belong_together: Callable[[int, int], bool], enough: float
+    ) -> Self:
+        """Take a call's rows. The latest ones wait, if they are few.
+
+        Periods that do not ``belong_together`` are mixed only while each has under ``enough`` rows.
+        """
+        n_met = min(self.n_met + len(rows), TOO_FEW_TO_HIDE)
+        if n_met < TOO_FEW_TO_HIDE:
+            return replace(self, waiting=(*self.waiting, rows), n_met=n_met)
+        runs, size = list[list[Rows]](), 0
+        for call in (*self.waiting, rows):
+            is_apart = not runs or not belong_together(runs[-1][-1].period[0], call.period[0])
+            if is_apart and (not runs or max(size, len(call)) >= max(enough, recipe.fewest_to_mix)):
+                runs, size = [*runs, []], 0
+            runs[-1].append(call)
+            size += len(call)
+        is_last_needed = not self._lenders and all(
+            _count(r) < recipe.fewest_to_mix for r in runs[:-1]
+        )
+        may_wait = size < _tuned.SMALL_CALL and not (len(runs) > 1 and is_last_needed)
+        store = replace(self, waiting=tuple(runs.pop()) if may_wait else (), n_met=n_met)
+        return store._with_runs(runs, recipe)
+
+    def mixed(self, recipe: Recipe) -> Self:
+        """Turn the rows that wait into stand-ins too, unless they are all that there is."""
+        if self.n_met < TOO_FEW_TO_HIDE or not self.waiting:
+            return self
+        return replace(self, waiting=())._with_runs([self.waiting], recipe)
+
+    def _with_runs(self, runs: Sequence[Sequence[Rows]], recipe: Recipe) -> Self:
+        if not runs:
+            return self
+        all_rows = [joined(run) for run in runs]
+        made = [
+            _made(each, recipe) if len(each) >= recipe.fewest_to_mix else None for each in all_rows
+        ]
+        lenders = [*self._lenders, *filter(None, made)]
+        if not lenders:  # a window has dropped all others
+            return replace(self, waiting=tuple(call for run in runs for call in run))
+        batches = (
+            batch or for_remainder(rows, _latest_rows(lenders), recipe.group_size, recipe.seed)
+            for batch, rows in zip(made, all_rows, strict=True)
+        )
+        return replace(self, batches=(*self.batches, *batches)).thinned(recipe)
+
+    @property
+    def _lenders(self) -> list[Batch]:
+        return [batch for batch in self.batches if batch.own_cells is None and len(batch)]
+
+    def thinned(self, recipe: Recipe) -> Self:
+        """Keep at most ``max_stand_ins``. Those that stay take over the others' weight."""
+        if (total := sum(map(len, self.batches))) <= recipe.max_stand_ins:
+            return self
+        rng = np.random.default_rng([recipe.seed, total])
+        _, strata = np.unique(np.concatenate(list(map(_strata, self.batches))), return_inverse=True)
+        # A stand-in that already stands for many rows is likelier to stay.
+        sizes = np.concatenate([np.full(len(b), b.n_rows / max(len(b), 1)) for b in self.batches])
+        factors = thinning_factors(strata, sizes, recipe.max_stand_ins, rng)
+        shares = np.split(factors, np.cumsum(list(map(len, self.batches)))[:-1])
+        return replace(self, batches=tuple(map(Batch.reweighed, self.batches, shares)))
+
+    def mixed_with(self, periods: Collection[int]) -> set[int]:
+        """Return these periods, and all others that would have to go with them."""
+        doomed = set(periods)
+        doomed.update(*(b.periods for b in self.batches if not doomed.isdisjoint(b.periods)))
+        if all(doomed.issuperset(batch.periods) for batch in self._lenders):
+            doomed.update(*(batch.periods for batch in self.batches))  # they have only borrowed
+        return doomed
+
+    def without(self, periods: Collection[int], recipe: Recipe) -> Self:
+        """Drop the periods, which ``mixed_with`` has completed. Later ones move up."""
+        doomed = np.array(sorted(periods), int)
+        store = replace(
+            self,
+            batches=tuple(b for b in self.batches if b.periods[0] not in periods),
+            waiting=tuple(rows for rows in self.waiting if rows.period[0] not in periods),
+        ).renumbered(lambda period: period - np.searchsorted(doomed, period))
+        if len(store.batches) == len(self.batches) or all(
+            b.own_cells is None for b in store.batches
+        ):
+            return store
+        lenders = _latest_rows(store._lenders)
+        batches = (drawn_again(b, lenders, recipe.group_size, recipe.seed) for b in store.batches)
+        return replace(store, batches=tuple(batches))
+
+    def joined(self, other: Self, recipe: Recipe) -> Self:
+        """Both are as ``mixed`` leaves them. So is the result."""
+        n_met = min(self.n_met + other.n_met, TOO_FEW_TO_HIDE)
+        both = type(self)(self.batches + other.batches, self.waiting + other.waiting, n_met)
+        return both.mixed(recipe).thinned(recipe)
+
+    def renumbered(self, new: Callable[[Array], Array]) -> Self:
+        batches = (
+            replace(
+                batch,
+                period=batch.period._replace(distinct=new(batch.period.distinct)),
+                periods=tuple(new(np.array(batch.periods)).tolist()),
+            )
+            for batch in self.batches
+        )
+        waiting = (replace(rows, period=new(rows.period)) for rows in self.waiting)
+        return replace(self, batches=tuple(batches), waiting=tuple(waiting))
+
+    def relabelled(self, mapping: Mapping[Any, Any]) -> Self:
+        """``mapping`` has every class. One that it maps to None is retired."""
+
+        def renamed(y: Array, classes: Any) -> tuple[Array, Array]:
+            names = [mapping[old] for old in classes.tolist()]
+            kept = sorted({name for name in names if name is not None})
+            new = read_labels(kept) if kept else classes[:0]
+            if y.ndim == 2:
+                return y[:, [names.index(name) for name in kept]], new
+            places = {name: place for place, name in enumerate(kept)}
+            return np.array([*(places.get(name, RETIRED) for name in names), RETIRED])[y], new
+
+        batches, waiting = [], []
+        for batch in self.batches:
+            y, classes = renamed(batch.y.decoded(), batch.classes)
+            batches.append(replace(batch, y=Coded.of(y), classes=classes))
+        for rows in self.waiting:
+            y, classes = renamed(rows.y, rows.classes)
+            waiting.append(replace(rows, y=y, classes=classes))
+        return replace(self, batches=tuple(batches), waiting=tuple(waiting))
+
+
+def _count(run: Sequence[Rows]) -> int:
+    return sum(map(len, run))
+
+
+def _latest_rows(lenders: Sequence[Batch]) -> Rows:
+    """The latest batches, up to a budget, so that borrowing does not grow with the history."""
+    totals = np.cumsum([len(batch) for batch in reversed(lenders)])
+    return joined([b.rows() for b in lenders[-1 - int(np.sum(totals < _tuned.LENDERS)) :]])
+
+
+def _made(rows: Rows, recipe: Recipe) -> Batch:
+    """A task that would pass the limit alone gets fewer rounds, and then fewer rows."""
+    n_rows, limit = len(rows), max(recipe.max_stand_ins, _tuned.SMALL_CALL)
+    if n_rows > limit:
+        rows = rows.take(content_order(rows)[0])
+        strata = (
+            np.unique(rows.y, return_inverse=True)[1] if rows.y.ndim == 1 else np.zeros(n_rows, int)
+        )
+        factors = thinning_factors(
+            strata, np.ones(n_rows), limit, np.random.default_rng(recipe.seed)
+        )
+        rows = replace(rows, weight=rows.weight * factors).take(np.flatnonzero(factors))
+    n_rounds = min(limit // len(rows), _tuned.ROUNDS)
+    batch = make_stand_ins(rows, min(recipe.group_size, len(rows)), recipe.seed, n_rounds)
+    return replace(batch, n_rows=n_rows)
+
+
+def _strata(batch: Batch) -> Array:
+    """Name each stand-in's class. With several labels, its rarest one in the batch counts."""
+    y = batch.y.decoded()
+    if batch.classes is None:
+        return np.full(len(batch), "")
+    if y.ndim == 2:
+        y = np.argmin(
+            np.c_[np.where(y, y.sum(axis=0), np.inf), np.full(len(y), len(y) + 1)], axis=1
+        )
+    return np.r_[batch.classes.astype(str), [""]][y]
+
+
+def thinning_factors(strata: Array, sizes: Array, limit: int, rng: np.random.Generator) -> Array:
+    """Return a factor on each row's weight, which is 0 for all but ``limit`` of them.
+
+    The largest strata are cut down to one size. Within each, a row stays with a chance in
+    proportion to its entry in ``sizes``.
+    """
+    counts = np.bincount(strata)
+    ascending = np.sort(counts)
+    levels = (limit - np.cumsum(ascending) + ascending) / np.arange(len(counts), 0, -1)
+    quotas = np.minimum(counts, levels[np.argmax(levels < ascending)])
+    chances = np.zeros(len(strata))
+    for _ in range(3):  # what a row cannot take, being certain already, goes to the others
+        is_open = chances < 1
+        left = quotas - np.bincount(strata, ~is_open)
+        scale = left / np.maximum(np.bincount(strata, sizes * is_open), 1e-300)
+        chances = np.where(is_open, np.minimum(sizes * scale[strata], 1), 1)
+    order = rng.permutation(len(strata))
+    order = order[np.lexsort((sizes[order], strata[order]))]
+    # Even steps along the summed chances hit each stratum as often as its quota says.
+    hits = np.floor(np.cumsum(chances[order]) + rng.uniform(0.01, 0.99))
+    factors = np.zeros(len(strata))
+    factors[order] = np.diff(hits, prepend=0) / chances[order]
+    return factors

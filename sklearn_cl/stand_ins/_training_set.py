@@ -1,0 +1,164 @@
+"""All stand-ins in one table, weighed by age and class, with what only marks a task taken out."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+
+from .._base import Labels
+from .._utils.typing import Array
+from ..reading import TypedTable
+from . import _tuned
+from ._fold_bias import FoldBias, fold_bias
+from ._inputs import DAY
+from ._rows import RETIRED, Batch, Rows, joined
+from ._settings import Settings
+
+# Rows whose weight has decayed below this share are left out of a fit.
+_NEGLIGIBLE = 1e-9
+
+
+@dataclass(frozen=True, eq=False)
+class TrainingSet:
+    rows: Rows
+    is_validation: Array
+    fold_bias: FoldBias
+    outputs: Array | None = None
+    """The default learner's output for each class, and last for retired rows. They follow the
+    stand-ins' order, so that renaming classes changes nothing else."""
+
+    @classmethod
+    def of(
+        cls,
+        batches: Sequence[Batch],
+        is_wanted: Array,
+        settings: Settings,
+        labels: Labels | None,
+        seed: int,
+    ) -> Self:
+        """``is_wanted`` has an entry for each period."""
+        rows = joined([batch.rows() for batch in batches])
+        fold = np.concatenate([batch.is_validation for batch in batches])
+        later = np.cumsum(is_wanted[::-1])[::-1]
+        # Thinning may have left the latest period no stand-ins.
+        ages = later - later[rows.period[is_wanted[rows.period]].max(initial=0)]
+        factors = settings.decay ** np.maximum(ages, 0) * is_wanted
+        rows = replace(rows, weight=(weight := rows.weight * factors[rows.period]))
+        bias = fold_bias(
+            (factors[b.periods[-1]] * b.fold_losses for b in batches if b.fold_losses is not None),
+            factors[rows.period[fold]].sum() / _tuned.ROUNDS,
+            is_values=labels is None,
+        )
+        if labels is not None:
+            rows = replace(rows, weight=weight * _class_weights(rows, settings, labels))
+            table = _unmarked(rows, batches, np.random.default_rng(seed))
+            rows = replace(rows, table=table)
+        return cls(rows, fold, bias).take(np.flatnonzero(is_wanted[rows.period]))
+
+    @property
+    def outline(self) -> tuple[Any, ...]:
+        """A choice of learner serves only for rows of the same outputs and number of columns."""
+        rows, outputs = self.rows, () if self.outputs is None else self.outputs.tolist()
+        n_outputs = len(np.unique(rows.y)) if rows.has_one_class_per_row else rows.y.shape[1]
+        return n_outputs, len(rows.table.names), len(rows.table.bags), *outputs
+
+    def take(self, rows: Array) -> Self:
+        if len(rows) == len(self.rows):
+            return self
+        return replace(self, rows=self.rows.take(rows), is_validation=self.is_validation[rows])
+
+    def weighty(self) -> Self:
+        """Leave out the rows that have no say, and the classes that have only such."""
+        weight = self.rows.weight
+        if not weight.any():
+            raise ValueError(
+                "Every row has weight zero, so there is nothing to fit. Give some row a positive "
+                "sample_weight and class_weight."
+            )
+        kept = self.take(np.flatnonzero(weight > _NEGLIGIBLE * weight.max()))
+        rows = kept.rows
+        if rows.classes is None or not rows.has_one_class_per_row:
+            return kept
+        rows = rows.with_classes(rows.classes[np.unique(rows.y[rows.y != RETIRED])])
+        codes, firsts = np.unique(rows.y, return_index=True)
+        outputs = np.full(len(codes) + (codes[0] != RETIRED), -1)
+        outputs[codes] = np.argsort(np.argsort(firsts))
+        return replace(kept, rows=rows, outputs=outputs)
+
+
+def _class_weights(rows: Rows, settings: Settings, labels: Labels) -> Array | float:
+    """Retired rows have a factor of 1."""
+    assert rows.classes is not None
+    if isinstance(settings.class_weight, dict):
+        by_output = labels.weights(settings.class_weight)
+        factors = by_output[labels.encode(rows.classes)] if len(rows.classes) else np.empty(0)
+        return np.r_[factors, 1][rows.y]
+    if settings.class_weight is None or not rows.has_one_class_per_row:
+        return 1.0
+    totals = np.bincount(rows.y - RETIRED, rows.weight, len(rows.classes) + 1)[1:]
+    even = totals.sum() / max(np.count_nonzero(totals), 1)
+    return np.r_[even / np.where(totals > 0, totals, 1), 1][rows.y]
+
+
+def _unmarked(rows: Rows, batches: Sequence[Batch], rng: np.random.Generator) -> TypedTable:
+    """Blur each column that would tell old classes from new ones by when they came."""
+    table, sizes = rows.table, list(map(len, batches))
+    values, bags = table.values, list(table.bags)
+    filled, given = [set(b.filled) for b in batches], [set(b.given) for b in batches]
+    for place, name in enumerate((*table.names, *(bag.name for bag in bags))):
+        is_filled = np.array([name in each for each in filled])
+        if is_filled.all():
+            continue
+        # Gaps in a column that has had values, and is still passed, are real ones.
+        is_present = is_filled | (np.cumsum(is_filled) > 0) & [name in each for each in given]
+        has_it = np.repeat(is_present, sizes)
+        if has_it.all() or not (has_it.any() and _separates_classes(rows, has_it)):
+            continue
+        donors = np.where(
+            has_it, np.arange(len(rows)), rng.choice(np.flatnonzero(has_it), len(rows))
+        )
+        if place < len(table.names):
+            values[:, place] = values[donors, place]
+        else:
+            bag = bags[place - len(table.names)]
+            bags[place - len(table.names)] = bag._replace(
+                matrix=sparse.csr_array(bag.matrix[donors])
+            )
+
+    for place in np.flatnonzero(table.is_date).tolist():
+        moments = values[:, place]
+        is_latest = _in_latest_period(moments, rows.period)
+        if is_latest is not None and _separates_classes(rows, is_latest):
+            # Each row gets the week of another, and keeps its weekday and its hour.
+            weeks, within = np.divmod(moments[~np.isnan(moments)], 7 * DAY)
+            moments[~np.isnan(moments)] = rng.permutation(weeks) * 7 * DAY + within
+    return replace(table, values=values, bags=tuple(bags))
+
+
+def _in_latest_period(moments: Array, periods: Array) -> Array | None:
+    """Mark the period of the latest dates, if few of the other periods' dates reach into it."""
+    there = ~np.isnan(moments)
+    if not there.any():
+        return None
+    counts = np.bincount(periods[there])
+    ranks = np.argsort(np.argsort(moments[there])) + 1
+    is_latest = periods == np.argmax(np.bincount(periods[there], ranks) / np.maximum(counts, 1))
+    own, others = moments[there & is_latest], moments[there & ~is_latest]
+    is_clock = len(others) and np.mean(others > np.median(own)) < 0.25 * len(own) / there.sum()
+    return is_latest if is_clock else None
+
+
+def _separates_classes(rows: Rows, is_inside: Array) -> bool:
+    """Whether some class is all but absent from these rows, where chance would have put many."""
+    y = rows.y
+    if rows.has_one_class_per_row:
+        inside, outside = (
+            np.bincount(y[s] - RETIRED, minlength=y.max() + 2) for s in (is_inside, ~is_inside)
+        )
+    else:
+        inside, outside = y[is_inside].sum(axis=0), y[~is_inside].sum(axis=0)
+    expected = outside * is_inside.sum() / max((~is_inside).sum(), 1)
+    is_absent = (expected >= _tuned.EXPECTED_STAND_INS) & (inside < _tuned.ABSENT_SHARE * expected)
+    return bool(is_absent.any())

@@ -1,0 +1,221 @@
+"""Fitting the user's own estimator on stand-ins, and asking it."""
+
+from copy import deepcopy
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sklearn import config_context
+from sklearn.dummy import DummyClassifier
+from sklearn.exceptions import NotFittedError
+from sklearn.pipeline import Pipeline
+from sklearn.utils import Tags, TargetTags, get_tags
+from sklearn.utils.validation import check_is_fitted, has_fit_parameter
+
+from .._storage import record
+from .._utils.typing import Array
+from ..reading import Schema, TypedTable
+from ._presenting import CATEGORIES, COMPLETE_NUMBERS, NATURAL, NUMBERS, Presentation
+from ._rows import Rows
+
+_BOOSTING_LIBRARIES = {"lightgbm", "xgboost", "catboost"}
+_TINY = np.finfo(float).tiny
+
+
+def prepared(estimator: Any, is_classifier: bool, seed: int) -> Any:
+    """Return a copy that is seeded, so that the same stand-ins give the same fit."""
+    name, wanted = type(estimator).__name__, "classifier" if is_classifier else "regressor"
+    if isinstance(estimator, type):
+        raise TypeError(f"estimator is the class {estimator.__name__}. Pass an instance of it.")
+    if _tags(estimator).estimator_type not in {wanted, None}:
+        raise TypeError(f"estimator must be a {wanted}, and {name} is none.")
+    if _is_fitted(estimator):
+        raise ValueError(
+            f"estimator is a fitted {name}. It is refitted on the stand-ins, so all that it knows "
+            "would be lost. Pass sklearn.base.clone(estimator), and teach it its old rows too."
+        )
+    copy = deepcopy(estimator)  # as CatBoost with cat_features refuses clone
+    unseeded = (k for k, v in copy.get_params().items() if k.endswith("random_state") and v is None)
+    copy.set_params(**dict.fromkeys(unseeded, seed % 2**31))
+    return copy
+
+
+def presentation_for(estimator: Any, schema: Schema, table: TypedTable) -> Presentation:
+    """A Pipeline or the user's own class prepares columns itself. Others get what they can read."""
+    parts = [] if estimator is None else _parts(estimator)
+    predictors = [each for each in parts if hasattr(each, "predict") and len(_parts(each)) == 1]
+    libraries = {_library(each) for each in parts}
+    is_known = parts and libraries <= {"sklearn", *_BOOSTING_LIBRARIES}
+    if not is_known or any(isinstance(each, Pipeline) for each in parts):
+        return Presentation.of(schema, table, NATURAL)
+    takes_sparse = all(_library(e) != "sklearn" or _tags(e).input_tags.sparse for e in predictors)
+    if all(map(_reads_categories, predictors)):
+        form = CATEGORIES
+    else:
+        form = NUMBERS if _tags(estimator).input_tags.allow_nan else COMPLETE_NUMBERS
+    return Presentation.of(
+        schema, table, form, is_for_catboost="catboost" in libraries, takes_sparse=takes_sparse
+    )
+
+
+@record("user_fit")
+@dataclass(frozen=True, eq=False)
+class UserFit:
+    presentation: Presentation
+    estimators: tuple[Any, ...]
+    is_whole: bool
+    """Whether one estimator has all of y. Otherwise each target or label has its own."""
+
+    def predictions(self, table: TypedTable) -> Array:
+        X = self.presentation(table)
+        return np.column_stack([each.predict(X) for each in self.estimators])
+
+    def class_scores(self, table: TypedTable, *, as_logs: bool) -> Array:
+        """Return its decisions or its log probabilities, in the order of its classes."""
+        X, (estimator,) = self.presentation(table), self.estimators
+        return _scores(estimator, X, as_logs)
+
+    def label_scores(self, table: TypedTable, *, as_logs: bool) -> Array:
+        """Return a score for each label, which is positive where it applies."""
+        X, first = self.presentation(table), self.estimators[0]
+        if not self.is_whole:
+            pairs = [(each.classes_, _scores(each, X, as_logs)) for each in self.estimators]
+        elif hasattr(first, "decision_function") and not as_logs:
+            return first.decision_function(X)
+        elif isinstance(chances := first.predict_proba(X), list):
+            pairs = list(zip(first.classes_, map(_logs, chances), strict=True))
+        else:
+            return _logs(chances) - _logs(1 - chances)
+        return np.column_stack([_margin(classes, scores) for classes, scores in pairs])
+
+
+def fit_user_estimator(
+    template: Any,
+    schema: Schema,
+    rows: Rows,
+    y: Array,
+    directions: Array,
+    n_jobs: int | None,
+    seed: int,
+) -> UserFit:
+    presentation = presentation_for(template, schema, rows.table)
+    template = _constrained(deepcopy(template), presentation, rows.table, directions)
+    if n_jobs is not None and template.get_params(deep=False).get("n_jobs", 0) is None:
+        template.set_params(n_jobs=n_jobs)
+    is_whole = y.ndim == 1 or (y.shape[1] > 1 and _takes_all_outputs(template))
+    keyword, taken = _weight_keyword(template), np.arange(len(rows))
+    if keyword is None:
+        taken = _resample(rows.weight, np.random.default_rng(seed))
+    X, estimators = presentation(rows.table.take(taken)), []
+    options: dict[str, Any] = {} if keyword is None else {keyword: rows.weight}
+    if _library(template) == "catboost" and not template.get_params().get("cat_features"):
+        kinds = enumerate(getattr(X, "dtypes", ()))
+        options["cat_features"] = [place for place, dtype in kinds if dtype == "category"]
+    # A Pipeline takes its last step's weights by that step's name only while routing is off.
+    with config_context(enable_metadata_routing=False):
+        for column in [y[taken]] if is_whole else y[taken].T:
+            # Most classifiers refuse a single class, for which there is only one answer.
+            if rows.classes is not None and column.ndim == 1 and len(np.unique(column)) == 1:
+                estimators.append(DummyClassifier().fit(X, column))
+                continue
+            estimators.append(deepcopy(template))
+            try:
+                estimators[-1].fit(X, column, **options)
+            except Exception as error:
+                error.add_note(
+                    f"{type(template).__name__} raised this while it was fitted on the stand-ins. "
+                    "The model is as it was before the call."
+                )
+                raise
+    return UserFit(presentation, tuple(estimators), is_whole)
+
+
+def _scores(estimator: Any, X: Any, as_logs: bool) -> Array:
+    if hasattr(estimator, "decision_function") and not as_logs:
+        scores = estimator.decision_function(X)
+        return np.column_stack([0 * scores, scores]) if scores.ndim == 1 else scores
+    if hasattr(estimator, "predict_proba"):
+        return _logs(estimator.predict_proba(X))
+    return 1.0 * (np.reshape(estimator.predict(X), (-1, 1)) == estimator.classes_)
+
+
+def _logs(chances: Array) -> Array:
+    return np.log(np.maximum(np.asarray(chances, float), _TINY))
+
+
+def _margin(classes: Array, scores: Array) -> Array:
+    if len(classes) == 2:
+        return scores[:, 1] - scores[:, 0]
+    return np.full(len(scores), -np.log(_TINY) if classes[0] else np.log(_TINY))
+
+
+def _resample(weight: Array, rng: np.random.Generator) -> Array:
+    """Draw as many rows, by even steps along the summed weights. Equal ones give each row once."""
+    steps = (np.arange(len(weight)) + rng.uniform(0.01, 0.99)) * weight.mean()
+    return np.minimum(np.searchsorted(np.cumsum(weight), steps), len(weight) - 1)
+
+
+def _weight_keyword(estimator: Any) -> str | None:
+    if not isinstance(estimator, Pipeline):
+        return "sample_weight" if has_fit_parameter(estimator, "sample_weight") else None
+    name, last = estimator.steps[-1]
+    inner = _weight_keyword(last)
+    return inner and f"{name}__{inner}"
+
+
+def _constrained(estimator: Any, shown: Presentation, table: TypedTable, directions: Array) -> Any:
+    if not directions.any():
+        return estimator
+    is_boosting = _library(estimator) in _BOOSTING_LIBRARIES
+    name = "monotone_constraints" if is_boosting else "monotonic_cst"
+    if not is_boosting and name not in estimator.get_params(deep=False):
+        raise ValueError(
+            f"monotonic_cst cannot be handed on, as {type(estimator).__name__} has no such "
+            "setting. Use the default, boosting or a forest. In a Pipeline, set it on the last "
+            "step."
+        )
+    row = table.take(np.arange(1))
+    places = [place for place, _ in shown.columns(row.aligned(shown.header)).values()]
+    given = [0 if place is None else int(directions[place]) for place in places]
+    given += [0] * (shown(row).shape[1] - len(given))
+    estimator.set_params(**{name: given if _library(estimator) == "lightgbm" else tuple(given)})
+    return estimator
+
+
+def _takes_all_outputs(estimator: Any) -> bool:
+    tags = _tags(estimator)
+    return (
+        tags.classifier_tags.multi_label if tags.classifier_tags else tags.target_tags.multi_output
+    )
+
+
+def _reads_categories(estimator: Any) -> bool:
+    is_by_type = estimator.get_params().get("categorical_features") == "from_dtype"
+    takes_them = estimator.get_params().get("enable_categorical", True)
+    return is_by_type or (_library(estimator) in _BOOSTING_LIBRARIES and takes_them)
+
+
+def _parts(estimator: Any) -> list[Any]:
+    values = estimator.get_params().values()
+    return [estimator, *(v for v in values if hasattr(v, "fit") and hasattr(v, "get_params"))]
+
+
+def _library(estimator: Any) -> str:
+    libraries = [cls.__module__.partition(".")[0] for cls in type(estimator).__mro__]
+    return next((each for each in libraries if each in _BOOSTING_LIBRARIES), libraries[0])
+
+
+def _tags(estimator: Any) -> Tags:
+    if hasattr(estimator, "__sklearn_tags__"):
+        return get_tags(estimator)
+    return Tags(estimator_type=None, target_tags=TargetTags(required=True))
+
+
+def _is_fitted(estimator: Any) -> bool:
+    if not hasattr(estimator, "__sklearn_tags__") or not get_tags(estimator).requires_fit:
+        return False
+    try:
+        check_is_fitted(estimator)
+    except NotFittedError:
+        return False
+    return True
