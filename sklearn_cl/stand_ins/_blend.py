@@ -22,7 +22,7 @@ from ._losses import CLASSES, LABELS, VALUES, Targets
 from ._smooth import Smooth, activations, linear_layer, net_layers
 from ._trend import Clock, clocks_of, scores_ahead, trending
 
-LINEAR, NET = "linear model", "neural net"
+RANDOM_TREES, LINEAR, NET = "random trees", "linear model", "neural net"
 
 
 class Problem(NamedTuple):
@@ -110,6 +110,8 @@ class Blend:
 
 def choose(problem: Problem, is_validation: Array) -> Choice:
     targets, names = problem.targets, _candidate_names(problem)
+    if len(targets.y) > _tuned.ROWS_FOR_RANDOM_TREES:
+        names = [name for name in names if name != RANDOM_TREES]
     trends = trending(problem.table, problem.inputs, targets, _is_free(problem))
     is_validation = _usable(is_validation, targets)
     if not is_validation.any():

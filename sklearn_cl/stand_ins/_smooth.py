@@ -85,8 +85,9 @@ def _ridge(X: Array, targets: Targets, alpha: float) -> Layer:
 def net_layers(X: Any, targets: Targets, rng: np.random.Generator) -> tuple[Layer, ...]:
     """Train by AdamW for a bounded number of steps, at a rate that rises briefly and then falls."""
     is_sparse = sparse.issparse(X)
-    plan = _tuned.TEXT_NET if is_sparse else _tuned.TABLE_NET
-    plan = _tuned.WIDE_NET if not is_sparse and X.shape[1] > _tuned.WIDE_INPUTS else plan
+    plan = _tuned.NET_OF_ONE_OUTPUT if targets.n_outputs == 1 else _tuned.TABLE_NET
+    if is_sparse or X.shape[1] > _tuned.WIDE_INPUTS:
+        plan = _tuned.TEXT_NET if is_sparse else _tuned.WIDE_NET
     size = min(_tuned.BATCH_SIZE, X.shape[0])
     n_steps = int(np.clip(plan.epochs * X.shape[0] / size, _tuned.LEAST_STEPS, plan.most_steps))
     growth = max(_tuned.ROWS_FOR_DECAY / X.shape[0], 1) ** 0.5
@@ -118,13 +119,16 @@ def net_layers(X: Any, targets: Targets, rng: np.random.Generator) -> tuple[Laye
         unbiased = np.float32(rate * (1 - 0.99**step) ** 0.5 / (1 - 0.9**step))
         gradients = _gradients(layers, X[rows], even.take(rows))
         for array, (first, second), gradient in zip(parameters, moments, gradients, strict=True):
+            # The tiny term keeps a dead unit's moments from subnormal floats, which are slow.
+            gradient += 1e-17
             first *= 0.9
-            first += 0.1 * gradient
+            first += gradient
             second *= 0.99
-            second += np.square(0.1 * gradient, out=gradient)
+            second += np.square(gradient, out=gradient)
             if array.ndim == 2:
                 array *= 1 - rate * weight_decay
-            array -= unbiased * first / (np.sqrt(second) + 1e-8)
+            np.add(np.sqrt(second, out=gradient), 1e-7, out=gradient)
+            array -= np.multiply(np.divide(first, gradient, out=gradient), unbiased, out=gradient)
     (weights, biases), *others = layers
     return (weights, biases - mean @ weights), *others
 

@@ -41,7 +41,6 @@ TASK_TREES = {
     "min_data_in_leaf": 9,
     "min_data_per_group": 10,
     "lambda_l2": 2,
-    "feature_fraction": 0.7,
     "max_bin": 127,
 }
 TASK_ROUNDS = 100
@@ -83,6 +82,8 @@ TREES: dict[str, dict[str, Any]] = {
     "shallow trees": _TREES
     | {"num_leaves": 6, "feature_fraction": 0.4, "min_data_in_leaf": 60, "max_cat_to_onehot": 64},
 }
+# Compared: with more stand-ins, the random trees add nothing.
+ROWS_FOR_RANDOM_TREES = 12_000
 MOST_ROUNDS = 500
 PATIENCE = 20
 LEAST_GAIN = 1e-4
@@ -115,6 +116,7 @@ class NetPlan(NamedTuple):
 
 # Compared: the layers, rates and weight decay. The steps are budgets.
 TABLE_NET = NetPlan((192, 192), 0.015, 0.12, 120, 1500)
+NET_OF_ONE_OUTPUT = NetPlan((128, 128), 0.02, 0.12, 120, 1200)
 WIDE_NET = NetPlan((384,), 0.01, 0.2, 20, 1500)
 TEXT_NET = NetPlan((128,), 0.02, 0.5, 7, 600)
 # Compared: with fewer rows, the weight decay grows as their root falls, up to this limit.
