@@ -110,7 +110,7 @@ class Blend:
 
 def choose(problem: Problem, is_validation: Array) -> Choice:
     targets, names = problem.targets, _candidate_names(problem)
-    if len(targets.y) > _tuned.ROWS_FOR_RANDOM_TREES:
+    if is_large := len(targets.y) > _tuned.MANY_STAND_INS:
         names = [name for name in names if name != RANDOM_TREES]
     trends = trending(problem.table, problem.inputs, targets, _is_free(problem))
     is_validation = _usable(is_validation, targets)
@@ -136,7 +136,11 @@ def choose(problem: Problem, is_validation: Array) -> Choice:
     usual = np.median([*spreads.values(), 0.0][: max(len(names), 1)])
     units = {name: usual / spread if spread > usual else 1.0 for name, spread in spreads.items()}
     scores = {name: units[name] * each for name, each in scores.items()}
-    weights, offsets, _ = _best_blend(scores, baseline, truth)
+    if is_large and NET in scores and len(scores) > 1:  # it costs more than all the others
+        others = {name: each for name, each in scores.items() if name != NET}
+        with_it, without = (_blend_loss(each, baseline, truth) for each in (scores, others))
+        scores = scores if with_it < (1 - _tuned.GAIN_OF_NET) * without else others
+    names, (weights, offsets, _) = list(scores), _best_blend(scores, baseline, truth)
     if not (is_kept := weights > _tuned.LEAST_SHARE * weights.sum()).all():
         names = list(compress(names, is_kept))
         weights, offsets, _ = _best_blend({name: scores[name] for name in names}, baseline, truth)
@@ -308,6 +312,11 @@ def _reweighed(fold: Targets, everything: Targets) -> Targets:
         / np.bincount(own, fold.weight)[own]
     )
     return fold._replace(weight=weight * fold.weight.sum() / weight.sum())
+
+
+def _blend_loss(scores: dict[str, Array], baseline: Array, truth: Targets) -> float:
+    weights, offsets, _ = _best_blend(scores, baseline, truth)
+    return truth.loss(baseline + offsets + np.tensordot(weights, [*scores.values()], 1))[0]
 
 
 def _best_blend(

@@ -82,8 +82,10 @@ TREES: dict[str, dict[str, Any]] = {
     "shallow trees": _TREES
     | {"num_leaves": 6, "feature_fraction": 0.4, "min_data_in_leaf": 60, "max_cat_to_onehot": 64},
 }
-# Compared: with more stand-ins, the random trees add nothing.
-ROWS_FOR_RANDOM_TREES = 12_000
+# Compared: with more stand-ins, the random trees add nothing, and the net stays only if it takes
+# this share off the validation loss.
+MANY_STAND_INS = 12_000
+GAIN_OF_NET = 0.005
 MOST_ROUNDS = 500
 PATIENCE = 20
 LEAST_GAIN = 1e-4
