@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from lightgbm import LGBMRegressor
 from modules import cnn, lazy_mlp
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -43,7 +44,13 @@ MODELS = {
     "rehearsal": cl.ContinualMLPClassifier(min_group_size=5, **MLP),
 }
 NEW_IN_FORMAT_2 = ["table", "text", "net-table", "rehearsal"]
-FIRST_FORMAT = dict.fromkeys(MODELS, 1) | dict.fromkeys(NEW_IN_FORMAT_2, 2)
+ON_STAND_INS = {
+    "blend": cl.ContinualClassifier(random_state=0),
+    "blend-text": cl.ContinualRegressor(decay=0.9, random_state=0),
+    "lightgbm": cl.ContinualRegressor(LGBMRegressor(n_estimators=5, verbose=-1), random_state=0),
+}
+MODELS |= ON_STAND_INS
+FIRST_FORMAT = {n: 3 if n in ON_STAND_INS else 2 if n in NEW_IN_FORMAT_2 else 1 for n in MODELS}
 TEXTS = pd.Series([f"Größe {y} of 東京 parcel number {row}" for row, y in enumerate(Y)])
 FRAME = pd.DataFrame(
     {
@@ -58,7 +65,14 @@ FRAME = pd.DataFrame(
 
 
 def rows(name):
-    return {"cnn": IMAGES, "table": FRAME, "net-table": FRAME, "text": TEXTS}.get(name, TABLE)
+    is_frame = name in {"table", "net-table", "blend", "lightgbm"}
+    return FRAME if is_frame else TEXTS if "text" in name else IMAGES if name == "cnn" else TABLE
+
+
+def of_tasks(name, tasks):
+    """Stand-ins get each row thrice, as they need 20 rows to hide them among."""
+    places = np.flatnonzero(np.isin(TASK, tasks)).repeat(3 if name in ON_STAND_INS else 1)
+    return rows(name).take(places, axis=0), Y[places], TASK[places]
 
 
 def objects(name):
@@ -66,13 +80,14 @@ def objects(name):
 
 
 def after_two_tasks(name):
-    model, early = pickle.loads(pickle.dumps(MODELS[name])), TASK < 2
-    model.set_params(keep_snapshots=True)
-    return model.fit(rows(name)[early], Y[early], task_id=TASK[early])
+    model, (X, y, task) = pickle.loads(pickle.dumps(MODELS[name])), of_tasks(name, [0, 1])
+    if name not in ON_STAND_INS:
+        model.set_params(keep_snapshots=True)
+    return model.fit(X, y, task_id=task)
 
 
 def learn_third_task(name, model):
-    return model.partial_fit(rows(name)[TASK == 2], Y[TASK == 2], 2)
+    return model.partial_fit(*of_tasks(name, 2)[:2], 2)
 
 
 def stages(name, model):

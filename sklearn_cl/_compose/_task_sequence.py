@@ -54,7 +54,7 @@ class TaskSequence(MetaEstimatorMixin, RunningSequence):
     keep_snapshots : bool or "auto", default="auto"
         Whether to keep the learner as it was after each task, for the ``staged_`` methods
         and the scorers. "auto" keeps them in ``fit``, and drops them when ``partial_fit``
-        starts a task.
+        starts a task. A learner on stand-ins needs none, as it refits its stages.
 
     Attributes
     ----------

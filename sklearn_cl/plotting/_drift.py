@@ -80,7 +80,7 @@ class DriftDisplay:
         Parameters
         ----------
         estimator : estimator
-            A fitted one of the closed form.
+            A fitted one that has ``drift_report``.
         X : array-like, sparse matrix or data frame
             A batch that it has not learned.
         y : array-like, default=None

@@ -1,4 +1,4 @@
-"""Bounded summaries of leave-one-out errors. They add up, decay, and hold no row."""
+"""Bounded summaries of leave-one-out errors. They add up, and decay."""
 
 from typing import Any
 
