@@ -4,6 +4,7 @@ Scores are AUC or R², times 100. The peer "catboost" needs catboost.
 """
 
 import argparse
+import sys
 import tempfile
 from importlib import import_module
 from importlib.util import find_spec
@@ -17,7 +18,7 @@ from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression, Ridge
-from sklearn.metrics import r2_score, roc_auc_score
+from sklearn.metrics import log_loss, r2_score, roc_auc_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
 
@@ -106,9 +107,9 @@ def catboost_on_all_rows(train, test, seed):
     return score(model.fit(train.X, train.y, cat_features=strings), test)
 
 
-def file_size(model):
+def file_size(model, **options):
     with tempfile.TemporaryDirectory() as folder:
-        save(model, path := Path(folder, "model.skcl"))
+        save(model, path := Path(folder, "model.skcl"), **options)
         return path.stat().st_size
 
 
@@ -122,6 +123,14 @@ def default(train, test, seed):
         peer = lightgbm(train, seed).fit(so_far.X, so_far.y)
     row = {"ours": score(model, test), "lightgbm": score(peer, held_out)}
     row |= {"seconds": seconds, "its seconds": perf_counter() - start, "MB": file_size(model) / 1e6}
+    row["MB to serve"] = file_size(model, predict_only=True) / 1e6
+    if train.has_classes:
+        chances = model.predict_proba(test.X)[:, 1], peer.predict_proba(held_out.X)[:, 1]
+        row["mean over rate"] = chances[0].mean() / np.mean(test.y == model.classes_[1])
+        row["log loss over its"] = log_loss(test.y, chances[0]) / log_loss(test.y, chances[1])
+    else:
+        low, high = model.predict_interval(test.X).T
+        row["% within 90%"] = 100 * np.mean((low <= test.y) & (test.y <= high))
     if find_spec("catboost"):
         row["catboost"] = catboost_on_all_rows(all_rows, held_out, seed)
     return row | {"over lightgbm": row["ours"] - row["lightgbm"]}
@@ -170,7 +179,9 @@ def run(args, parts, digits=2):
         rows = {}
         for stream in args.streams:
             runs = [parts[name](*sides(args, stream), seed) for seed in args.seeds]
-            rows[stream] = pd.DataFrame(runs).mean()
+            if runs[0] is not None:  # or the part is not for this kind of stream
+                rows[stream] = pd.DataFrame(runs).mean()
+                print(stream, rows[stream].round(digits).to_dict(), file=sys.stderr, flush=True)
         table = pd.DataFrame(rows).T
         table.loc["mean"] = table.mean()
         print(f"{name}\n{table.round(digits).to_string()}\n", flush=True)

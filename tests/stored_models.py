@@ -4,6 +4,7 @@ When the format gets a new number, run this file to add fixtures. Never rewrite 
 """
 
 import pickle
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -83,7 +84,9 @@ def after_two_tasks(name):
     model, (X, y, task) = pickle.loads(pickle.dumps(MODELS[name])), of_tasks(name, [0, 1])
     if name not in ON_STAND_INS:
         model.set_params(keep_snapshots=True)
-    return model.fit(X, y, task_id=task)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The new column 'late'")
+        return model.fit(X, y, task_id=task)
 
 
 def learn_third_task(name, model):

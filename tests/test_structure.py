@@ -104,7 +104,7 @@ def test_no_package_touches_anothers_private_attributes():
         "linear": {"_state", "_with_state", "_as_of_now", "_check_parameters"},
         "features": {"_state", "_with_state"},
         "stand_ins": {"_as_of_now", "_with_state"},
-        "_compose": {"_state", "_begin", "_as_of_now", "_with_state"},
+        "_compose": {"_state", "_for_serving", "_begin", "_as_of_now", "_with_state"},
     }
     foreign = {
         (str(path), name)

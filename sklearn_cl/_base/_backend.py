@@ -42,6 +42,10 @@ class Backend(ABC):
     def jacobian(self, state: Any, X: Table) -> Any:
         """Return the Jacobian on validated rows, as an object with ``dot`` and ``sketch``."""
 
+    def age_factor(self, state: Any, position: int, decay: float) -> float:
+        """Return by how much a task's rows have decayed, which its late ones must too."""
+        return decay ** (len(state.tasks) - 1 - position)
+
     def relabelled(self, state: Any) -> Any:
         """Follow ``state.labels``, in which some outputs now share a class or have none."""
         return state

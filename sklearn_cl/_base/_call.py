@@ -9,6 +9,11 @@ import numpy as np
 from .._utils.typing import Array, Table
 from ._labels import Labels
 
+# Rules of thumb. Old classes are missed if chance would have put this many rows of one into the
+# call, and together they have over this share of the old rows.
+_EXPECTED_ROWS = 5
+_ABSENT_SHARE = 0.05
+
 
 class TaskRows(NamedTuple):
     """One task's share of the arguments. X, y and ``weight`` are those of the whole call."""
@@ -37,6 +42,31 @@ class Outlook(NamedTuple):
     """0 unless the estimator gives classes their outputs itself."""
 
 
+class ClassMix(NamedTuple):
+    """How a call's classes compare with the old rows'."""
+
+    has_new: bool = False
+    lacks_old: bool = False
+    """Whether an old class is absent beyond chance."""
+    covers_old: bool = True
+    """Whether nearly all old rows are of classes that the call has too."""
+
+    @classmethod
+    def of(cls, old: Array, counts: Array) -> "ClassMix":
+        """Compare the weight of each class so far with its number of rows in the call."""
+        if not old.any():
+            return cls()
+        absent = old[counts == 0] / old.sum()
+        lacks_old = not counts[old > 0].any() or np.any(absent * counts.sum() >= _EXPECTED_ROWS)
+        covers_old = absent.sum() <= _ABSENT_SHARE
+        return cls(
+            bool(counts[old == 0].any()), bool(lacks_old and not covers_old), bool(covers_old)
+        )
+
+
+SAME_CLASSES = ClassMix()
+
+
 @dataclass(frozen=True, eq=False)
 class Call:
     """The rows of one task that one call brings a learner, validated, all of positive weight."""
@@ -62,6 +92,7 @@ class Call:
     """None for regression."""
     label_shift: float = 0.0
     """The total variation distance, from 0 to 1, between its mix of classes and the old rows'."""
+    mix: ClassMix = SAME_CLASSES
     read_rows: Callable[[Table], Table] = NotImplemented
     read_targets: Callable[[Any], Array | None] = NotImplemented
     """These two prepare other rows, such as a callback's. Unknown classes give None."""

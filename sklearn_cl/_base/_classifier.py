@@ -7,12 +7,14 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin
+from sklearn.metrics import accuracy_score
 from sklearn.utils import Tags
 
 from .._utils.labels import read_labels
 from .._utils.sklearn_compat import StrOptions
 from .._utils.typing import Array, Table
-from ._call import Call
+from ._calibration import agreeing
+from ._call import Call, ClassMix
 from ._fitted import fitted
 from ._indicators import is_multilabel, read_indicators
 from ._labels import Labels, plain_label
@@ -20,6 +22,9 @@ from ._learner import BaseContinualLearner
 from ._relabelling import relabelled
 from ._state import LearnerState
 from ._stateful import state_of
+
+# A budget: a task's rows times the classes take 4 GB.
+_MAX_TARGETS = 500_000_000
 
 
 def score_of_unmet_class(scores: Array) -> Array:
@@ -37,7 +42,31 @@ def margins(scores: Array, is_multilabel: bool, scale: float = 1.0) -> Array:
     return (scores[:, 1] - scores[:, 0]) * scale
 
 
-class BaseContinualClassifier(ClassifierMixin, BaseContinualLearner):
+class LabelScoring(ClassifierMixin):
+    def score(self, X: Table, y: Any, sample_weight: Any = None) -> float:
+        """Return the share of the rows whose labels are predicted right.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix or data frame
+            The rows.
+        y : array-like of shape (n_samples,) or (n_samples, n_labels)
+            Their labels, in any spelling that ``partial_fit`` would take for the same.
+        sample_weight : array-like of shape (n_samples,), default=None
+            The weight of each row.
+
+        Returns
+        -------
+        score : float
+            The accuracy.
+        """
+        predictions = self.predict(X)
+        if predictions.dtype.kind == "U":
+            y = self._state.labels.respelled(read_labels(y))
+        return accuracy_score(y, predictions, sample_weight=sample_weight)
+
+
+class BaseContinualClassifier(LabelScoring, BaseContinualLearner):
     """Classes that may arrive at any time."""
 
     _parameter_constraints = BaseContinualLearner._parameter_constraints | {
@@ -189,8 +218,15 @@ class BaseContinualClassifier(ClassifierMixin, BaseContinualLearner):
         return np.concatenate(list(predictions))
 
     def _probabilities(self, model: Any, X: Table) -> Array:
-        logits = (scores / model.temperature for scores in self._score_blocks(model, X))
-        return np.vstack(list(map(self._state.labels.probabilities, logits)))
+        labels, parts = self._state.labels, []
+        for outputs in self._backend().output_blocks(self._state, model, X):
+            logits = labels.by_class(outputs, model.temperature) / model.temperature
+            if model.calibration is not None:
+                slope, offsets = model.calibration
+                shifted = labels.by_class(slope * outputs + offsets, 1.0)
+                logits = agreeing(shifted, logits, labels.is_multilabel)
+            parts.append(labels.probabilities(logits))
+        return np.vstack(parts)
 
     def _matches_labels_by_name(self) -> bool:
         return True
@@ -213,7 +249,9 @@ class BaseContinualClassifier(ClassifierMixin, BaseContinualLearner):
         if classes is not None:
             labels = labels.declare(classes)
         if is_stream and self._backend().has_fixed_outputs(state, X):
-            labels = labels.admit(y)  # fit takes no classes, so it tells them all itself
+            labels = labels.admit(
+                labels.respelled(y)
+            )  # fit takes no classes, so it tells them all itself
         return replace(state, labels=labels)
 
     def _count_classes(self, state: LearnerState, y: Array, weight: Array) -> int:
@@ -227,6 +265,11 @@ class BaseContinualClassifier(ClassifierMixin, BaseContinualLearner):
             labels = labels.admit(outputs)
             outputs = labels.encode(outputs)
         n_outputs, unbalanced = len(labels.by_output), None
+        if len(weight) * n_outputs > _MAX_TARGETS:
+            raise ValueError(
+                f"A task of {len(weight):,} rows and {n_outputs:,} classes has too many targets to "
+                f"hold. Pass it in calls of at most {_MAX_TARGETS // n_outputs:,} rows."
+            )
         old = call.decay * padded(state.class_totals, n_outputs)
         if isinstance(self.class_weight, dict) and self.class_weight:
             weight = weight * labels.weights(self.class_weight)[outputs]
@@ -239,6 +282,7 @@ class BaseContinualClassifier(ClassifierMixin, BaseContinualLearner):
                 n_classes = np.count_nonzero(totals[labels.first_outputs])
                 weight = weight * unbalanced.sum() / n_classes / totals[outputs]
         new = class_sums(outputs, weight, n_outputs)
+        counts = class_sums(outputs, 1.0 * (weight > 0), n_outputs)
         is_mixed = old.any() and new.any()
         state = replace(state, labels=labels, class_totals=old + new, unbalanced_totals=unbalanced)
         state = replace(state, total_weight=call.decay * state.total_weight + weight.sum())
@@ -248,6 +292,7 @@ class BaseContinualClassifier(ClassifierMixin, BaseContinualLearner):
             weight=weight,
             n_outputs=n_outputs,
             labels=labels,
+            mix=ClassMix.of(labels.by_role(old), labels.by_role(counts)),
             label_shift=float(np.abs(old / old.sum() - new / new.sum()).sum() / 2)
             if is_mixed
             else 0.0,
@@ -258,7 +303,7 @@ class BaseContinualClassifier(ClassifierMixin, BaseContinualLearner):
         if is_multilabel(state.labels, y):
             labels, indicators = read_indicators(state.labels, y)
             return indicators if len(labels.by_output) == len(state.labels.by_output) else None
-        y = read_labels(y)
+        y = state.labels.respelled(read_labels(y))
         return state.labels.encode(y) if state.labels.holds(y) else None
 
     def _as_indicators(self, y: Any) -> tuple[Array, list[Any]]:
@@ -267,7 +312,7 @@ class BaseContinualClassifier(ClassifierMixin, BaseContinualLearner):
         if is_multilabel(labels, y):
             labels, indicators = read_indicators(labels, y)
         else:
-            labels = labels.admit(y := read_labels(y))
+            labels = labels.admit(y := labels.respelled(read_labels(y)))
             indicators = labels.encode(y)[:, None] == np.arange(len(labels.by_output))
         return indicators, labels.by_output.tolist()
 

@@ -4,7 +4,7 @@ Inputs are compared through *probes*, by each one's mean. A probe is a number or
 question about one column. Each learner has its own.
 """
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -38,10 +38,12 @@ class DriftReport:
         The squared error on the batch, over what the model expects on such rows. It is about 1 if
         the relation to y is as it was, and NaN without y.
     drifted : bool
-        Whether either is beyond chance.
+        Whether either is beyond chance. On stand-ins, it must also be well beyond what the earlier
+        tasks showed against their own past.
     columns : list
-        The columns that have moved beyond chance, those that moved most first. If the error has
-        risen, those follow with which it varies.
+        The columns that have moved so far, those that moved most first. If the error has risen,
+        those follow with which it varies. On stand-ins, a target in another unit is listed too, by
+        its name or as "y".
     column_shifts : dict
         Each column's own ``input_shift``. It is empty for text, and behind other transformers
         than :class:`~sklearn_cl.TableFeatures`.
@@ -81,11 +83,27 @@ class BatchErrors(NamedTuple):
     """The mean of a row's summed squares of residuals, if nothing has changed."""
 
 
+class Allowance(NamedTuple):
+    """What has been ordinary from task to task, and so is no drift."""
+
+    gaps: Array | float = 0.0
+    """By how much the mean of each column's probes may change."""
+    error: float = 0.0
+    """How large the mean of a row's summed squares of residuals may be."""
+    rescaled: Sequence[Hashable] = ()
+    """The columns and targets that seem to be in another unit, whatever their probes say."""
+
+
 def compare_batch(
-    n_rows: int, reference: ProbeMeans, probes: Probes, errors: BatchErrors | None
+    n_rows: int,
+    reference: ProbeMeans,
+    probes: Probes,
+    errors: BatchErrors | None,
+    allowance: Allowance | None = None,
 ) -> DriftReport:
     if n_rows < _MIN_ROWS:
         raise ValueError(f"drift_report needs at least {_MIN_ROWS} rows. Got {n_rows}.")
+    allowed_gaps, allowed_error, rescaled = allowance or Allowance()
     residuals, ratio, has_risen = np.zeros((n_rows, 1)), np.nan, False
     if errors is not None:
         outputs, residuals, expected = errors
@@ -94,21 +112,22 @@ def compare_batch(
         ratio, margin = ratios.mean(), -ndtri(_FALSE_ALARMS) / n_rows**0.5
         # One huge error widens the mean's margin as much as it raises the mean.
         capped = np.minimum(ratios, np.quantile(ratios, 0.9))
-        has_risen = max(e.mean() - margin * e.std() for e in (ratios, capped)) > _ERROR_ALLOWANCE
+        limit = max(_ERROR_ALLOWANCE, allowed_error / (expected + floor))
+        has_risen = max(e.mean() - margin * e.std() for e in (ratios, capped)) > limit
 
-    shifts, slopes = _squared_scores(probes, reference, residuals - residuals.mean(axis=0))
+    shifts, gaps, slopes = _squared_scores(probes, reference, residuals - residuals.mean(axis=0))
     is_live = ~np.isnan(shifts)
     limit = ndtri(_FALSE_ALARMS / 2 / max(is_live.sum(), 1)) ** 2
     shifts = np.where(is_live, shifts, 0)
-    moved = _beyond(shifts, limit)
+    moved = _beyond(shifts * (np.abs(gaps) > np.reshape(allowed_gaps, (-1, 1))), limit)
     is_named = reference.are_columns
     places = dict.fromkeys([*moved, *_beyond(slopes * has_risen, limit)] if is_named else ())
     by_column = shifts.sum(axis=1) / np.maximum(is_live.sum(axis=1), 1)
     return DriftReport(
         float(shifts.sum() / is_live.sum()) if is_live.any() else 1.0,
         float(ratio),
-        bool(moved or has_risen),
-        [reference.names[place] for place in places],
+        bool(moved or has_risen or rescaled),
+        list(dict.fromkeys([*rescaled, *(reference.names[place] for place in places)])),
         dict(zip(reference.names, by_column.tolist(), strict=True)) if is_named else {},
     )
 
@@ -118,8 +137,8 @@ def _beyond(squares: Array, limit: float) -> list[int]:
     return [int(place) for place in np.argsort(-largest, kind="stable") if largest[place] > limit]
 
 
-def _squared_scores(probes: Probes, reference: ProbeMeans, residuals: Array) -> tuple[Array, Array]:
-    """Return each probe's z² for a change of its mean, and for varying with a residual."""
+def _squared_scores(probes: Probes, reference: ProbeMeans, residuals: Array) -> tuple[Array, ...]:
+    """Return each probe's z² for a change of its mean, that change, and z² for following errors."""
     n_rows, sums, squares = np.zeros((3, *reference.mean.shape))
     products, spreads = np.zeros((2, residuals.shape[1], *reference.mean.shape))
     for block, columns, values, is_asked in probes:
@@ -137,4 +156,4 @@ def _squared_scores(probes: Probes, reference: ProbeMeans, residuals: Array) -> 
         is_live = np.minimum(n_rows, reference.n_rows) >= _MIN_ROWS
         is_live &= variance > (_ROUNDING * reference.mean) ** 2
         shifts = np.where(is_live, gap**2 / variance / chance, np.nan)
-        return shifts, np.nan_to_num(products**2 / spreads, posinf=0).max(axis=0)
+        return shifts, gap, np.nan_to_num(products**2 / spreads, posinf=0).max(axis=0)

@@ -8,11 +8,12 @@ from scipy import sparse
 
 from .._utils.frames import column_names
 from .._utils.labels import in_one_type, read_labels
+from .._utils.spelling import FLAGS, SHORT_FLAGS, canonical, folded
 from .._utils.tables import as_table
 from .._utils.typing import Array
 from ._labels import Labels
 
-_SPELLINGS = {"0": 0, "1": 1, "0.0": 0, "1.0": 1, "false": 0, "true": 1}
+_SPELLINGS = {"0": 0.0, "1": 1.0} | FLAGS | SHORT_FLAGS
 
 
 def is_multilabel(labels: Labels | None, y: Any) -> bool:
@@ -65,7 +66,7 @@ def _by_position(known: Array, width: int) -> Array:
 
 def _as_booleans(column: Array, name: Any) -> Array:
     if column.dtype.kind not in "biuf":  # a CSV reader may have left them as text
-        column = np.array([_SPELLINGS.get(str(value).strip().lower(), -1) for value in column])
+        column = np.array([_SPELLINGS.get(canonical(folded(str(value))), -1) for value in column])
     if not np.isin(column, (0, 1)).all():
         raise ValueError(
             f"Column {name!r} of y holds values other than 0 and 1. A 2-D y is read as multilabel. "

@@ -1,5 +1,6 @@
 """Class labels that may grow from call to call."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from enum import Enum
@@ -11,9 +12,12 @@ from scipy.special import expit, softmax
 
 from .._storage import record
 from .._utils.labels import in_one_type, read_labels
+from .._utils.spelling import are_codes, folded, tidied
 from .._utils.typing import Array
 
 RETIRED = -1
+# A budget: several tables of classes times classes must fit into memory.
+MAX_CLASSES = 10_000
 
 
 def plain_label(label: Any) -> Any:
@@ -67,7 +71,38 @@ class Labels:
             )
         return self.appended(new)
 
+    def respelled(self, y: Array, *, is_declared: bool = False) -> Array:
+        """Read a label that differs from one other only in case, spaces or Unicode form as that."""
+        if y.dtype.kind != "U" or self.is_multilabel:
+            return y
+        distinct, codes, counts = np.unique(y, return_inverse=True, return_counts=True)
+        known, spellings = defaultdict[str, list[str]](list), {}
+        classes = self.classes.tolist() if self.classes.dtype.kind == "U" else []
+        if (is_known := np.isin(distinct, classes)).all():
+            return y
+        for label in classes:
+            known[folded(label)].append(label)
+        new = defaultdict[str, list[str]](list)
+        for place in np.argsort(-counts, kind="stable"):
+            new[folded(distinct[place])].append(str(distinct[place]))
+        for key, labels in new.items():
+            is_apart = len(set(map(tidied, labels))) > 1 and (
+                is_declared or (are_codes(labels) and not known[key])
+            )
+            if len(known[key]) < 2 and not is_apart:
+                spellings |= dict.fromkeys(labels, (known[key] or labels)[0])
+        names = [
+            n if k else spellings.get(n, n)
+            for n, k in zip(distinct.tolist(), is_known, strict=True)
+        ]
+        return np.array(names)[codes]
+
     def appended(self, new: Array) -> Self:
+        if len(new) and (count := len(self.by_output) + len(new)) > MAX_CLASSES:
+            raise ValueError(
+                f"y brings the classes to {count:,}, and there may be at most {MAX_CLASSES:,}. "
+                "If it holds amounts, use a regressor. Otherwise join the rare classes into one."
+            )
         if not len(new) or not len(self.by_output):
             return replace(self, by_output=new) if len(new) else self
         by_output = np.concatenate(in_one_type(self.by_output, new))
@@ -110,6 +145,10 @@ class Labels:
         """Give each output the total of its whole class, and a retired one 0."""
         shifted = self.output_roles - RETIRED
         return np.r_[0, np.bincount(shifted, totals)[1:]][shifted]
+
+    def by_role(self, totals: Array) -> Array:
+        """Return the total of each class, in order of arrival."""
+        return self.pooled(totals)[self.first_outputs]
 
     def by_class(self, outputs: Array, temperature: float) -> Array:
         """Return columns as in ``classes_``, with minus infinity for classes that came later.

@@ -87,13 +87,15 @@ class BaseContinualLearner(TaskEstimator):
         return self._read_columns(state, X, partial(self._backend().read_rows, self, state))
 
     def _learn(self, state: LearnerState, task: TaskRows, outlook: Outlook) -> LearnerState | None:
+        is_late = not task.is_new and task.id is not None
+        age_factor = self._backend().age_factor(state, task.position, self.decay) if is_late else 1
         state, call = self._encode(
             replace(state, n_calls=state.n_calls + 1),
             Call(
                 X=task.X,
                 rows=task.rows,
                 targets=task.y[task.rows],
-                weight=task.weight[task.rows],
+                weight=task.weight[task.rows] * age_factor,
                 task=task.id,
                 position=task.position,
                 is_first=state.model is None,

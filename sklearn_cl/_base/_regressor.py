@@ -9,11 +9,15 @@ import numpy as np
 from sklearn.base import RegressorMixin
 from sklearn.utils import Tags, check_array
 
+from .._utils.kinds import DATE, DURATION, ZONED_DATE, column_kinds
+from .._utils.tables import as_table
 from .._utils.typing import Array, Table
 from ._call import Call
 from ._fitted import fitted
 from ._learner import BaseContinualLearner
 from ._state import LearnerState
+
+_TIMES = {DATE, ZONED_DATE, DURATION, "m", "M"}
 
 
 class BaseContinualRegressor(RegressorMixin, BaseContinualLearner):
@@ -98,6 +102,12 @@ class BaseContinualRegressor(RegressorMixin, BaseContinualLearner):
 
 def read_targets(y: Any, n_targets: int | None, estimator: Any) -> Array:
     """Return y with a column for each target."""
+    y = as_table(y)
+    if {*column_kinds(y), getattr(getattr(y, "dtype", None), "kind", "")} & _TIMES:
+        raise ValueError(
+            "y holds dates or durations, whose unit would change with their type. Pass numbers, "
+            "such as y.dt.total_seconds()."
+        )
     y = check_array(y, ensure_2d=False, dtype=np.float64, input_name="y", estimator=estimator)
     y = y.reshape(len(y), -1)
     if n_targets not in {None, y.shape[1]}:

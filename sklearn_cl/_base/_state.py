@@ -6,8 +6,10 @@ from typing import Any, Self
 
 from .._storage import storable_id
 from .._utils.typing import Array
+from ._calibration import Calibration, MarginCounts
 from ._columns import Columns
 from ._labels import Labels
+from ._repeats import Digests
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -33,6 +35,7 @@ class TaskState(State):
     """What predicts. It is None until a task has been learned."""
     snapshots: tuple[Any, ...] = ()
     """The model as it was when each task gave way to the next."""
+    digests: Digests = ()
 
     @property
     def stages(self) -> tuple[Any, ...]:
@@ -65,6 +68,7 @@ class LearnerState(TaskState):
     """The labels that ``relabel`` has retired."""
     total_weight: float = 0.0
     """Of a classifier's rows, after decay."""
+    margins: MarginCounts | None = None
     n_targets: int | None = None
     memories: tuple[Any, ...] = ()
     """What is kept in place of the old rows. Each has a size, ``nbytes``."""
@@ -73,6 +77,15 @@ class LearnerState(TaskState):
     @property
     def memory_bytes(self) -> int:
         return sum(memory.nbytes for memory in self.memories)
+
+    def calibration(self, temperature: float, is_balanced: bool) -> Calibration | None:
+        """Balanced classes are not to have their own rates."""
+        if is_balanced or self.margins is None or self.labels is None or self.class_totals is None:
+            return None
+        if self.margins.sums.shape[1] != len(self.class_totals):
+            return None
+        shares = None if self.labels.is_multilabel else self.class_totals / self.class_totals.sum()
+        return self.margins.calibration(temperature, shares)
 
     def for_predicting(self) -> Self:
         return replace(self, memories=(), snapshots=())

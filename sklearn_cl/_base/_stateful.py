@@ -11,6 +11,7 @@ from dataclasses import replace
 from typing import Any, Self, TypeVar
 from weakref import WeakValueDictionary
 
+import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
@@ -18,6 +19,7 @@ from .._storage import Storable
 from .._utils.frames import column_names
 from .._utils.remote_rows import header_of
 from .._utils.sklearn_compat import check_feature_names, check_n_features
+from .._utils.tables import records_as_frame
 from .._utils.typing import Table
 from ._columns import Columns, labels_of
 from ._fitted import fitted
@@ -56,10 +58,17 @@ class StatefulEstimator(Storable, BaseEstimator):
         """Whether it matches a frame's columns by name itself, and lets new ones come."""
         return False
 
+    def _as_frame_if_records(self, state: State | None, X: Table) -> Table:
+        """Another library's transformer, such as a DictVectorizer, may want them as they are."""
+        if not (isinstance(X, list | tuple | dict | np.ndarray) and self._takes_new_columns()):
+            return X
+        return records_as_frame(X, (state and state.columns and state.columns.labels) or ())
+
     def _read_columns(
         self, state: AnyState, X: Table, validate: Callable[[Table], Table]
     ) -> tuple[AnyState, Table]:
         """Validate X. Note its columns if it is the first, and otherwise check them."""
+        X = self._as_frame_if_records(state, X)
         columns, header = state.columns, header_of(X)
         if columns is None:
             values = validate(X)

@@ -13,6 +13,7 @@ from sklearn.utils import check_consistent_length
 
 from .._utils.checks import check_targets_present, read_weights
 from .._utils.describe import check_structure_kept, describe
+from .._utils.frames import has_categorical_type
 from .._utils.id_values import find_task
 from .._utils.remote_rows import gathered
 from .._utils.sklearn_compat import StrOptions, num_samples, validate_params
@@ -21,12 +22,17 @@ from .._utils.typing import Array, Table
 from ._call import Outlook, TaskRows
 from ._columns import check_same_order, labels_of
 from ._fitted import fitted
+from ._repeats import digest_of, noted, tasks_with
 from ._state import TaskState
 from ._stateful import StatefulEstimator
 
 _CLASSES_BY_NAME = (
     "The third argument of partial_fit is task_id. If you meant the classes, write "
     "partial_fit(X, y, classes=classes)."
+)
+_REPEAT = (
+    "These {} rows of the task {!r} have been learned already, and are skipped. To let rows count "
+    "twice, use sample_weight. For more passes of a net, raise max_epochs."
 )
 
 
@@ -60,6 +66,14 @@ class TaskEstimator(StatefulEstimator, metaclass=ABCMeta):
     def _prepare(self, state: Any, X: Table, y: Any, classes: Any, is_stream: bool) -> Any:
         """Look at all rows before any is learned. ``is_stream`` is a ``fit`` of several tasks."""
         return state
+
+    def _digest(self, X: Table, rows: Array, y: Any, weight: Array) -> int | None:
+        return digest_of(X, rows, y, weight)
+
+    def _respelled(self, state: Any, y: Any, is_declared: bool) -> Any:
+        """Give labels the spelling that they have had so far."""
+        labels = getattr(state, "labels", None)
+        return y if labels is None else labels.respelled(y, is_declared=is_declared)
 
     def _count_classes(self, state: Any, y: Any, weight: Array) -> int:
         return 0
@@ -95,12 +109,13 @@ class TaskEstimator(StatefulEstimator, metaclass=ABCMeta):
     ) -> TaskState | None:
         """Return None if there is nothing to learn."""
         y, task_id, sample_weight = map(gathered, (y, task_id, sample_weight))
+        is_declared = has_categorical_type(y)
         state, X, y = self._begin(None if is_fit else self._state, X, y)
         weight = read_weights(sample_weight, num_samples(y))
         may_be_classes = not is_fit and classes is None and is_classifier(self)
         tasks = _split(self._task_ids(X, task_id), y, may_be_classes)
         state = self._prepare(state, X, y, classes, is_fit and len(tasks) > 1)
-        keeps_snapshots = self._keeps_snapshots(is_fit)
+        y, keeps_snapshots = self._respelled(state, y, is_declared), self._keeps_snapshots(is_fit)
 
         tasks = [(task, rows[weight[rows] > 0]) for task, rows in tasks if weight[rows].any()]
         n_new = sum(find_task(state.tasks, task) == len(state.tasks) for task, _ in tasks)
@@ -115,6 +130,12 @@ class TaskEstimator(StatefulEstimator, metaclass=ABCMeta):
             position = find_task(before.tasks, task)
             is_new = position == len(before.tasks)
             opened = _with_task(before, task, keeps_snapshots) if is_new else before
+            digest, known = self._digest(X, rows, y, weight), opened.tasks[position]
+            if task is not None and tasks_with(before.digests, digest, [known]):
+                warnings.warn(_REPEAT.format(len(rows), task), UserWarning, stacklevel=4)
+                continue
+            if digest is not None:
+                opened = replace(opened, digests=noted(opened.digests, known, digest))
             is_weighted = sample_weight is not None
             share = TaskRows(X, y, weight, is_weighted, classes, rows, task, position, is_new)
             learned = self._learn(opened, share, outlook) or learned
@@ -134,6 +155,7 @@ class TaskEstimator(StatefulEstimator, metaclass=ABCMeta):
                 f"{type(self).__name__} requires y to be passed, but the target y is None."
             )
         check_targets_present(y)
+        X = self._as_frame_if_records(state, X)
         if state is None:
             state = replace(self._first_state(X), structure=self._structure())
         state = self._with_target_names(state, y)
@@ -180,6 +202,11 @@ def check_mergeable(learners: Sequence[TaskEstimator], free: Collection[str]) ->
         learner._check_parameters(learner._state)
     if first.decay != 1:
         raise ValueError("merge needs decay=1, as one model's tasks have no order among another's.")
+    if len({id(learner._state) for learner in learners}) < len(learners):
+        raise ValueError(
+            f"One model is in the list twice, so some rows of the tasks "
+            f"{[task for each in learners for task in each.tasks_]} would count twice."
+        )
 
 
 def _with_task(state: TaskState, task: Hashable, keeps_snapshots: bool) -> TaskState:

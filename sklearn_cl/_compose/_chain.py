@@ -10,7 +10,7 @@ from sklearn.utils.validation import has_fit_parameter
 from .._base import BaseContinualLearner, for_predicting
 from .._utils.tables import check_rows_kept
 from .._utils.typing import Array, Table
-from ..features import grown, is_growing, merged_features, reads_tables, reads_text
+from ..features import disowned, grown, is_growing, merged_features, reads_tables, reads_text
 from ..stand_ins import StandInEstimator
 from ._learners import must_be_told_classes
 
@@ -82,6 +82,9 @@ class Chain:
             options = {"sample_weight": weight} if is_weighted else {}
             if is_growing(step):
                 chain = chain._with_step(step, step := grown(step, X, weight))
+                values = step.transform(X)
+            elif reads_tables(step):  # frozen ones, which may come from another model
+                chain = chain._with_step(step, step := disowned(step))
                 values = step.transform(X)
             elif hasattr(step, "fit_transform"):
                 values = step.fit_transform(X, y, **options)

@@ -34,6 +34,40 @@ class RunningSequence(RespondingSequence):
         """
         return self._ask("predict_interval", X, coverage)
 
+    @available_if(learner_has("predict_quantiles"))
+    def predict_quantiles(self, X: Table, quantiles: Any) -> Array:
+        """Transform the rows, and return the learner's ``predict_quantiles``.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix or data frame
+            The rows.
+        quantiles : array-like of shape (n_quantiles,)
+            Each between 0 and 1.
+
+        Returns
+        -------
+        values : ndarray of shape (n_samples, n_quantiles) or (n_samples, n_targets, n_quantiles)
+            In the order of ``quantiles``.
+        """
+        return self._ask("predict_quantiles", X, quantiles)
+
+    @available_if(learner_has("explain"))
+    def explain(self, X: Table) -> Any:
+        """Transform the rows, and return the learner's ``explain``.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix or data frame
+            The rows.
+
+        Returns
+        -------
+        contributions : data frame or ndarray
+            Of the columns that the learner gets from the transformers.
+        """
+        return self._ask("explain", X)
+
     @available_if(learner_has("novelty_score"))
     def novelty_score(self, X: Table) -> Array:
         """Transform the rows, and return the learner's ``novelty_score``.

@@ -1,5 +1,6 @@
 """The meta-estimator that gives any incremental learner, or Pipeline, a sense of tasks."""
 
+import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -13,12 +14,13 @@ from sklearn.utils import Tags, get_tags
 
 from .._base import BaseContinualClassifier, Outlook, TaskRows, fitted, state_of, takes_new_columns
 from .._storage import stored_estimator
+from .._utils.checks import has_learned
 from .._utils.describe import describe
 from .._utils.frames import column_names
 from .._utils.sklearn_compat import HasMethods
 from .._utils.tables import as_table, drop_column, get_column, read_pair, take_pair
 from .._utils.task_ids import split_by_task
-from .._utils.typing import Table
+from .._utils.typing import Array, Table
 from ..features import reads_tables, warn_of_unknown_columns
 from ..stand_ins import ContinualClassifier
 from ._chain import Chain
@@ -64,6 +66,8 @@ class TaskSequence(MetaEstimatorMixin, RunningSequence):
         The task ids, in the order learned.
     classes_ : ndarray of shape (n_classes,)
         The learner's classes, if it is a classifier.
+    history_ : list of dict
+        The learner's, if it has that attribute.
     memory_bytes_ : int
         The learner's, if it has that attribute.
     n_features_in_ : int
@@ -89,6 +93,7 @@ class TaskSequence(MetaEstimatorMixin, RunningSequence):
 
     estimator_ = fitted(lambda state: state.model)
     classes_ = fitted(lambda state: classes_of(Chain(state.model).learner))
+    history_ = fitted(lambda state: Chain(state.model).learner.history_)
     memory_bytes_ = fitted(lambda state: Chain(state.model).learner.memory_bytes_)
 
     def __init__(
@@ -155,6 +160,14 @@ class TaskSequence(MetaEstimatorMixin, RunningSequence):
         self : object
             The estimator, unchanged if the call failed.
         """
+        if self._state is None and has_learned(learner := Chain(self.estimator).learner):
+            warnings.warn(
+                f"The {type(learner).__name__} in this TaskSequence is fitted, but the sequence "
+                "starts from a clone, which knows nothing. To go on with what it has learned, call "
+                "its own partial_fit. Otherwise pass sklearn.base.clone(estimator).",
+                UserWarning,
+                stacklevel=2,
+            )
         return self._learn_tasks(X, y, task_id, sample_weight, classes=classes)
 
     def _structure(self) -> dict[str, str]:
@@ -169,6 +182,13 @@ class TaskSequence(MetaEstimatorMixin, RunningSequence):
         return super()._descriptions() | {
             "learner_params": described(Chain(self.estimator).learner)
         }
+
+    def _for_serving(self) -> Self:
+        now = self._as_of_now()
+        if not (chain := Chain(now._state.model)).keeps_stand_ins:
+            return super()._for_serving()
+        model = chain.with_learner(chain.learner._for_serving()).estimator
+        return now._with_state(replace(now._state, model=model))
 
     def _first_state(self, X: Table) -> SequenceState:
         learner = Chain(self.estimator).learner
@@ -188,6 +208,9 @@ class TaskSequence(MetaEstimatorMixin, RunningSequence):
             return self._read_columns(state, X, lambda X: X)
         conform = partial(columns.conformed, transform=lambda X: chain.transform(self._inputs(X)))
         return self._read_columns(state, X, conform)
+
+    def _digest(self, X: Table, rows: Array, y: Any, weight: Array) -> None:
+        """This library's learners notice a repeat themselves, and to others it is one more pass."""
 
     def _takes_new_columns(self) -> bool:
         first = Chain(self.estimator).first_step
@@ -232,7 +255,8 @@ class TaskSequence(MetaEstimatorMixin, RunningSequence):
         return X if self.task_column is None else drop_column(X, self.task_column)
 
     def _transformed(self, state: SequenceState, X: Table) -> Table:
-        X, chain, column = as_table(X), Chain(state.model), self.task_column
+        X = as_table(self._as_frame_if_records(state, X))
+        chain, column = Chain(state.model), self.task_column
         names, columns = column_names(X), state.columns
         assert columns is not None
         if not (names and isinstance(column, str)) or column in names:

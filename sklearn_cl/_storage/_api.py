@@ -11,7 +11,7 @@ from ._encode import Encoder
 from ._registry import estimator_name
 
 
-def save(estimator: Any, path: str | os.PathLike[str]) -> None:
+def save(estimator: Any, path: str | os.PathLike[str], *, predict_only: bool = False) -> None:
     """Store an estimator in one file that holds no code, and that later releases can open.
 
     The file is replaced in one step, so a crash leaves the old one whole. A parameter that is
@@ -24,6 +24,9 @@ def save(estimator: Any, path: str | os.PathLike[str]) -> None:
         Fitted or not. Put a Pipeline into a ``TaskSequence``.
     path : str or path-like
         The file to write.
+    predict_only : bool, default=False
+        Whether to leave out the stand-ins of a ``ContinualClassifier`` or ``ContinualRegressor``.
+        Such a file is for serving: it predicts and explains, and cannot go on learning.
 
     Raises
     ------
@@ -46,7 +49,13 @@ def save(estimator: Any, path: str | os.PathLike[str]) -> None:
             "inside a TaskSequence, and store a subclass with pickle."
         )
     encoder = Encoder()
-    header = {"written_by": __version__, "estimator": encoder.encode(estimator, "")}
+    try:
+        root = encoder.encode(estimator._for_serving() if predict_only else estimator, "")
+    except TypeError as error:
+        if predict_only:
+            error.add_note("A file for serving has no stand-ins from which to refit an estimator.")
+        raise
+    header = {"written_by": __version__, "estimator": root}
     write_file(Path(path), header, encoder.arrays)
 
 

@@ -99,7 +99,8 @@ class Encoder:
         if state is not None:
             record, state = record_class(state[RECORD]), dict(self._for_file(state))
             sources = getattr(record, "copied_from", {})
-            spare = {key: state.pop(key) for key in getattr(record, "dispensable", ())}
+            keys = record.dispensable(state) if hasattr(record, "dispensable") else ()
+            spare = {key: state.pop(key) for key in keys}
             node["fitted"][STATE] = self._fitted(state, prefix, cls, sources) | {
                 key: self._if_plain(value, prefix + sources[key]) for key, value in spare.items()
             }

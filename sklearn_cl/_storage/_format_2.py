@@ -12,13 +12,26 @@ _RECORD, _STATE = "__record__", "__state__"
 
 
 def to_format_3(stored: Plain) -> Plain:
-    """A ridge of format 2 could hold its rows' features one by one. Rotate them."""
-    state = stored["fitted"].get(_STATE)
-    if state is None or state[_RECORD] != "ridge_state":
+    if (state := stored["fitted"].get(_STATE)) is None:
         return stored
-    is_count_sketch = stored["params"]["sketch"] == "count"
-    memories = tuple(_rotated(memory, is_count_sketch) for memory in state["memories"])
-    return stored | {"fitted": stored["fitted"] | {_STATE: state | {"memories": memories}}}
+    state = _with_notations(state)
+    if state[_RECORD] == "ridge_state":  # which could hold its rows' features one by one
+        is_count_sketch = stored["params"]["sketch"] == "count"
+        state = state | {"memories": tuple(_rotated(m, is_count_sketch) for m in state["memories"])}
+    return stored | {"fitted": stored["fitted"] | {_STATE: state}}
+
+
+def _with_notations(plain: Any) -> Any:
+    """A column's categories were hashed as they were spelled, and must go on being so."""
+    if type(plain) is tuple:
+        return tuple(map(_with_notations, plain))
+    if type(plain) is not dict or _RECORD not in plain:
+        return plain
+    if plain[_RECORD] != "table_column":
+        return {field: _with_notations(value) for field, value in plain.items()}
+    is_zoned = plain["is_zoned"] if plain["kind"] == "date" else None
+    notation = {_RECORD: "notation", "is_zoned": is_zoned, "is_verbatim": plain["kind"] != "empty"}
+    return plain | {"notation": notation | {"decimal_mark": "." if plain["low"] else None}}
 
 
 def _rotated(memory: Plain, is_count_sketch: bool) -> Plain:

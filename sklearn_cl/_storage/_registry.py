@@ -24,7 +24,8 @@ def record(name: str) -> Callable[[Class], Class]:
     A field that a stored record lacks takes its default. A record that holds something which
     a file cannot, such as code, has two class methods that work on its plain form:
     ``for_file(plain, cache)`` takes that out, and ``from_file(plain, params, cache)`` puts it back.
-    A state's ``dispensable`` fields come back as None if a file cannot hold or give them.
+    The fields that a state's ``dispensable(plain)`` names come back as None if a file cannot hold
+    or give them.
     """
 
     def register(cls: Class) -> Class:

@@ -67,6 +67,13 @@ class Storable:
         vars(copy).update(vars(self))
         return copy
 
+    def _for_serving(self) -> Self:
+        """Return a copy without what it needs only to go on learning."""
+        raise ValueError(
+            f"predict_only=True leaves out stand-ins, and a {type(self).__name__} has none. "
+            "Save it whole."
+        )
+
     def _stored_params(self) -> dict[str, Any]:
         return self.get_params(deep=False)  # type: ignore[attr-defined]
 

@@ -4,8 +4,9 @@ from numbers import Number
 from typing import Any
 
 import numpy as np
-from sklearn.utils import check_array
-from sklearn.utils.validation import check_non_negative
+from sklearn.exceptions import NotFittedError
+from sklearn.utils import check_array, get_tags
+from sklearn.utils.validation import check_is_fitted, check_non_negative
 
 from .frames import as_frame, as_series, is_missing
 from .typing import Array
@@ -44,6 +45,16 @@ def check_targets_present(y: Any) -> None:
                 f"{where} holds {count} missing values (None or NaN), from which nothing can be "
                 "learned. Drop those rows."
             )
+
+
+def has_learned(estimator: Any) -> bool:
+    if not hasattr(estimator, "__sklearn_tags__") or not get_tags(estimator).requires_fit:
+        return False
+    try:
+        check_is_fitted(estimator)
+    except NotFittedError:
+        return False
+    return True
 
 
 def check_no_overflow(squares: Array | float) -> None:

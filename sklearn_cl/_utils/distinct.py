@@ -54,9 +54,15 @@ def hash_values(values: Array, salt: int) -> Array:
     return _hash_rows(values, np.arange(len(values)), salt, _single_bits)[0]
 
 
+def hash_rows(X: Table, rows: Array) -> Array:
+    """Hash these rows as if they were float32."""
+    return _hash_rows(X, rows, 1, _single_bits)[0]
+
+
 def _hash_rows(X: Table, rows: Array, salt: int, *digits: Callable[[Array], Array]) -> Array:
     """Hash each of the ``digits`` of each row linearly, so that zeros, stored or not, add 0."""
-    multipliers = np.random.default_rng(salt).integers(2**64, size=X.shape[1], dtype=np.uint64)
+    # Stored row counts rest on these. numpy guarantees a bit generator's stream, and no other.
+    multipliers = np.random.PCG64(salt).random_raw(X.shape[1])
     hashes = np.empty((len(digits), len(rows)), dtype=np.uint64)
     is_sparse = sparse.issparse(X[rows[:1]])
     # All rows in order can be sliced, which makes no copy.

@@ -22,6 +22,15 @@ def is_frame_or_series(X: Any) -> bool:
     return is_into_dataframe(X) or is_into_series(X)
 
 
+def has_categorical_type(values: Any) -> bool:
+    series = as_series(values)
+    return (
+        hasattr(values, "categories")
+        if series is None
+        else series.dtype in (nw.Categorical, nw.Enum)
+    )
+
+
 def column_names(X: Any) -> list[Any]:
     """Return a frame's column names, which need not be strings, and none for anything else."""
     frame = as_frame(X)

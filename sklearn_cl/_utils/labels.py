@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.utils import assert_all_finite, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
-from .frames import is_missing
+from .frames import as_series, is_missing
 from .typing import Array
 
 _FAMILIES = dict.fromkeys("biuf", "number")
@@ -15,6 +15,8 @@ _FAMILIES = dict.fromkeys("biuf", "number")
 
 def read_labels(y: Any, name: str = "y") -> Array:
     """Return labels as a 1-D array of numbers or of strings."""
+    if not hasattr(y, "dtype") and (series := as_series(y)) is not None:  # Arrow's has none
+        y = series.to_list()
     dtype = getattr(y, "dtype", None)
     # numpy would spell out the NaN in a list of strings, and make floats of nullable integers.
     if (
@@ -27,6 +29,10 @@ def read_labels(y: Any, name: str = "y") -> Array:
     if labels.dtype == object:
         labels = _from_objects(labels.tolist(), name)
     assert_all_finite(labels, input_name=name)
+    if labels.dtype.kind == "U" and (count := np.sum(np.strings.strip(labels) == "")):
+        raise ValueError(
+            f"{name} holds {count} blank labels. Drop those rows, or name their class."
+        )
     if labels.dtype.kind not in "biuU":
         check_classification_targets(labels)
     return labels

@@ -119,7 +119,8 @@ def _taken(chunk: Any, rows: Array) -> Any:
 
 def _stacked(blocks: list[Any]) -> Any:
     if _is_pandas(blocks[0]):
-        return import_module("pandas").concat(blocks)
+        # Unlike pandas, Dask keeps a categorical type where the chunks differ in their categories.
+        return import_module("dask.dataframe.dispatch").concat(blocks)
     return sparse.vstack(blocks, "csr") if sparse.issparse(blocks[0]) else np.concatenate(blocks)
 
 

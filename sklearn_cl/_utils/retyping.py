@@ -23,11 +23,11 @@ from .kinds import (
     column_kinds,
 )
 from .rows import take_rows
+from .spelling import canonical
 from .tables import get_column
 from .typing import Table
 
 _TRIAL_ROWS = 200
-_TRUTH_VALUES = {"true": 1.0, "false": 0.0}
 
 Clock = tuple[str, str | None]
 """The unit and the time zone of a column of dates."""
@@ -143,7 +143,7 @@ def _is_indifferent(
 def _converted(value: Any, kind: str) -> Any:
     if kind == TEXT:
         return str(int(value) if isinstance(value, float) and value.is_integer() else value)
-    number = float(_TRUTH_VALUES.get(str(value).lower(), value))
+    number = float(canonical(value) if isinstance(value, str) else value)
     return int(number) if kind == INTEGER and number.is_integer() else number
 
 

@@ -1,11 +1,12 @@
 """Columns and concatenation for arrays, sparse matrices and data frames."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from numbers import Number
 from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
+import pandas as pd
 from scipy import sparse
 from sklearn.utils import check_consistent_length
 
@@ -24,6 +25,8 @@ def as_table(X: Any) -> Table:
         raise TypeError("X is a lazy frame. Call its collect method, or pass a Dask frame.")
     if sparse.issparse(X):
         return X.tocsr()
+    if not hasattr(X, "shape") and (series := as_series(X)) is not None:  # Arrow's has none
+        return series.to_numpy()
     if isinstance(X, np.ndarray) or is_frame_or_series(X):
         return X
     if isinstance(X, str):
@@ -33,6 +36,18 @@ def as_table(X: Any) -> Table:
     # Text stays as objects: numpy would pad it all to the longest, and spell numbers out.
     objects = np.array(X, dtype=object)
     return np.asarray(X) if _holds_numbers(objects) else objects
+
+
+def records_as_frame(X: Any, known: Sequence[Any] = ()) -> Any:
+    """Turn a dict for each row, or one of columns, into a frame. A key that rows lack is a gap."""
+    if isinstance(X, Mapping) and not sparse.issparse(X):
+        return pd.DataFrame(X if any(map(pd.api.types.is_list_like, X.values())) else [X])
+    is_list = isinstance(X, list | tuple) or (isinstance(X, np.ndarray) and X.ndim == 1)
+    if not (is_list and len(X) and isinstance(X[0], Mapping)):
+        return X
+    frame = pd.DataFrame(list(X), dtype=object)  # which keeps long integers beside gaps
+    given = set(map(str, frame.columns))
+    return frame.reindex(columns=[*frame.columns, *(name for name in known if name not in given)])
 
 
 def read_pair(X: Any, y: Any) -> Pair:

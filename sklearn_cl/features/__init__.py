@@ -4,6 +4,7 @@ from ._for_learners import (
     FeatureGroups,
     automatic_features,
     column_probes,
+    count_admitted,
     count_inputs,
     disowned,
     feature_groups,
@@ -12,13 +13,14 @@ from ._for_learners import (
     reads_tables,
     reads_text,
     rows_ahead,
+    shrunk,
     warn_of_unknown_columns,
     warn_of_unmeasured_columns,
     with_scales,
 )
 from ._merging import merged_features
 from ._net_inputs import NetInputs
-from ._plain_numbers import has_one_unit, is_complete, plain_numbers
+from ._plain_numbers import has_one_unit, has_wild_values, is_complete, plain_numbers
 from ._probes import ProbeCounts
 from ._random_relu import RandomReLUFeatures
 from ._table import TableFeatures, as_rows
@@ -34,11 +36,13 @@ __all__ = [
     "as_rows",
     "automatic_features",
     "column_probes",
+    "count_admitted",
     "count_inputs",
     "disowned",
     "feature_groups",
     "grown",
     "has_one_unit",
+    "has_wild_values",
     "is_complete",
     "is_growing",
     "merged_features",
@@ -46,6 +50,7 @@ __all__ = [
     "reads_tables",
     "reads_text",
     "rows_ahead",
+    "shrunk",
     "warn_of_unknown_columns",
     "warn_of_unmeasured_columns",
     "with_scales",

@@ -1,15 +1,34 @@
-"""How one column is read: its kind, its units, and the inputs that it gives."""
+"""One column of table features or of a net: its units, its range, and the inputs that it gives."""
 
-from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+import warnings
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from .._base import ClassMix
 from .._storage import record
+from .._utils.hashing import key_of
 from .._utils.typing import Array
-from ..reading import BOOLEAN, DATE, EMPTY, NUMBER, Cells, kind_of, values_of
+from ..reading import (
+    BOOLEAN,
+    CATEGORY,
+    DATE,
+    EMPTY,
+    LEAST_DATE_RANGE,
+    NUMBER,
+    Learning,
+    Notation,
+    Reading,
+    lies_far_from,
+    ordinary_range,
+    read_column,
+)
 from . import _tuned
-from ._dates import CALENDAR_PARTS, CLOCK_PARTS, YEAR, calendar_values, clock_values
+from ._dates import CALENDAR_PARTS, CLOCK_PARTS, DAY, YEAR, calendar_values, clock_values
+
+# No category's key has a space, so these clash with none.
+_WILD_WORDS = ["too low", "too high"]
 
 
 class Levels(NamedTuple):
@@ -17,6 +36,14 @@ class Levels(NamedTuple):
 
     codes: Array
     spellings: list[str]
+
+    @property
+    def hashes(self) -> Array:
+        return np.array(list(map(key_of, self.spellings)), np.uint64)
+
+    @property
+    def counts(self) -> Array:
+        return np.bincount(self.codes[self.codes >= 0], minlength=len(self.spellings))
 
 
 class Inputs(NamedTuple):
@@ -29,6 +56,21 @@ class Inputs(NamedTuple):
     """Where it has a gap, or, if it came late, where it has none."""
 
 
+@record("word_counts")
+class WordCounts(NamedTuple):
+    """The ascending hashes of the words that a column has had, and the rows of each."""
+
+    hashes: Array = np.empty(0, np.uint64)
+    counts: Array = np.empty(0, int)
+
+    def added(self, hashes: Array, counts: Array) -> "WordCounts | None":
+        """Give up past a budget, as in a column of ids."""
+        distinct, places = np.unique(np.r_[self.hashes, hashes], return_inverse=True)
+        totals = np.bincount(places, np.r_[self.counts, counts]).astype(int)
+        kept = WordCounts(distinct[totals > 0], totals[totals > 0])
+        return kept if len(kept.hashes) <= _tuned.MAX_KNOWN_WORDS else None
+
+
 @record("table_column")
 @dataclass(frozen=True, eq=False)
 class Column:
@@ -38,7 +80,7 @@ class Column:
     """Whether the first call had it."""
     is_late: bool = True
     """Whether the first call had no value of it."""
-    is_zoned: bool = False
+    notation: Notation = field(default_factory=Notation)
     is_clock: bool = False
     """Whether its first dates lay close together, as if they told when the rows were made."""
     repeats_clock: bool = False
@@ -49,6 +91,14 @@ class Column:
     low: tuple[float, ...] = ()
     high: tuple[float, ...] = ()
     """The range that each part has covered, standardised."""
+    fences: tuple[float, float] = (-np.inf, np.inf)
+    """Values beyond these are wild, and count as a word."""
+    known_words: WordCounts | None = None
+    """None if they are not counted. Then none is unknown."""
+    cycle: tuple[float, float] | None = None
+    """The start and the length of the days that later dates repeat, lest they mark classes."""
+    was_withheld: bool = False
+    """Whether it came while some classes were absent, and so has had to wait for those."""
 
     @property
     def parts(self) -> tuple[str, ...]:
@@ -64,16 +114,25 @@ class Column:
         """Whether it has been empty or one number, so that no value of it can show yet."""
         return self.kind == EMPTY or (self.kind in {NUMBER, BOOLEAN} and not self.spread)
 
-    def following(self, cells: Cells, weight: Array, kind: str | None, *, is_first: bool) -> Self:
-        """Fix whatever these cells are the first to show. ``kind`` is the user's choice."""
-        if self.kind == EMPTY and cells.is_present.any():
-            kind = kind or kind_of(cells, weight, self.name)
-            self = replace(self, kind=kind, is_late=not is_first, is_zoned=any(cells.zones))
-        if not self.parts:
+    def read(self, cells: Any, learning: Learning | None = None) -> Reading:
+        return read_column(cells, self.name, self.kind, self.notation, learning)
+
+    def following(self, reading: Reading, weight: Array, mix: ClassMix, *, is_first: bool) -> Self:
+        """Fix whatever these cells are the first to show."""
+        if self.kind == EMPTY and reading.kind != EMPTY:
+            if mix.lacks_old or (self.was_withheld and not mix.covers_old):
+                return self._withheld()
+            self = replace(self, kind=reading.kind, is_late=not is_first)
+        if reading.notation != self.notation:
+            self = replace(self, notation=reading.notation)
+        if not self.parts or reading.values is None or np.isnan(reading.values).all():
             return self
-        values = values_of(cells, self.name, self.kind, self.is_zoned)
-        there = ~np.isnan(values)
-        if not there.any():
+        if self.kind == DATE and mix.lacks_old and mix.has_new:
+            self = self._with_cycle(reading.values)
+        if self.kind != BOOLEAN:
+            self = self._with_fences(self._cycled(reading.values[~np.isnan(reading.values)]))
+        values, _ = self._tamed(reading.values)
+        if not (there := ~np.isnan(values)).any():
             return self
         if not self.spread:
             self = self._with_units(values[there], weight[there])
@@ -81,20 +140,96 @@ class Column:
             self = replace(self, is_clock=self.spread < _tuned.CLOCK_YEARS * YEAR)
         numbers = self._standardised(values[there])
         low, high = numbers.min(axis=0), numbers.max(axis=0)
+        if not self.is_clock:  # rounded outwards, so that it is no row's own value
+            step = _tuned.RANGE_STEP
+            low[0], high[0] = step * np.floor(low[0] / step), step * np.ceil(high[0] / step)
         if self.low:
             low, high = np.minimum(low, self.low), np.maximum(high, self.high)
         return replace(self, low=tuple(low.tolist()), high=tuple(high.tolist()))
 
-    def inputs(self, cells: Cells) -> Inputs:
-        present = cells.is_present
+    def counting(self, reading: Reading, times: int) -> Self:
+        """Add these rows to the counts of its words so many times."""
+        is_counted = self.known_words is not None and (self.parts or self.kind == CATEGORY)
+        if not is_counted or (words := self.inputs(reading).words) is None:
+            return self
+        known = self.known_words.added(words.hashes, times * words.counts)  # type: ignore[union-attr]
+        return replace(self, known_words=known)
+
+    def inputs(self, reading: Reading) -> Inputs:
+        present = reading.is_present
         is_marked = present if self.is_late else ~present
-        if not self.parts:
-            return Inputs(np.empty((len(present), 0)), Levels(*cells.spelled()), is_marked)
-        values, words = values_of(cells, self.name, self.kind, self.is_zoned), None
-        if (is_word := present & np.isnan(values)).any():
-            codes, spellings = cells.spelled()
-            words = Levels(np.where(is_word, codes, -1), spellings)
+        words = Levels(*reading.words[:2]) if reading.words else None
+        if not self.parts or reading.values is None:
+            return Inputs(np.empty((len(present), 0)), words, is_marked)
+        values, sides = self._tamed(reading.values)
+        if sides.any():
+            codes, spellings = words or (np.full(len(sides), -1), [])
+            codes = np.where(sides, len(spellings) + (sides > 0), codes)
+            words = Levels(codes, [*spellings, *_WILD_WORDS])
         return Inputs(self._standardised(values), words, is_marked)
+
+    def without_unknown_words(self, inputs: Inputs) -> Inputs:
+        """A word that has not been learned adds nothing, whichever way it is spelled."""
+        words = inputs.words
+        if words is None or self.known_words is None or not (self.parts or self.kind == CATEGORY):
+            return inputs
+        is_known = np.r_[np.isin(words.hashes, self.known_words.hashes), False]
+        codes = np.where(is_known[words.codes], words.codes, -1)
+        return inputs._replace(words=words._replace(codes=codes))
+
+    def _withheld(self) -> Self:
+        if not self.was_withheld:
+            warnings.warn(
+                f"The new column {self.name!r} comes in a call that lacks some earlier classes, so "
+                "it would be taken for a sign of the others. It is left out until a call has those "
+                "classes too. ContinualClassifier can learn it at once.",
+                UserWarning,
+                stacklevel=2,
+            )
+        return replace(self, was_withheld=True)
+
+    def _with_cycle(self, seconds: Array) -> Self:
+        if self.cycle or not self.low or np.nanmedian(seconds) < (end := self.high[-1] + 1) * DAY:
+            return self
+        days = min(end - self.low[-1], _tuned.RECENT_DAYS)
+        days = days // 7 * 7 or days  # whole weeks keep the weekday
+        return replace(self, cycle=((end - days) * DAY, days * DAY))
+
+    def _cycled(self, values: Array) -> Array:
+        if self.cycle is None:
+            return values
+        start, length = self.cycle
+        return np.where(values > start, start + (values - start) % length, values)
+
+    def _with_fences(self, values: Array) -> Self:
+        """Put one halfway to the nearest wild value, at a round number."""
+        least, (below, above) = LEAST_DATE_RANGE * (self.kind == DATE), self.fences
+        is_outside = (values < below) | (values > above)
+        if len(np.unique(values[is_outside])) <= _tuned.MAX_SENTINELS:
+            values = values[~is_outside]
+        ends = ordinary_range(values, least)
+        if self.low and self.centre is not None:
+            known = (
+                self.centre + self.spread * self.low[0],
+                self.centre + self.spread * self.high[0],
+            )
+            if self.kind == DATE:
+                known = self.low[-1] * DAY, self.high[-1] * DAY
+                # A few rows cannot outvote each other, but no stream skips centuries.
+                if len(values) < 5 and lies_far_from(values, *known, _tuned.MAX_LEAP * YEAR).any():
+                    ends = known
+            ends = np.fmin(ends[0], known[0]), np.fmax(ends[1], known[1])
+        low, high = ends
+        with np.errstate(over="ignore"):
+            wild = values[lies_far_from(values, low, high, least)]
+        fences = -_fence(-low, -wild, -below), _fence(high, wild, above)
+        return self if fences == self.fences else replace(self, fences=fences)
+
+    def _tamed(self, values: Array) -> tuple[Array, Array]:
+        """Return the values with NaN for the wild ones, and on which side those lie."""
+        values = self._cycled(values)
+        sides = (values > self.fences[1]).astype(int) - (values < self.fences[0])
+        return np.where(sides, np.nan, values), sides
 
     def _with_units(self, values: Array, weight: Array) -> Self:
         size = np.abs(values).max() or 1.0  # so that no sum or square overflows
@@ -116,3 +251,11 @@ class Column:
             return scaled[:, None]
         slow = clock_values(values, self.centre or 0) if self.is_clock else [scaled]
         return np.column_stack([*slow, *calendar_values(values)])
+
+
+def _fence(edge: float, wild: Array, before: float) -> float:
+    fence = np.inf if before <= edge else before
+    if (nearest := wild[wild > edge].min(initial=np.inf)) < fence:
+        step = 2 ** np.floor(np.log2(nearest / 4 - edge / 4))
+        fence = step * np.floor((nearest / 2 + edge / 2) / step)
+    return float(fence)

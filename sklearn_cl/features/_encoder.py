@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from .._base import SAME_CLASSES, ClassMix
 from .._storage import record
 from .._utils.frames import as_frame
 from .._utils.typing import Array, Table
@@ -15,13 +16,13 @@ from ..reading import (
     IGNORED,
     NUMBER,
     Choices,
+    Learning,
     check_width,
     chosen_kinds,
     columns_by_name,
-    read_cells,
     warn_of_unknown,
 )
-from ._columns import Column, Inputs
+from ._columns import Column, Inputs, WordCounts
 from ._dates import is_day_of_month
 
 _THAWING = (
@@ -42,14 +43,28 @@ class ColumnEncoder:
     has_names: bool = True
     """False if the first table was an array, after which columns go by their position."""
 
-    def following(self, X: Table, weight: Array, choices: Choices) -> Self:
-        """Learn the kinds and units that these rows are the first to show."""
+    def following(
+        self,
+        X: Table,
+        weight: Array,
+        choices: Choices,
+        mix: ClassMix = SAME_CLASSES,
+        *,
+        least_rows: int = 1,
+        counts_words: bool = False,
+        is_preview: bool = False,
+    ) -> Self:
+        """Learn the kinds and units that these rows are the first to show.
+
+        Under ``is_preview`` the rows will come again, and so are not counted yet.
+        """
         is_first = not self.columns
         if is_first:
             self = replace(self, has_names=as_frame(X) is not None)
         found = self._found(X)
         known = {str(column.name) for column in self.columns}
-        new = [Column(found[key][0], is_required=is_first) for key in found if key not in known]
+        blank = Column("", is_required=is_first, known_words=WordCounts() if counts_words else None)
+        new = [replace(blank, name=found[key][0]) for key in found if key not in known]
         columns = [*self.columns, *new]
         n_first = self.n_first or len(columns)
         chosen = chosen_kinds(choices, columns, n_first, is_first)
@@ -59,8 +74,9 @@ class ColumnEncoder:
             if kind == IGNORED:
                 columns[place] = replace(column, kind=IGNORED, is_required=False)
             elif key in found:
-                cells = read_cells(found[key][1], column.name)
-                columns[place] = column.following(cells, weight, kind, is_first=is_first)
+                reading = column.read(found[key][1], Learning(weight, kind, least_rows))
+                column = column.following(reading, weight, mix, is_first=is_first)
+                columns[place] = column if is_preview else column.counting(reading, 1)
         columns = _with_repeats_marked(columns, found) if is_first else columns
         return replace(self, columns=tuple(columns), n_first=n_first)
 
@@ -69,8 +85,18 @@ class ColumnEncoder:
         found, columns = self._found(X), list(self.columns)
         for place, column in enumerate(columns):
             if column.parts and not column.spread and str(column.name) in found:
-                cells = read_cells(found[str(column.name)][1], column.name)
-                columns[place] = column.following(cells, np.ones(X.shape[0]), None, is_first=False)
+                columns[place] = _shown(column, found, X.shape[0])
+        return replace(self, columns=tuple(columns))
+
+    def without_words_of(self, X: Table) -> Self:
+        """Take these rows out of the counts of words."""
+        found = self._found(X)
+        columns = (
+            c.counting(c.read(found[str(c.name)][1]), -1)
+            if str(c.name) in found and c.kind not in {EMPTY, IGNORED}
+            else c
+            for c in self.columns
+        )
         return replace(self, columns=tuple(columns))
 
     def inputs(self, X: Table, *, only_clocks: bool = False) -> Iterator[tuple[Column, Inputs]]:
@@ -79,7 +105,7 @@ class ColumnEncoder:
         for column in self.columns:
             is_wanted = column.is_clock if only_clocks else column.kind not in {EMPTY, IGNORED}
             if is_wanted and str(column.name) in found:
-                yield column, column.inputs(read_cells(found[str(column.name)][1], column.name))
+                yield column, column.inputs(column.read(found[str(column.name)][1]))
 
     def warn_of_unknown(
         self, names: Iterable[Any], ignored: Iterable[Any], *, may_be_frozen: bool = False
@@ -91,11 +117,10 @@ class ColumnEncoder:
         """Warn of columns that have no units yet, and that these rows would give some."""
         blank = [c for c in self.columns if c.lacks_units]
         moved: dict[str | int, None] = {}
-        for found in map(self._found, tables if blank else ()):
+        for X in tables if blank else ():
+            found = self._found(X)
             for column in (c for c in blank if str(c.name) in found):
-                cells = read_cells(found[str(column.name)][1], column.name)
-                weight = np.ones(len(cells.numbers))
-                after = column.following(cells, weight, None, is_first=False)
+                after = _shown(column, found, X.shape[0])
                 if after.kind != column.kind or after.spread:
                     moved[column.name] = None
         if moved:
@@ -110,14 +135,20 @@ class ColumnEncoder:
         return columns_by_name(X, self.columns, self.has_names)
 
 
-def _with_repeats_marked(columns: list[Column], found: dict[str, Any]) -> list[Column]:
-    def cells(column: Column) -> Any:
-        return read_cells(found[str(column.name)][1], column.name)
+def _shown(column: Column, found: dict[str, Any], n_rows: int) -> Column:
+    learning = Learning(np.ones(n_rows), None, 1)
+    reading = column.read(found[str(column.name)][1], learning)
+    return column.following(reading, learning.weight, SAME_CLASSES, is_first=False)
 
-    clocks = [cells(column).moments for column in columns if column.is_clock]
+
+def _with_repeats_marked(columns: list[Column], found: dict[str, Any]) -> list[Column]:
+    def values(column: Column) -> Any:
+        return column.read(found[str(column.name)][1]).values
+
+    clocks = [values(column) for column in columns if column.is_clock]
 
     def repeats(column: Column) -> bool:
         is_candidate = column.kind == NUMBER and 1 < (column.centre or 0) < 31
-        return is_candidate and any(is_day_of_month(cells(column).numbers, each) for each in clocks)
+        return is_candidate and any(is_day_of_month(values(column), each) for each in clocks)
 
     return [replace(c, repeats_clock=True) if repeats(c) else c for c in columns]

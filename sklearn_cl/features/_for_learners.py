@@ -2,16 +2,18 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.frozen import FrozenEstimator
 
 from .._utils.rows import block_slices, take_rows
-from .._utils.tables import as_table
+from .._utils.tables import as_table, records_as_frame
 from .._utils.typing import Array, Table
 from ..reading import EMPTY, IGNORED, holds_texts
-from ._probes import Probes, probes_of
+from ._encoder import ColumnEncoder
+from ._probes import ProbeCounts, Probes, probes_of
 from ._table import TableFeatures
 from ._text import TextFeatures
 
@@ -26,7 +28,7 @@ class FeatureGroups(NamedTuple):
 
 def automatic_features(sample: Table) -> TableFeatures | TextFeatures:
     """Return what ``features="auto"`` means for rows like these."""
-    return TextFeatures() if holds_texts(as_table(sample)) else TableFeatures()
+    return TextFeatures() if holds_texts(as_table(records_as_frame(sample))) else TableFeatures()
 
 
 def is_growing(transformer: Any) -> bool:
@@ -41,10 +43,25 @@ def reads_text(transformer: Any) -> bool:
     return isinstance(thawed(transformer), TextFeatures)
 
 
-def grown(features: TableFeatures, X: Table, weight: Array | None) -> TableFeatures:
+def grown(features: TableFeatures, X: Table, weight: Array | None, **options: Any) -> TableFeatures:
     """Return a copy that has met these rows. The first call fits it."""
-    state = features._next_state(features._state, X, weight)
+    state = features._next_state(features._state, X, weight, counts_words=True, **options)
     return features._with_state(replace(state, is_owned=True))
+
+
+def shrunk(transformer: Any, tables: Iterable[Table], counts: ProbeCounts) -> Any:
+    """Drop the words and the ends of ranges that only these rows had. ``counts`` are the rest's."""
+    if not is_growing(transformer):
+        return transformer
+    encoder = reduce(ColumnEncoder.without_words_of, tables, transformer._state.encoder)
+    columns = tuple(map(counts.narrowed, encoder.columns))
+    return changed(transformer, encoder=replace(encoder, columns=columns))
+
+
+def count_admitted(transformer: Any) -> int:
+    """Count the columns that were withheld, and no longer are."""
+    columns = transformer._state.encoder.columns if is_growing(transformer) else ()
+    return sum(column.was_withheld and column.kind != EMPTY for column in columns)
 
 
 def disowned(transformer: Any) -> Any:

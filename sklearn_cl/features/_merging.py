@@ -54,9 +54,7 @@ def _merged_column(a: Column | None, b: Column | None) -> Column:
         difference = "was in the first call of one model, and not of another"
     elif a.kind != b.kind:
         difference = f"is read as {a.kind} in one model, and as {b.kind} in another"
-    elif (a.centre, a.parts, a.is_zoned) != (b.centre, b.parts, b.is_zoned) or (
-        a.spread and b.spread and a.spread != b.spread
-    ):
+    elif _units(a) != _units(b) or (a.spread and b.spread and a.spread != b.spread):
         difference = (
             f"has other units in each model: centre {a.centre!r} and spread {a.spread:.6g}, "
             f"against {b.centre!r} and {b.spread:.6g}"
@@ -65,7 +63,14 @@ def _merged_column(a: Column | None, b: Column | None) -> Column:
         return replace(
             a,
             spread=a.spread or b.spread,
+            notation=a.notation.joined(b.notation),
+            known_words=a.known_words and b.known_words and a.known_words.added(*b.known_words),
             low=tuple(map(min, a.low, b.low)),
             high=tuple(map(max, a.high, b.high)),
         )
     raise ValueError(f"Column {a.name!r} {difference}. {_RECIPE}")
+
+
+def _units(column: Column) -> tuple[Any, ...]:
+    notation = bool(column.notation.is_zoned), column.notation.is_verbatim
+    return column.centre, column.parts, column.fences, column.cycle, *notation

@@ -9,11 +9,11 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
+from .._base import ClassMix
 from .._storage import record
-from .._utils.hashing import key_of
 from .._utils.rows import block_slices
 from .._utils.typing import Array, Table
-from ..reading import CATEGORY, DATE, NUMBER, TEXT
+from ..reading import CATEGORY, DATE, NUMBER, SHARED, TEXT
 from . import _tuned
 from ._columns import Column, Inputs, Levels
 from ._dates import date_waves
@@ -24,10 +24,13 @@ Entry = tuple[str, str, int]
 """A column's name, a role, and a number within it: for a category, a hash of its spelling."""
 
 _VALUE, _MARK, _LEVEL, _SHARED, _NGRAMS = "value", "mark", "level", "shared", "ngrams"
+_NO_HASHES = np.empty(0, np.uint64)
 # Past this many values, a table that is mostly indicators is kept sparse.
 _MAX_DENSE_VALUES = 2**26
 # z is rounded to this, so that the last digits of a centre cannot change the order of the rows.
 _RESOLUTION = 2.0**-20
+# Within this many standard deviations, no value is worth a closer look.
+_TAME = 10.0
 
 
 @record("net_inputs")
@@ -39,6 +42,10 @@ class NetInputs:
     entries: tuple[Entry, ...] = ()
     n_unsoftened: int = 0
     """So many of the first columns share one unit, and have their tails left as they are."""
+    sharing: dict[str, Array] = field(default_factory=dict)
+    """For a column, the hashes of the categories that came too late for an entry of their own."""
+    sightings: tuple[tuple[str, int], ...] = ()
+    """The latest categories that were too rare in a small call, by a few bits of their hashes."""
 
     @classmethod
     def of_one_unit(cls, names: Sequence[str] | None, centres: Array, unit: float | None) -> Self:
@@ -52,13 +59,17 @@ class NetInputs:
         encoder = ColumnEncoder(columns, len(columns), has_names=bool(names))
         return cls(encoder, entries, len(columns) if unit else 0)
 
-    def following(self, X: Table, weight: Array) -> Self:
+    def following(self, X: Table, weight: Array, mix: ClassMix) -> Self:
         """Learn the units, and add the entries, that these rows are the first to need."""
-        if self._is_all_numbers(X):
+        if self._is_all_numbers(X) and np.all(np.abs(X - self._units[0]) < _TAME * self._units[1]):
             return self
-        encoder, new = self.encoder.following(X, weight, {}), list[Entry]()
+        encoder, new = self.encoder.following(X, weight, {}, mix, least_rows=SHARED), list[Entry]()
         for column, inputs in encoder.inputs(X):
-            new += (e for e in self._wanted(column, inputs, weight) if e not in self._places)
+            wanted = list(_entries_of(column, inputs))
+            if inputs.words is not None and column.kind != TEXT:
+                self, levels = self._admitting(str(column.name), inputs.words, weight)
+                wanted += levels
+            new += (entry for entry in wanted if entry not in self._places)
         # A first frame of numbers keeps its order, and so gives the net that an array would.
         if self.entries or any(column.kind in {CATEGORY, DATE, TEXT} for column in encoder.columns):
             new.sort(key=lambda entry: entry[0])
@@ -85,30 +96,33 @@ class NetInputs:
             z[rows, places] = values
         return z
 
-    def _wanted(self, column: Column, inputs: Inputs, weight: Array) -> Iterator[Entry]:
-        name = str(column.name)
-        width = _numbers(column, inputs.numbers[:0]).shape[1]
-        yield from ((name, _VALUE, part) for part in range(width))
-        if inputs.is_marked.any():
-            yield name, _MARK, 0
-        if column.kind == TEXT:
-            yield from ((name, _NGRAMS, part) for part in range(_tuned.TEXT_ENTRIES))
-        elif inputs.words is not None:
-            yield from self._new_levels(name, inputs.words, weight)
-
-    def _new_levels(self, name: str, words: Levels, weight: Array) -> Iterator[Entry]:
-        """The commonest come first. Among too many, one that occurs once is taken for an id."""
-        codes, spellings = words
-        totals = np.bincount(codes[codes >= 0], weight[codes >= 0], len(spellings))
-        found = ((-totals[code], key_of(spellings[code])) for code in np.flatnonzero(totals))
-        new = sorted(each for each in found if (name, _LEVEL, each[1]) not in self._places)
-        room = _tuned.MAX_LEVELS - self._n_levels[name]
-        if len(new) > room > 0:
-            new = [each for each in new if -each[0] > 1.5 * weight.min()]
-        has_shared = (name, _SHARED, 0) in self._places
-        yield from ((name, _LEVEL, key) for _, key in new[: 0 if has_shared else room])
-        if len(new) > room:
-            yield from ((name, _SHARED, part) for part in range(_tuned.SHARED_LEVELS))
+    def _admitting(self, name: str, words: Levels, weight: Array) -> tuple[Self, list[Entry]]:
+        """Return entries for the commonest new categories. One of few rows leaves no mark."""
+        hashes, counts, shared = words.hashes, words.counts, self.sharing.get(name, _NO_HASHES)
+        has_entry = np.array([(name, _LEVEL, key) in self._places for key in hashes.tolist()], bool)
+        is_new = (counts > 0) & ~has_entry & ~np.isin(hashes, shared)
+        if not self.entries and len(weight) < _tuned.TOO_FEW_TO_HIDE:
+            counts = SHARED * counts
+        elif len(weight) < _tuned.SMALL_CALL and 0 < 2 * is_new.sum() <= _tuned.MAX_SIGHTINGS:
+            marks = [(name, key % 2**_tuned.BITS_OF_SIGHTING) for key in hashes.tolist()]
+            seen = np.array(list(map(self.sightings.count, marks)))
+            rare = np.flatnonzero(is_new & (counts + seen < SHARED)).repeat(
+                counts[is_new & (counts + seen < SHARED)]
+            )
+            sightings = (*self.sightings, *(marks[place] for place in rare))
+            self, counts = (
+                replace(self, sightings=sightings[-_tuned.MAX_SIGHTINGS :]),
+                counts + seen,
+            )
+        totals = np.bincount(words.codes + 1, weight, len(hashes) + 1)[1:]
+        order = np.lexsort((hashes, -totals))
+        admitted = hashes[order[(is_new & (counts >= SHARED))[order]]]
+        room = 0 if (name, _SHARED, 0) in self._places else _tuned.MAX_LEVELS - self._n_levels[name]
+        entries = [(name, _LEVEL, key) for key in admitted[:room].tolist()]
+        if len(others := admitted[room:][: _tuned.MAX_KNOWN_WORDS - len(shared)]):
+            self = replace(self, sharing=self.sharing | {name: np.union1d(shared, others)})
+            entries += [(name, _SHARED, part) for part in range(_tuned.SHARED_LEVELS)]
+        return self, entries
 
     def _cells(self, X: Table) -> Iterator[tuple[Array, Any, Any]]:
         """Yield rows, places in z and values, which broadcast against each other."""
@@ -125,13 +139,16 @@ class NetInputs:
                 entries = places[name, _NGRAMS, 0] + np.arange(_tuned.TEXT_ENTRIES)
                 yield every_row, entries, _ngrams(name, words)
             elif words is not None:
-                of_level = [*(self._place_of(name, key_of(each)) for each in words.spellings), -1]
-                of_row = np.array(of_level)[words.codes]
+                of_row = np.array([*self._places_of(column, words.hashes), -1])[words.codes]
                 yield np.flatnonzero(of_row >= 0), of_row[of_row >= 0], one
 
-    def _place_of(self, name: str, key: int) -> int:
-        shared = self._places.get((name, _SHARED, key % _tuned.SHARED_LEVELS), -1)
-        return self._places.get((name, _LEVEL, key), shared)
+    def _places_of(self, column: Column, hashes: Array) -> Iterator[int]:
+        """A model of format 2 kept no list of the categories that share, so there all do."""
+        name = str(column.name)
+        shares = np.isin(hashes, self.sharing.get(name, _NO_HASHES)) | column.notation.is_verbatim
+        for key, is_sharing in zip(hashes.tolist(), shares.tolist(), strict=True):
+            shared = self._places.get((name, _SHARED, key % _tuned.SHARED_LEVELS), -1)
+            yield self._places.get((name, _LEVEL, key), shared if is_sharing else -1)
 
     def _is_all_numbers(self, X: Table) -> bool:
         """Whether X is an array that needs no more than its units, which is far quicker."""
@@ -143,7 +160,9 @@ class NetInputs:
         """Each column's centre and spread, or nothing unless all are numbers that have varied."""
         columns = self.encoder.columns
         is_plain = self.entries == tuple((str(column.name), _VALUE, 0) for column in columns)
-        if not (is_plain and all(column.kind != DATE and column.spread for column in columns)):
+        is_plain &= all(column.notation.unit in {None, ""} for column in columns)
+        is_tame = all(np.isinf(column.fences).all() for column in columns)
+        if not (is_plain and is_tame and all(c.kind != DATE and c.spread for c in columns)):
             return np.empty(0)
         return np.array([(column.centre, column.spread) for column in columns]).T
 
@@ -154,6 +173,15 @@ class NetInputs:
     @cached_property
     def _n_levels(self) -> Counter[str]:
         return Counter(name for name, role, _ in self.entries if role == _LEVEL)
+
+
+def _entries_of(column: Column, inputs: Inputs) -> Iterator[Entry]:
+    name, width = str(column.name), _numbers(column, inputs.numbers[:0]).shape[1]
+    yield from ((name, _VALUE, part) for part in range(width))
+    if inputs.is_marked.any():
+        yield name, _MARK, 0
+    if column.kind == TEXT:
+        yield from ((name, _NGRAMS, part) for part in range(_tuned.TEXT_ENTRIES))
 
 
 def _numbers(column: Column, numbers: Array, *, is_softened: bool = True) -> Array:

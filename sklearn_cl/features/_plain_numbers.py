@@ -9,7 +9,7 @@ from scipy import sparse
 from .._utils.frames import as_frame
 from .._utils.rows import block_slices, to_dense
 from .._utils.typing import Array, Table
-from ..reading import MAX_COLUMNS, read_cells
+from ..reading import MAX_COLUMNS, lies_far_from, ordinary_range, plain_numbers_of
 from . import _tuned
 
 _SAMPLE_ROWS = 2048
@@ -33,17 +33,25 @@ def plain_numbers(X: Table, names: Sequence[str] | None) -> Array | None:
     if frame is None:
         found = dict(enumerate(X.T))
     elif names is None or sorted(names) == sorted(map(str, frame.columns)):
-        by_name = {str(column.name): column for column in frame.iter_columns()}
+        by_name = dict(zip(map(str, frame.columns), frame.iter_columns(), strict=True))
         found = {name: by_name[name] for name in names or by_name}
     else:
         return None
     columns = []
     for name, values in found.items():
-        cells = read_cells(values, name)
-        if not cells.is_number.all() or (cells.is_categorical and names is None):
+        if (numbers := plain_numbers_of(values, name, is_first=names is None)) is None:
             return None
-        columns.append(cells.numbers if cells.typed is None else cells.typed)
+        columns.append(numbers)
     return np.ascontiguousarray(np.array(columns).T)
+
+
+def has_wild_values(X: Table, rows: Array) -> bool:
+    """Wide rows, such as pixels, hold no sentinels, and have many columns that are seldom used."""
+    if X.shape[1] > _tuned.MAX_NARROW_COLUMNS:
+        return False
+    blocks = (to_dense(X[rows[block]], np.float64) for block in block_slices(len(rows), X.shape[1]))
+    with np.errstate(over="ignore"):
+        return any(lies_far_from(c, *ordinary_range(c)).any() for block in blocks for c in block.T)
 
 
 def has_one_unit(X: Table, rows: Array, weight: Array) -> bool:

@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from .._storage import record
 from .._utils.hashing import mixed
 from .._utils.typing import Array, Table
-from ..reading import TEXT
+from ..reading import NUMBER, TEXT
 from ._columns import Column, Inputs
 from ._encoder import ColumnEncoder
 
@@ -18,6 +18,7 @@ from ._encoder import ColumnEncoder
 _STEPS = np.outer([-1, 1], [0.2, 0.6, 1.0, 1.5, 2.2, 3.5, 6, 12]).ravel()
 # Two more ask whether the cell is a gap, and whether it is a word among numbers.
 N_PROBES = len(_STEPS) + 2
+_ROUNDING = 1e-12
 
 
 class Probes(NamedTuple):
@@ -65,6 +66,16 @@ class ProbeCounts:
     def of(cls, probes: Iterator[Probes], weight: Array) -> Self:
         found = {str(name): [weight @ holds, weight @ asked] for name, holds, asked in probes}
         return cls(tuple(found), np.reshape(list(found.values()), (-1, 2, N_PROBES)))
+
+    def narrowed(self, column: Column) -> Column:
+        """End the column's range at the first step that no row lies beyond."""
+        if str(column.name) not in self.names or column.kind != NUMBER or not column.low:
+            return column
+        held, asked = self.counts[self.names.index(str(column.name)), :, : len(_STEPS)]
+        empty = _STEPS[(held <= _ROUNDING * asked) & (asked > 0)]
+        low, high = empty[empty < 0].max(initial=-np.inf), empty[empty > 0].min(initial=np.inf)
+        ends = np.clip([column.low[0], column.high[0]], low, high).tolist()
+        return replace(column, low=(ends[0],), high=(ends[1],))
 
     def scaled(self, factor: float) -> Self:
         return type(self)(self.names, factor * self.counts)

@@ -17,7 +17,7 @@ from .._utils.frames import column_names
 from .._utils.rows import take_rows
 from .._utils.seeds import draw_seed
 from .._utils.sklearn_compat import Interval, validate_params
-from .._utils.tables import as_table
+from .._utils.tables import as_table, records_as_frame
 from .._utils.typing import Array, Seed, Table
 from ..reading import (
     CHOICE_CONSTRAINTS,
@@ -176,6 +176,8 @@ class TableFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StatefulE
         state = self._as_of_now()._state
         _, X = self._read_columns(state, X, _as_rows)
         inputs = state.encoder.inputs(X)
+        if state.is_owned:  # frozen features must take categories that they have never met
+            inputs = ((column, column.without_unknown_words(each)) for column, each in inputs)
         features = TableMap(state.layout, inputs, X.shape[0], knows_range=state.is_owned).features()
         if not state.is_owned:  # an owner warns once, and not for each block of rows
             self._warn_of_unknown(X)
@@ -183,7 +185,9 @@ class TableFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StatefulE
             features if state.scales is None else np.multiply(features, state.scales, out=features)
         )
 
-    def _next_state(self, state: TableState | None, X: Table, sample_weight: Any) -> TableState:
+    def _next_state(
+        self, state: TableState | None, X: Table, sample_weight: Any, **options: Any
+    ) -> TableState:
         validate_params(self)
         if state is None:
             state = TableState(
@@ -199,7 +203,9 @@ class TableFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StatefulE
             if not weight.any() and not state.encoder.columns:
                 raise ValueError("Every row has weight zero. Give some a positive sample_weight.")
             X, weight = take_rows(X, np.flatnonzero(weight)), weight[weight > 0]
-        return replace(state, encoder=state.encoder.following(X, weight, read_choices(self)))
+        return replace(
+            state, encoder=state.encoder.following(X, weight, read_choices(self), **options)
+        )
 
     def _structure(self) -> dict[str, str]:
         return {"n_components": describe(self.n_components)} | described_choices(self)
@@ -219,7 +225,7 @@ class TableFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StatefulE
 
 def as_rows(X: Table) -> Table:
     """Check that X is a table with rows and columns."""
-    X = as_table(X)
+    X = as_table(records_as_frame(X))
     if len(X.shape) == 1 and X.shape[0] and isinstance(next(iter(X)), str):
         raise ValueError(
             "X is one column of strings. Use TextFeatures, ContinualClassifier or "

@@ -15,7 +15,7 @@ from .._utils.seeds import draw_seed
 from .._utils.sklearn_compat import Interval, validate_params
 from .._utils.tables import as_table
 from .._utils.typing import Array, Seed, Table
-from ..reading import read_cells
+from ..reading import TEXT, Notation, read_column
 from ._ngrams import projected
 
 # A block of hashed n-grams takes 16 MB.
@@ -123,5 +123,6 @@ def _texts(X: Table) -> list[str]:
     frame = as_frame(X)
     series = as_series(X) if frame is None else next(frame.iter_columns())
     name = 0 if series is None else series.name
-    codes, spellings = read_cells(np.ravel(X) if series is None else series, name).spelled()
-    return [spellings[code] if code >= 0 else "" for code in codes]
+    words = read_column(np.ravel(X) if series is None else series, name, TEXT, Notation()).words
+    assert words is not None
+    return [words.keys[code] if code >= 0 else "" for code in words.codes]

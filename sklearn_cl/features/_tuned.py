@@ -49,6 +49,14 @@ TEXT_SHARE_ALONE = 0.9
 # asinh softens a number beyond this many standard deviations, in waves and in linear features.
 WAVE_TAIL = 2.0
 LINE_TAIL = 30.0
+# Set by hand: a column's range is rounded outwards to this many standard deviations.
+RANGE_STEP = 1 / 8
+# Rules of thumb. So few values that were wild stay so, however many rows have them. And a small
+# call's date is wild if it lies several times this many years from all before it.
+MAX_SENTINELS = 3
+MAX_LEAP = 4
+# A budget: the words of a column that are known by their hashes.
+MAX_KNOWN_WORDS = 2**16
 # A rule of thumb: dates with a smaller standard deviation than this are taken for the clock.
 CLOCK_YEARS = 1.0
 # A budget: the bins for each month's level. A prime, so that no cycle repeats in them.
@@ -65,6 +73,12 @@ INDICATOR = 1.4
 # Budgets: the categories of a column that get an input each, and the inputs that the rest share.
 MAX_LEVELS = 256
 SHARED_LEVELS = 32
+# Set by hand. In a first call of fewer rows, every category gets an input. In other calls of fewer
+# than the second number, the last so many rare ones are noted, by so many bits of their hash.
+TOO_FEW_TO_HIDE = 20
+SMALL_CALL = 100
+MAX_SIGHTINGS = 32
+BITS_OF_SIGHTING = 10
 # Set by hand: the inputs of a text column, and their length together.
 TEXT_ENTRIES = 256
 TEXT_LENGTH = 4.0

@@ -16,7 +16,7 @@ from .._utils.rows import take_rows
 from .._utils.sklearn_compat import num_samples
 from .._utils.tables import as_table, check_numeric_columns, is_numeric
 from .._utils.typing import Array, Table
-from ..features import reads_tables, reads_text, warn_of_unknown_columns
+from ..features import count_admitted, reads_tables, reads_text, warn_of_unknown_columns
 from ._absorbing import absorbed
 from ._backlog import caught_up, has_room, may_wait, waiting
 from ._conclusion import concluded
@@ -104,12 +104,18 @@ class RidgeBackend(Backend):
         if memories[0].is_exact:
             counts += count_probes(features, call.X, call.rows, call.weight)
         ledger = state.ledger.followed_by(call, is_pooled=call.is_first or settings.pools_rows)
+        if count_admitted(features) > count_admitted(state.features):
+            ledger = replace(ledger, n_unrepeatable=len(state.tasks) - call.starts_named_task)
         state = replace(state, features=features, ledger=ledger, probe_counts=counts)
         if waits:
             return waiting(state, call, design, settings, forecasts, inverse)
         del inverse  # which is large
         state = replace(state, memories=_with_companions(state.memories, width, settings))
         return absorbed(state, call, design, settings, forecasts, ranks=ranks)[0]
+
+    def age_factor(self, state: RidgeState, position: int, decay: float) -> float:
+        factor = float(state.ledger.factors[position])
+        return super().age_factor(state, position, decay) if np.isnan(factor) else factor
 
     def relabelled(self, state: RidgeState) -> RidgeState:
         return concluded(relabelled(state, self.settings), self.settings)
@@ -145,6 +151,13 @@ class RidgeBackend(Backend):
     def _check_alpha(self, state: RidgeState, call: Call) -> None:
         is_exact, damping = state.memories[0].is_exact, self.settings.damping
         if self.settings.alpha == "auto" and not (is_exact and damping in {0, "auto"}):
+            width, limit = state.model.coef.shape[1], int(self.settings.max_memory_bytes)
+            is_chosen = self.settings.penalty == "auto" and self.settings.sketch_size is None
+            if call.is_first and is_chosen and (needed := 8 * width * (width + 1)) > limit:
+                raise ValueError(
+                    f"The exact sums of {width:,} features take {needed:,} bytes, over "
+                    f"max_memory_bytes={limit:,}. Raise that, or use fewer features."
+                )
             is_open = call.is_first or is_exact
             other = ", or use penalty='exact' without damping" if is_open else ""
             raise ValueError(

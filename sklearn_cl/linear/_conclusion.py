@@ -20,6 +20,9 @@ def concluded(state: RidgeState, settings: RidgeSettings) -> RidgeState:
         model = replace(
             model, temperature=state.held_out.temperature(_of_class_means(model.readout))
         )
+        model = replace(
+            model, calibration=state.calibration(model.temperature, settings.is_balanced)
+        )
     return replace(state, model=model)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.base import clone
 from sklearn.utils import check_consistent_length
 
-from .._base import BaseContinualLearner, DriftReport, check_mergeable, fitted
+from .._base import BaseContinualLearner, DriftReport, check_mergeable, digest_of, fitted
 from .._utils.checks import check_targets_present, read_weights
 from .._utils.remote_rows import gathered
 from .._utils.sklearn_compat import num_samples
@@ -48,7 +48,7 @@ class RidgeBase(BaseContinualLearner):
         """
         now, X = self._read_query(X)
         blocks = now._posterior("novelty_score").blocks(now._design(X))
-        return np.concatenate([now._novelty(*block) for block in blocks])
+        return np.concatenate([now._novelty(*block[:2]) for block in blocks])
 
     def drift_report(self, X: Table, y: Any = None) -> DriftReport:
         """Compare a batch that has not been learned with all rows that have.
@@ -98,8 +98,13 @@ class RidgeBase(BaseContinualLearner):
             now, X = self._read_query(X)
             now._check_parameters(now._state)
             targets, class_weight = now._old_targets(X, y, must_be_known=True)
-            weight = read_weights(gathered(sample_weight), len(targets)) * class_weight
-            rows = Rows(now._design(X), targets, weight, _tasks(task_id, len(targets)))
+            weight, tasks = (
+                read_weights(gathered(sample_weight), len(targets)),
+                _tasks(task_id, len(targets)),
+            )
+            y = now._as_learned(y, targets)
+            digests = [digest_of(X, rows, y, weight) for _, rows in tasks or ()]
+            rows = Rows(now._design(X), targets, weight * class_weight, tasks, digests)
             settings = now._backend().settings
             self._state = concluded(unlearned(now._state, rows, settings), settings)
         return self
@@ -125,6 +130,12 @@ class RidgeBase(BaseContinualLearner):
         targets, weight = self._coded(y, must_be_known)
         check_consistent_length(np.empty(num_samples(X)), targets)
         return targets, weight
+
+    def _as_learned(self, y: Any, targets: Array) -> Array:
+        """Return y in the form in which a call took its digest."""
+        if (labels := self._state.labels) is None or labels.is_multilabel:
+            return targets if labels is None else targets > 0
+        return labels.respelled(self._read_targets(self._state, gathered(y)))
 
     def _coded(self, y: Any, must_be_known: bool) -> tuple[Array, Any]:
         return self._read_targets(self._state, y), 1.0

@@ -21,6 +21,7 @@ from ..features import (
     grown,
     is_growing,
     reads_tables,
+    shrunk,
     warn_of_unmeasured_columns,
 )
 
@@ -54,9 +55,14 @@ def next_features(features: Any, call: Call) -> Any:
     if not is_growing(features):
         warn_of_unmeasured_columns(features, (_gathered(call.X, call.rows[b]) for b in blocks))
         return features
-    for part in [slice(None, None, len(blocks)), *blocks] if len(blocks) > 1 else blocks:
-        features = grown(features, _gathered(call.X, call.rows[part]), call.weight[part])
+    for turn, part in enumerate([slice(None, None, len(blocks))] * (len(blocks) > 1) + blocks):
+        X, is_preview = _gathered(call.X, call.rows[part]), len(blocks) > 1 and not turn
+        features = grown(features, X, call.weight[part], mix=call.mix, is_preview=is_preview)
     return features
+
+
+def features_without(features: Any, X: Table, rows: Array, counts: ProbeCounts) -> Any:
+    return shrunk(features, (_gathered(X, rows[b]) for b in _table_blocks(X, len(rows))), counts)
 
 
 def count_probes(features: Any, X: Table, rows: Array, weight: Array) -> ProbeCounts:

@@ -19,6 +19,8 @@ class Ledger:
     """By which decay has multiplied them. NaN if a task's rows differ in age."""
     is_pooled: bool = True
     """Whether the weights are those of one ridge on all rows: always λ = 1, and no damping."""
+    n_unrepeatable: int = 0
+    """So many of the first tasks may have had other features, as a column was withheld."""
 
     @property
     def has_decayed(self) -> bool:
@@ -28,7 +30,7 @@ class Ledger:
         count = max(call.position + 1 - len(self.weights), 0)
         weights = np.r_[call.decay * self.weights, np.zeros(count)]
         factors = np.r_[call.decay * self.factors, np.ones(count)]
-        if factors[call.position] != 1:
+        if factors[call.position] != 1 and call.task is None:
             factors[call.position] = np.nan
         weights[call.position] += call.weight.sum()
-        return type(self)(weights, factors, self.is_pooled and is_pooled)
+        return type(self)(weights, factors, self.is_pooled and is_pooled, self.n_unrepeatable)

@@ -31,7 +31,10 @@ def solved_on_own_features(
     model = problem.model_after(coef - problem.start.coef)
     if has_shares and (not is_table or len(coef) <= _tuned.MAX_DISCRIMINANT_CLASSES):
         fitted = equations.cross @ coef.T / (4 * equations.weight)
-        model = replace(model, readout=Readout(shares, fitted))
+        # A discriminant takes such a class's skewed outputs for Gaussian, and sees it too often.
+        is_elusive = fitted.diagonal() < _tuned.ELUSIVE_FIT * shares * (1 - shares)
+        is_passed_over = is_table and bool(np.any(is_elusive & (shares < _tuned.RARE_SHARE)))
+        model = replace(model, readout=Readout(shares, fitted, is_passed_over=is_passed_over))
     return replace(state, model=model), inverse
 
 

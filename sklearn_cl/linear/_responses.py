@@ -16,6 +16,7 @@ from .._base import (
 from .._utils.typing import Array, Table
 from ..features import rows_ahead
 from ._estimator import RidgeBase
+from .holdout import N_FEATURES
 from .memory import PENALTIES
 from .sums import coded
 from .uncertainty import noise_variance
@@ -69,8 +70,8 @@ class RidgeRegressorBase(RidgeBase, BaseContinualRegressor):
         """Return intervals that hold about this share of new targets.
 
         Their width comes from leave-one-out residuals, which follow ``decay``, so it assumes no
-        Gaussian noise. It grows away from the rows learned. For a table's rows of a later day than
-        all those, it is at least what earlier forecasts would have needed.
+        Gaussian noise. It follows the noise of each row, and grows away from the rows learned. For
+        a table's rows of a later day than all those, it grows as earlier forecasts needed.
 
         Parameters
         ----------
@@ -90,11 +91,16 @@ class RidgeRegressorBase(RidgeBase, BaseContinualRegressor):
         if now._state.held_out is None:
             raise ValueError(f"This model can give no interval. {_AFTER_NEXT_CALL}")
         state, design = now._state, now._design(X)
-        outputs, leverage = posterior(design)
-        reach = np.tile(state.held_out.quantile(coverage), (len(outputs), 1))
+        noise, usual = state.noise, state.held_out.quantile(coverage)
+        blocks = [
+            (outputs, leverage, noise.scales(features) if noise else np.ones_like(outputs))
+            for outputs, leverage, features in posterior.blocks(design, N_FEATURES)
+        ]
+        outputs, leverage, reach = map(np.concatenate, zip(*blocks, strict=True))
+        reach *= noise.residuals.quantile(coverage) if noise else usual
         if state.forecast_errors is not None:
-            is_ahead = rows_ahead(state.features, X, design.rows)
-            reach[is_ahead] = np.maximum(reach[0], state.forecast_errors.quantile(coverage))
+            excess = state.forecast_errors.quantile(coverage) / usual
+            reach[rows_ahead(state.features, X, design.rows)] *= np.maximum(excess, 1)
         reach *= np.sqrt(1 + leverage)[:, None]
         return of_targets(np.stack([outputs - reach, outputs + reach], axis=-1))
 
@@ -108,8 +114,8 @@ class RidgeClassifierBase(RidgeBase, BaseContinualClassifier):
     def predict_proba(self, X: Table) -> Array:
         """Estimate the probability of each class. This needs the exact penalty.
 
-        It is a softmax of the scores, at the temperature that best fitted each row's label when
-        that row was left out. Each label of a multilabel target gets a sigmoid of its own.
+        It is a softmax of the scores, with the temperature and offsets that best fitted each row's
+        label when that row was left out. Each label of a multilabel target has its own sigmoid.
 
         Parameters
         ----------

@@ -10,7 +10,7 @@ from .._storage import record
 from .._utils.typing import Array
 from ..features import ProbeCounts, with_scales
 from ._ledger import Ledger
-from .holdout import ResidualCounts, TemperatureLosses
+from .holdout import NoiseModel, ResidualCounts, TemperatureLosses
 from .sums import LinearModel, RowCount
 
 
@@ -40,6 +40,7 @@ class RidgeState(LearnerState):
     ledger: Ledger = field(default_factory=Ledger)
     held_out: TemperatureLosses | ResidualCounts | None = None
     """A summary of leave-one-out errors."""
+    noise: NoiseModel | None = None
     forecast_errors: ResidualCounts | None = None
     """Of rows that lay ahead of a table's clock, as predicted before they were learned."""
     probe_counts: ProbeCounts = field(default_factory=ProbeCounts)

@@ -39,6 +39,9 @@ INPUT_TOLL = 2.0
 CLASS_EASING = 2.0
 # Compared, on few tables: the discriminant did better up to 11 classes, and worse from 26.
 MAX_DISCRIMINANT_CLASSES = 20
+# Set by hand: a class is rare below this share, and elusive if its outputs have a lower R².
+RARE_SHARE = 0.15
+ELUSIVE_FIT = 0.25
 # Budgets for the text features' α: a call solves up to this many times, until α would move by
 # less than this factor.
 RATIO_TRIES = 4

@@ -78,7 +78,7 @@ def evaluate_stream(
     if test is not None:
         _check_same_tasks(train, test)
     is_wrapped = isinstance(estimator, TaskSequence)
-    model = clone(estimator) if is_wrapped else TaskSequence(estimator)
+    model = clone(estimator if is_wrapped else TaskSequence(estimator))
     classes = None
     if Chain(model.estimator).must_be_told_classes:
         classes = all_classes(

@@ -20,6 +20,7 @@ from ._heads import Head
 from ._limits import check_width, within_budget
 from ._planning import planned, without_sampling_noise
 from ._reading import read_call, read_query, warn_of_unknown_columns, with_inputs
+from ._renewal import with_renewed_units
 from ._settings import NetSettings
 from ._state import NetState
 from .derivatives import Jacobian
@@ -80,7 +81,9 @@ class NetBackend(Backend):
                 n_outputs, shape = self.head.n_outputs(call), state.row_shape
                 first = self.architecture.first_network(call, n_outputs, shape, device, inputs)
                 state = replace(state, model=first)
-            state = self._in_fitting_units(state, call, device)
+            state, call = self._in_fitting_units(state, call, device)
+            if not call.is_first and call.decay and self.settings.lam:
+                state = with_renewed_units(state, call)
             network, memories, settings = self._before_training(state, call)
             self = replace(self, settings=settings)
             jacobian = self._jacobian(network, call.X, call.rows, call.weight)
@@ -100,7 +103,8 @@ class NetBackend(Backend):
 
     def relabelled(self, state: NetState) -> NetState:
         offsets = self.head.suiting(state).offsets(state, is_balanced=self.settings.is_balanced)
-        return replace(state, model=replace(state.model, offsets=offsets))
+        calibration = state.calibration(state.model.temperature, self.settings.is_balanced)
+        return replace(state, model=replace(state.model, offsets=offsets, calibration=calibration))
 
     def output_blocks(self, state: NetState, model: Network, X: Table) -> Iterator[Array]:
         if self.takes_new_columns() and model is state.model:
@@ -115,7 +119,9 @@ class NetBackend(Backend):
         self, X = replace(self, head=self.head.suiting(state)), read_query(state, state.model, X)
         return self._jacobian(state.model, X, np.arange(X.shape[0]), np.ones(X.shape[0]))
 
-    def _in_fitting_units(self, state: NetState, call: Call, device: torch.device) -> NetState:
+    def _in_fitting_units(
+        self, state: NetState, call: Call, device: torch.device
+    ) -> tuple[NetState, Call]:
         """Change the units of X or y if they no longer suit, and keep what has been learned."""
         kept = 0.0
         if not call.is_first:
@@ -126,9 +132,12 @@ class NetBackend(Backend):
             kept = call.decay * (1.0 if has_rows else min(strength, 1.0))
         state, gain = self.head.following_targets(state, call, kept, device)
         if gain == 1:
-            return state
+            return state, call
+        if gain < 1 / _tuned.MAX_DRIFT_OF_UNITS:
+            # The old outputs are now near zero, so their Jacobian no longer holds the hidden units.
+            call = replace(call, label_shift=_tuned.SHIFT_OF_NEW_UNITS)
         last = state.model.layers[-1]
-        return replace(state, memories=tuple(m.rescaled(gain, last) for m in state.memories))
+        return replace(state, memories=tuple(m.rescaled(gain, last) for m in state.memories)), call
 
     def _before_training(
         self, state: NetState, call: Call

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from scipy.special import logit
 
-from .._base import Call
+from .._base import Call, MarginCounts, class_sums
 from .._utils.typing import Array
 from ._calibration import TEMPERATURES, log_losses
 from ._losses import RowLoss
@@ -152,7 +152,22 @@ class ClassHead(Head):
         if state.calibration_losses is not None:
             losses = call.decay * state.calibration_losses + losses
         model = replace(state.model, temperature=float(TEMPERATURES[losses.argmin()]))
-        return replace(state, model=model, calibration_losses=losses)
+        margins = state.margins and state.margins.scaled(call.decay)
+        if unseen is not None:
+            targets, totals = (
+                call.targets[sample],
+                class_sums(call.targets, call.weight, call.n_outputs),
+            )
+            is_own = targets if call.is_multilabel else targets[:, None] == np.arange(len(totals))
+            scores = (
+                outputs + self.offsets(state, is_balanced=False) if call.is_multilabel else outputs
+            )
+            weight = call.weight[sample] * (call.weight.sum() / call.weight[sample].sum())
+            n_rows = float(np.maximum(call.weight[sample], 1).sum())
+            temperature = None if call.is_multilabel else model.temperature
+            new = MarginCounts.of(scores, is_own, weight, totals, n_rows, temperature)
+            margins = margins + new if margins else new
+        return replace(state, model=model, calibration_losses=losses, margins=margins)
 
     def _log_losses(self, outputs: Array, targets: Array, weight: Array) -> Array:
         return log_losses(outputs, targets, weight)

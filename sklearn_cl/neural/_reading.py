@@ -3,15 +3,20 @@
 from dataclasses import replace
 
 import numpy as np
+from scipy import sparse
 
 from .._base import Call
 from .._utils.frames import column_names
 from .._utils.rows import take_rows
 from .._utils.typing import Array, Table
-from ..features import NetInputs, has_one_unit, is_complete, plain_numbers
+from ..features import NetInputs, has_one_unit, has_wild_values, is_complete, plain_numbers
 from ._state import NetState
 from .memory import Memories
 from .networks import Network
+
+# A small call whose values all lie within so many units needs no closer look.
+_FEW_ROWS = 1024
+_TAME = 10.0
 
 
 def read_call(state: NetState, call: Call) -> tuple[NetInputs | None, Call]:
@@ -19,10 +24,12 @@ def read_call(state: NetState, call: Call) -> tuple[NetInputs | None, Call]:
     network: Network | None = state.model
     inputs = network.net_inputs if network else None
     plain = None if inputs else _plain(state, network, call.X, call.rows)
-    if plain and (network or has_one_unit(*plain, call.weight)):
+    if plain and (network or has_one_unit(*plain, call.weight)) and not _is_wild(network, *plain):
         return None, replace(call, X=plain[0], rows=plain[1])
     X = call.X if len(call.rows) == call.X.shape[0] else take_rows(call.X, call.rows)
-    inputs = (_inputs_of(state, network) if network else NetInputs()).following(X, call.weight)
+    inputs = (_inputs_of(state, network) if network else NetInputs()).following(
+        X, call.weight, call.mix
+    )
     return inputs, replace(call, X=inputs.encoded(X), rows=np.arange(len(call.rows)))
 
 
@@ -55,6 +62,14 @@ def warn_of_unknown_columns(state: NetState, X: Table) -> None:
         return
     if state.model.net_inputs or len(names) > state.model.layers[0].n_inputs:
         _inputs_of(state, state.model).encoder.warn_of_unknown(names, ())
+
+
+def _is_wild(network: Network | None, X: Table, rows: Array) -> bool:
+    """Only a table's encoder can set wild values aside."""
+    is_few = network is not None and len(rows) < _FEW_ROWS and not sparse.issparse(X)
+    if is_few and np.abs(network.input_scaling.apply(X[rows])).max() < _TAME:  # type: ignore[union-attr]
+        return False
+    return has_wild_values(X, rows)
 
 
 def _plain(

@@ -67,6 +67,8 @@ DEFAULT_MAX_GROUPS = 512
 DEFAULT_MIN_GROUP_SIZE = 20
 MIN_ROWS_OF_CLASS = 5
 ROWS_PER_DIRECTION = 4
+# Set by hand: a row is an outlier if it lies this many times as far out as its group's third.
+OUTLIER_REACH = 2.0
 # The size of wide rows' groups, and the rows drawn for a step, were set by hand. Compared: the
 # previous net's share in the drawn rows' targets.
 COLUMNS_PER_ROW_OF_GROUP = 8
@@ -158,3 +160,13 @@ MAX_DRIFT_OF_UNITS = 4.0
 MIN_ROWS_FOR_UNITS = 30
 # Old rows with less of the weight cannot keep the old predictions within ten standard deviations.
 NEGLIGIBLE_OLD_SHARE = 0.01
+# Compared on generated streams. A jump in the units counts as this much of a shift in the classes.
+SHIFT_OF_NEW_UNITS = 0.5
+
+# Compared on generated streams that drift. The old rows end this many standard deviations from
+# their mean, as evenly spread ones do, and this share of a call must lie beyond. Then so many units
+# are renewed for each root of those rows, with this slope for each of the call's deviations.
+EDGE_OF_OLD_ROWS = 1.7
+SHARE_BEYOND_EDGE = 0.25
+RENEWED_PER_ROOT_OF_ROWS = 0.6
+SLOPE_OF_RENEWED_UNIT = 0.4

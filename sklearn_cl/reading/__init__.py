@@ -1,6 +1,5 @@
 """From a raw frame to typed cells: what each column is, and what its cells hold."""
 
-from ._cells import Cells, read_cells
 from ._columns import (
     CHOICE_CONSTRAINTS,
     MAX_COLUMNS,
@@ -14,10 +13,25 @@ from ._columns import (
     read_choices,
     warn_of_unknown,
 )
-from ._kinds import BOOLEAN, CATEGORY, DATE, EMPTY, IGNORED, NUMBER, TEXT, kind_of, values_of
+from ._kinds import (
+    BOOLEAN,
+    CATEGORY,
+    DATE,
+    EMPTY,
+    IGNORED,
+    NUMBER,
+    TEXT,
+    Learning,
+    Notation,
+    Reading,
+    Words,
+    plain_numbers_of,
+    read_column,
+)
 from ._ngrams import ngram_hashes
-from ._schema import ARRAY, FRAME, SPARSE, TEXTS, Column, Schema
+from ._schema import ARRAY, FRAME, SHARED, SPARSE, TEXTS, Column, Schema
 from ._typed import RARE, Bag, TypedTable, in_name_order, positions_in, stacked
+from ._wild_values import LEAST_DATE_RANGE, lies_far_from, ordinary_range
 
 __all__ = [
     "ARRAY",
@@ -28,31 +42,37 @@ __all__ = [
     "EMPTY",
     "FRAME",
     "IGNORED",
+    "LEAST_DATE_RANGE",
     "MAX_COLUMNS",
     "NUMBER",
     "RARE",
+    "SHARED",
     "SPARSE",
     "TEXT",
     "TEXTS",
     "Bag",
-    "Cells",
     "Choices",
     "Column",
     "ColumnList",
+    "Learning",
+    "Notation",
+    "Reading",
     "Schema",
     "TypedTable",
+    "Words",
     "check_width",
     "chosen_kinds",
     "columns_by_name",
     "described_choices",
     "holds_texts",
     "in_name_order",
-    "kind_of",
+    "lies_far_from",
     "ngram_hashes",
+    "ordinary_range",
+    "plain_numbers_of",
     "positions_in",
-    "read_cells",
     "read_choices",
+    "read_column",
     "stacked",
-    "values_of",
     "warn_of_unknown",
 ]

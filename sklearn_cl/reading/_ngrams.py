@@ -1,7 +1,6 @@
 """From strings to the hashes of their n-grams. Stored models depend on these hashes."""
 
 import re
-import unicodedata
 import zlib
 from collections.abc import Sequence
 from itertools import pairwise
@@ -9,6 +8,7 @@ from itertools import pairwise
 import numpy as np
 
 from .._utils.hashing import mixed
+from .._utils.spelling import words_of
 from .._utils.typing import Array
 
 # Compared on Banking77 alone.
@@ -21,18 +21,6 @@ _UNSPACED = re.compile(f"[{_SIGNS}]|[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff]{{2
 _SPACE = ord(" ")
 
 
-class _Separators(dict[int, int]):
-    """A table for ``str.translate`` that turns punctuation, blanks and controls into spaces."""
-
-    def __missing__(self, code: int) -> int:
-        return self.setdefault(
-            code, _SPACE if unicodedata.category(chr(code))[0] in "PZC" else code
-        )
-
-
-_SEPARATORS = _Separators()
-
-
 def count_words(text: str) -> float:
     """Estimate the number of words, in any script."""
     return max(len(text.split()), len(_UNSPACED.findall(text)) / 2)
@@ -40,9 +28,7 @@ def count_words(text: str) -> float:
 
 def ngram_hashes(texts: Sequence[str]) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
     """Return the row and the hash of each n-gram of characters, and of each one of words."""
-    runs = [
-        unicodedata.normalize("NFKC", t).casefold().translate(_SEPARATORS).split() for t in texts
-    ]
+    runs = list(map(words_of, texts))
     return _character_hashes(runs), _word_hashes(runs)
 
 

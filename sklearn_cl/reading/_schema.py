@@ -1,7 +1,7 @@
 """How each column is read, and the reading of raw rows into a typed table."""
 
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -10,8 +10,8 @@ from sklearn.utils import check_array
 
 from .._storage import record
 from .._utils.frames import as_frame, as_series, column_names
-from .._utils.typing import Array, Table
-from ._cells import Cells, read_cells
+from .._utils.spelling import tidied
+from .._utils.typing import Table
 from ._columns import (
     Choices,
     check_width,
@@ -20,13 +20,28 @@ from ._columns import (
     holds_texts,
     warn_of_unknown,
 )
-from ._kinds import BOOLEAN, CATEGORY, DATE, EMPTY, IGNORED, NUMBER, TEXT, kind_of, values_of
+from ._kinds import (
+    BOOLEAN,
+    CATEGORY,
+    DATE,
+    EMPTY,
+    IGNORED,
+    NUMBER,
+    TEXT,
+    Learning,
+    Notation,
+    Reading,
+    Words,
+    read_column,
+)
 from ._ngrams import ngram_hashes
 from ._typed import Bag, TypedTable, in_name_order
 
 FRAME, ARRAY, TEXTS, SPARSE = "a frame", "an array", "texts", "a wide sparse matrix"
 # A rule of thumb. A sparse matrix of no more columns is read as the array that it stands for.
 _MAX_NARROW_COLUMNS = 256
+SHARED = 3
+"""A value that this many rows of a task have is no secret."""
 
 
 @record("schema_column")
@@ -36,9 +51,10 @@ class Column:
     kind: str = EMPTY
     is_required: bool = False
     """Whether the first call had it."""
-    is_zoned: bool = False
-    answers: tuple[str, str] | None = None
-    """How a boolean column spells no and yes, if it does so in words."""
+    notation: Notation = field(default_factory=Notation)
+
+    def read(self, values: Any, learning: Learning | None = None) -> Reading:
+        return read_column(values, self.name, self.kind, self.notation, learning)
 
 
 @record("schema")
@@ -71,7 +87,7 @@ class Schema:
         found, is_first = self._found(X), not self.columns
         known = {str(column.name) for column in self.columns}
         new = [Column(found[key][0], is_required=is_first) for key in found if key not in known]
-        columns, cells = [*self.columns, *new], {}
+        columns, readings, weight = [*self.columns, *new], {}, np.ones(X.shape[0])
         n_first = self.n_first or len(columns)
         chosen = chosen_kinds(choices, columns, n_first, is_first)
         check_width(sum(chosen.get(str(column.name)) != IGNORED for column in columns))
@@ -80,11 +96,9 @@ class Schema:
             if IGNORED in {kind, column.kind}:
                 columns[place] = replace(column, kind=IGNORED, is_required=False)
             elif key in found:
-                cells[key] = read_cells(found[key][1], column.name)
-                if column.kind == EMPTY and cells[key].is_present.any():
-                    columns[place] = _settled(column, cells[key], kind)
-        schema = replace(self, columns=tuple(columns), n_first=n_first)
-        return schema, schema._typed(cells, X.shape[0])
+                readings[key] = new_one = column.read(found[key][1], Learning(weight, kind, SHARED))
+                columns[place] = replace(column, kind=new_one.kind, notation=new_one.notation)
+        return replace(self, columns=tuple(columns), n_first=n_first), _typed(readings, X.shape[0])
 
     def read(self, X: Table) -> TypedTable:
         """Read the columns that have been learned. A late one may be absent."""
@@ -94,8 +108,7 @@ class Schema:
         wanted = (
             c for c in self.columns if c.kind not in {EMPTY, IGNORED} and str(c.name) in found
         )
-        cells = {str(c.name): read_cells(found[str(c.name)][1], c.name) for c in wanted}
-        return self._typed(cells, X.shape[0])
+        return _typed({str(c.name): c.read(found[str(c.name)][1]) for c in wanted}, X.shape[0])
 
     def warn_of_unknown(self, X: Table, choices: Choices) -> None:
         if self.container == FRAME:
@@ -105,12 +118,19 @@ class Schema:
         """Return the names under which X has columns, empty ones too."""
         return in_name_order(() if self.container == SPARSE else self._found(X))
 
-    def restricted(self, given: Collection[str], filled: Collection[str]) -> Self:
+    def restricted(self, given: Collection[str], filled: Collection[str], kept: TypedTable) -> Self:
         """Keep the columns that are ``given``, and the kinds of those that are ``filled``."""
         if self.container in {TEXTS, SPARSE}:
             return self
+        spellings = dict(zip(kept.names, kept.spellings, strict=True))
+
+        def with_kept_spellings(column: Column) -> Column:
+            met = set(map(tidied, spellings.get(str(column.name)) or ()))
+            apart = tuple(text for text in column.notation.apart if text in met)
+            return replace(column, notation=replace(column.notation, apart=apart))
+
         columns = tuple(
-            c
+            with_kept_spellings(c)
             if c.kind == IGNORED or str(c.name) in filled
             else Column(c.name, EMPTY, c.is_required)
             for c in self.columns
@@ -137,6 +157,9 @@ class Schema:
                     f"{_meaning(theirs)}. Give it one type at every site, or list it in "
                     "categorical_columns or text_columns."
                 )
+            else:
+                notation = ours.notation.joined(theirs.notation)
+                columns[str(ours.name)] = replace(ours, notation=notation)
         joint = (
             replace(c, is_required=c.is_required and k in required) for k, c in columns.items()
         )
@@ -154,53 +177,35 @@ class Schema:
         series = as_series(X) if frame is None else next(frame.iter_columns())
         return {"0": (0, np.ravel(X) if series is None else series)}
 
-    def _typed(self, cells: dict[str, Cells], n_rows: int) -> TypedTable:
-        """A column that holds nothing but gaps is left out."""
-        columns = {str(column.name): column for column in self.columns}
-        filled = in_name_order(key for key in cells if cells[key].is_present.any())
-        names = tuple(key for key in filled if columns[key].kind != TEXT)
-        values, levels = np.empty((n_rows, len(names)), order="F"), []
-        for place, key in enumerate(names):
-            values[:, place], own = _column_values(columns[key], cells[key])
-            levels.append(own)
-        bags = tuple(_ngrams(key, cells[key]) for key in filled if columns[key].kind == TEXT)
-        dates = tuple(key for key in names if columns[key].kind == DATE)
-        return TypedTable(names, values, tuple(levels), dates, bags)
 
-
-def _settled(column: Column, cells: Cells, chosen: str | None) -> Column:
-    kind, answers = chosen or kind_of(cells, np.ones(len(cells.numbers)), column.name), None
-    if kind == BOOLEAN and not cells.is_number.any():
-        spelled = {each.lower(): each for each in sorted(cells.spelled()[1])}
-        answers = spelled.get("no", "no"), spelled.get("yes", "yes")
-    return replace(column, kind=kind, is_zoned=kind == DATE and any(cells.zones), answers=answers)
+def _typed(readings: dict[str, Reading], n_rows: int) -> TypedTable:
+    """A column that holds nothing but gaps is left out. A stray word among numbers is a gap."""
+    filled = in_name_order(key for key in readings if readings[key].is_present.any())
+    names = tuple(key for key in filled if readings[key].kind != TEXT)
+    values, levels, spellings = np.empty((n_rows, len(names)), order="F"), [], []
+    for place, key in enumerate(names):
+        words = readings[key].words if readings[key].kind == CATEGORY else None
+        own: Any = (
+            np.where(words.codes >= 0, words.codes, np.nan) if words else readings[key].values
+        )
+        values[:, place] = own + 0.0  # which turns -0.0 into 0.0
+        levels.append(tuple(words.keys) if words else None)
+        spellings.append(tuple(words.spellings) if words else None)
+    texts = ((key, readings[key].words) for key in filled if readings[key].kind == TEXT)
+    bags = tuple(_ngrams(key, words) for key, words in texts if words)
+    dates = tuple(key for key in names if readings[key].kind == DATE)
+    return TypedTable(names, values, tuple(levels), tuple(spellings), dates, bags)
 
 
 def _meaning(column: Column) -> str:
-    kind = NUMBER if column.kind == BOOLEAN else column.kind
-    return kind + " with a time zone" * column.is_zoned
+    kind, notation = NUMBER if column.kind == BOOLEAN else column.kind, column.notation
+    unit = f" in {notation.unit}" if notation.unit else ""
+    return kind + " with a time zone" * bool(notation.is_zoned) + unit
 
 
-def _column_values(column: Column, cells: Cells) -> tuple[Array, tuple[str, ...] | None]:
-    if column.kind == CATEGORY:
-        codes, spellings = cells.spelled()
-        order = sorted(range(len(spellings)), key=spellings.__getitem__)
-        return np.r_[np.argsort(order), np.nan][codes], tuple(spellings[i] for i in order)
-    values = values_of(cells, column.name, column.kind, column.is_zoned)
-    is_word = cells.is_present & np.isnan(values)
-    if 2 * is_word.sum() > cells.is_present.sum():
-        codes, spellings = cells.spelled()
-        raise ValueError(
-            f"Column {column.name!r} of X is read as {column.kind}, but now most of its cells are "
-            f"words, such as {spellings[codes[is_word][0]]!r}. Convert them, or fit anew with the "
-            "column listed in categorical_columns."
-        )
-    return values + 0.0, None  # which turns -0.0 into 0.0
-
-
-def _ngrams(name: str, cells: Cells) -> Bag:
+def _ngrams(name: str, words: Words) -> Bag:
     """Note which n-grams each text has, and not how often."""
-    codes, spellings = cells.spelled()
+    codes, spellings, _ = words
     rows, hashes = map(np.concatenate, zip(*ngram_hashes(spellings), strict=True))
     # The last row is empty, for the gaps.
     bag = Bag.of(name, rows, hashes, np.ones(len(rows)), len(spellings) + 1)
@@ -212,4 +217,4 @@ def _entries(X: Table) -> TypedTable:
     matrix = sparse.coo_array(check_array(X, "csr", dtype=np.float64, input_name="X"))
     is_set = matrix.data != 0
     bag = Bag.of("", matrix.row[is_set], matrix.col[is_set], matrix.data[is_set], X.shape[0])
-    return TypedTable((), np.empty((X.shape[0], 0)), (), bags=(bag,))
+    return TypedTable((), np.empty((X.shape[0], 0)), (), (), bags=(bag,))

@@ -50,7 +50,9 @@ class TypedTable:
     values: Array
     """A column for each name, with NaN for gaps. A date is in seconds, and a category a code."""
     levels: tuple[tuple[str, ...] | None, ...]
-    """For a column of categories, their sorted spellings."""
+    """For a column of categories, their ascending keys."""
+    spellings: tuple[tuple[str, ...] | None, ...]
+    """How the user has written those."""
     dates: tuple[str, ...] = ()
     """The names of the columns of dates."""
     bags: tuple[Bag, ...] = ()
@@ -91,32 +93,41 @@ class TypedTable:
         own_bags = {bag.name: bag for bag in self.bags}
         nothing = np.empty(0, np.uint64), sparse.csr_array((len(self), 0))
         bags = (own_bags.get(b.name, Bag(b.name, *nothing)).with_keys(b.keys) for b in like.bags)
-        return type(self)(like.names, values, like.levels, like.dates, tuple(bags))
+        return replace(like, values=values, bags=tuple(bags))  # type: ignore[return-value]
 
     def compacted(self) -> Self:
         """Drop the categories and n-grams that no row has."""
-        levels = tuple(
-            own and tuple(own[int(code)] for code in np.unique(column[column >= 0]))
+        used = [
+            np.unique(column[column >= 0]).astype(int).tolist() if own else []
             for own, column in zip(self.levels, self.values.T, strict=True)
+        ]
+        levels, spellings = (
+            tuple(
+                own and tuple(own[c] for c in codes) for own, codes in zip(each, used, strict=True)
+            )
+            for each in (self.levels, self.spellings)
         )
-        return self.aligned(replace(self, levels=levels, bags=tuple(map(Bag.compacted, self.bags))))
+        bags = tuple(map(Bag.compacted, self.bags))
+        return self.aligned(replace(self, levels=levels, spellings=spellings, bags=bags))
 
 
 def stacked(tables: Sequence[TypedTable]) -> TypedTable:
     """Put tables below each other. Where one lacks a column, it has gaps."""
-    levels: dict[str, set[str] | None] = {}
+    spelled: dict[str, dict[str, str] | None] = {}
     keys: dict[str, list[Array]] = {}
-    for table in tables:
-        for name, own in zip(table.names, table.levels, strict=True):
-            if (known := levels.setdefault(name, None if own is None else set())) is not None:
-                known.update(own or ())
+    for table in reversed(tables):  # so that a category keeps its first spelling
+        for name, own, spellings in zip(table.names, table.levels, table.spellings, strict=True):
+            if (known := spelled.setdefault(name, None if own is None else {})) is not None:
+                known.update(zip(own or (), spellings or (), strict=True))
         for bag in table.bags:
             keys.setdefault(bag.name, []).append(bag.keys)
-    names = in_name_order(levels)
+    names = in_name_order(spelled)
+    pairs = [None if (met := spelled[name]) is None else sorted(met.items()) for name in names]
     joint = TypedTable(
         names,
         np.empty((0, len(names))),
-        tuple(None if (met := levels[name]) is None else tuple(sorted(met)) for name in names),
+        tuple(None if each is None else tuple(key for key, _ in each) for each in pairs),
+        tuple(None if each is None else tuple(text for _, text in each) for each in pairs),
         in_name_order({name for table in tables for name in table.dates}),
         tuple(Bag(n, np.unique(np.concatenate(keys[n])), None) for n in in_name_order(keys)),
     )

@@ -4,6 +4,7 @@
 all stand-ins.
 """
 
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
 from typing import Any, NamedTuple
@@ -19,10 +20,11 @@ from . import _tuned
 from ._boosting import Boosted, Trees, boosted
 from ._inputs import Inputs, Scaling
 from ._losses import CLASSES, LABELS, VALUES, Targets
-from ._smooth import Smooth, activations, linear_layer, net_layers
+from ._smooth import Layer, Smooth, activations, linear_layer, net_layers
 from ._trend import Clock, clocks_of, scores_ahead, trending
 
 RANDOM_TREES, LINEAR, NET = "random trees", "linear model", "neural net"
+Progress = Callable[[Sequence[Any], str], Iterable[Any]]
 
 
 class Problem(NamedTuple):
@@ -101,6 +103,28 @@ class Blend:
             scores[block] = scores_ahead(self._weighted_sum, inputs.take(block), self.clocks)
         return self.centre + self.spread * scores
 
+    def contributions(self, table: TypedTable) -> Array:
+        """Return an array of (rows, outputs, the table's columns and then its bags)."""
+        inputs, shape = Inputs.of(table), (len(self.offsets), len(table.names) + len(table.bags))
+        owners = np.r_[inputs.sources, np.arange(len(table.names), shape[1])]
+        to_columns = sparse.eye_array(shape[1], format="csr")[owners]
+
+        def summed(rows: Inputs) -> Array:
+            parts = np.zeros((len(rows.values), shape[0], len(owners)))
+            for weight, member in zip(self.weights, self.members, strict=True):
+                parts += weight * member.contributions(rows)
+            return (parts.reshape(-1, len(owners)) @ to_columns).reshape(len(parts), -1)
+
+        clocks = tuple(
+            clock._replace(
+                slopes=np.outer(clock.slopes, np.arange(shape[1]) == clock.place).ravel()
+            )
+            for clock in self.clocks
+        )
+        blocks = block_slices(len(table), 16 * shape[0] * max(len(owners), 128))
+        parts = np.vstack([scores_ahead(summed, inputs.take(block), clocks) for block in blocks])
+        return parts.reshape(len(table), *shape) * np.reshape(self.spread, (-1, 1))
+
     def _weighted_sum(self, inputs: Inputs) -> Array:
         scores = np.tile(self.offsets, (len(inputs.values), 1))
         for weight, member in zip(self.weights, self.members, strict=True):
@@ -108,7 +132,7 @@ class Blend:
         return scores
 
 
-def choose(problem: Problem, is_validation: Array) -> Choice:
+def choose(problem: Problem, is_validation: Array, progress: Progress) -> Choice:
     targets, names = problem.targets, _candidate_names(problem)
     if is_large := len(targets.y) > _tuned.MANY_STAND_INS:
         names = [name for name in names if name != RANDOM_TREES]
@@ -120,7 +144,7 @@ def choose(problem: Problem, is_validation: Array) -> Choice:
     train, held_out = problem.take(~is_validation), problem.take(is_validation)
     baseline, truth = train.targets.baseline(), _reweighed(held_out.targets, targets)
     settings, scores, importance = dict[str, Any](), {}, dict[str, float]()
-    for name in names:
+    for name in progress(names, "choose"):
         member: Boosted | Smooth
         if name in _tuned.TREES:
             member = _trees(problem, name, _most_rounds(targets), is_validation)
@@ -151,12 +175,12 @@ def choose(problem: Problem, is_validation: Array) -> Choice:
     return Choice(tuple(candidates), offsets, importance, trends, float(train.targets.weight.sum()))
 
 
-def fit_blend(problem: Problem, choice: Choice, sharpness: float = 1.0) -> Blend:
+def fit_blend(problem: Problem, choice: Choice, sharpness: float, progress: Progress) -> Blend:
     targets, members = problem.targets, list[Trees | Smooth]()
     candidates = [c for c in choice.candidates if c.name in _candidate_names(problem)]
     growth = (targets.weight.sum() / choice.total_weight) ** _tuned.GROWTH_POWER
     growth *= _tuned.MORE_ROUNDS if targets.kind == VALUES else 1
-    for name, _, setting in candidates:
+    for name, _, setting in progress(candidates, "fit"):
         if name in _tuned.TREES:
             rounds = np.minimum(np.ceil(growth * np.array(setting)), _most_rounds(targets))
             members.append(_trees(problem, name, tuple(rounds.astype(int))).stored())
@@ -249,8 +273,10 @@ def _design(problem: Problem, importance: dict[str, float]) -> tuple[Scaling, An
 def _smooth(problem: Problem, name: str, alpha: Any, importance: dict[str, float]) -> Smooth:
     scaling, X, targets = _design(problem, importance)
     if name == LINEAR:
-        return Smooth(scaling, (linear_layer(X, targets, alpha),))
-    return Smooth(scaling, net_layers(X, targets, np.random.default_rng(problem.seed)))
+        layers: tuple[Layer, ...] = (linear_layer(X, targets, alpha),)
+    else:
+        layers = net_layers(X, targets, np.random.default_rng(problem.seed))
+    return Smooth(scaling, layers, (targets.weight @ X / targets.weight.sum()).astype(np.float32))
 
 
 def _best_linear(

@@ -38,6 +38,15 @@ class Trees:
     def scores(self, inputs: Inputs) -> Array:
         return scores_of(self.boosters, inputs.values[:, self.columns])
 
+    def contributions(self, inputs: Inputs) -> Array:
+        """Return Shapley values, as an array of (rows, outputs, the inputs and then the bags)."""
+        values = inputs.values[:, self.columns]
+        own = np.hstack([booster.predict(values, pred_contrib=True) for booster in self.boosters])
+        own = own.reshape(len(values), -1, len(self.columns) + 1)
+        parts = np.zeros((*own.shape[:2], len(inputs.sources) + len(inputs.bags)))
+        parts[:, :, self.columns] = own[:, :, :-1]
+        return parts
+
 
 class Boosted(NamedTuple):
     boosters: list[Any]
@@ -70,14 +79,17 @@ def boosted(
     """Train on the rows that are not for validation, until the others' loss stops falling."""
     columns = np.flatnonzero(is_used)
     values, categories = inputs.values[:, columns], np.flatnonzero(inputs.is_category[columns])
-    settings = settings | {
-        "objective": _OBJECTIVES[targets.kind],
-        "num_class": targets.n_outputs if targets.kind == CLASSES else 1,
-        # Under these two, the trees are the same for any number of threads.
-        "deterministic": True,
-        "force_col_wise": True,
-        "verbosity": -1,
-    }
+    settings = (
+        {"objective": _OBJECTIVES[targets.kind]}
+        | settings
+        | {
+            "num_class": targets.n_outputs if targets.kind == CLASSES else 1,
+            # Under these two, the trees are the same for any number of threads.
+            "deterministic": True,
+            "force_col_wise": True,
+            "verbosity": -1,
+        }
+    )
     if values.size < _CELLS_FOR_THREADS:
         settings["num_threads"] = 1
     if is_validation is not None:

@@ -151,14 +151,19 @@ def _borrowed(
 
 def _header(table: TypedTable, known: TypedTable) -> TypedTable:
     """Return the columns of ``table``, with the categories and n-grams of ``known``."""
-    levels = dict(zip(known.names, known.levels, strict=True))
+    places = {name: place for place, name in enumerate(known.names)}
+    levels, spellings = (
+        tuple(
+            None if own is None else theirs[places[name]] if name in places else ()
+            for name, own in zip(table.names, table.levels, strict=True)
+        )
+        for theirs in (known.levels, known.spellings)
+    )
     keys = {bag.name: bag.keys for bag in known.bags}
     return replace(
         table,
-        levels=tuple(
-            None if own is None else levels.get(name, ())
-            for name, own in zip(table.names, table.levels, strict=True)
-        ),
+        levels=levels,
+        spellings=spellings,
         bags=tuple(bag._replace(keys=keys.get(bag.name, bag.keys[:0])) for bag in table.bags),
     )
 

@@ -5,11 +5,19 @@ from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 
-from .._base import Labels, TaskRows, fitted, is_multilabel, margins, read_indicators, relabelled
+from .._base import (
+    Labels,
+    LabelScoring,
+    TaskRows,
+    fitted,
+    is_multilabel,
+    margins,
+    read_indicators,
+    relabelled,
+)
 from .._storage import stored_estimator
 from .._utils.labels import read_labels
 from .._utils.sklearn_compat import StrOptions
@@ -31,7 +39,7 @@ def _gives_probabilities(model: "ContinualClassifier") -> bool:
 
 @stored_estimator
 @stand_in_docs
-class ContinualClassifier(ClassifierMixin, StandInEstimator):
+class ContinualClassifier(LabelScoring, StandInEstimator):
     """Classify raw tables or texts that arrive task after task, and keep stand-ins for the rows.
 
     Each task is replaced by a table of made-up rows, whose cells come from several similar real
@@ -256,6 +264,7 @@ class ContinualClassifier(ClassifierMixin, StandInEstimator):
         """
         with self._writers_turn():
             now = self._as_of_now(only_predicts=True)
+            now._state.check_whole("relabel")
             state = now._state.relabelled(relabelled(now._state.labels, mapping))
             self._state = now._with_parameters(state).refitted()
         return self

@@ -46,6 +46,12 @@ stand_in_docs = shared_docs(
     column_kinds_ : dict
         How each column is read: as "number", "boolean", "category", "date" or "text", or not at
         all, as "ignored" or so far "empty". The first values of a column decide.
+    history_ : list of dict
+        For each task: its id under "task", "n_rows", and the "score" and the "loss" that the model
+        had on those rows before it learned them. These are accuracy and log loss, or R² and the
+        mean squared error. They are NaN for the first call, and for calls of under 20 rows.
+    feature_importances_ : ndarray of shape (n_features,)
+        Each column's share in the size of ``explain``'s contributions to the stand-ins.
     tasks_ : list
         The task ids, in the order learned.
     memory_bytes_ : int

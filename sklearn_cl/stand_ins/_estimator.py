@@ -7,6 +7,7 @@ from numbers import Integral, Real
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 from sklearn.base import is_classifier
 from sklearn.utils import Bunch, Tags, check_array, check_consistent_length
@@ -23,6 +24,7 @@ from .._base import (
 )
 from .._utils.checks import check_targets_present
 from .._utils.describe import describe
+from .._utils.frames import column_names
 from .._utils.id_values import find_task, plain_id
 from .._utils.remote_rows import gathered
 from .._utils.rows import take_rows
@@ -41,6 +43,7 @@ from ..reading import (
 )
 from ._blend import Blend
 from ._inputs import LARGEST_NUMBER
+from ._notebook import summary_html
 from ._rows import Rows
 from ._settings import Settings
 from ._state import StandInState
@@ -70,6 +73,8 @@ class StandInEstimator(TaskEstimator):
     }
 
     column_kinds_ = fitted(lambda state: {each.name: each.kind for each in state.schema.columns})
+    history_ = fitted(lambda state: state.history)
+    feature_importances_ = fitted(lambda state: state.ready_to_predict().importances)
     memory_bytes_ = fitted(lambda state: sum(batch.nbytes for batch in state.store.as_batches()))
 
     @abstractmethod
@@ -144,6 +149,7 @@ class StandInEstimator(TaskEstimator):
         """
         with self._writers_turn():
             now = self._as_of_now(only_predicts=True)
+            now._state.check_whole("forget")
             state, task = now._state, None if task_id is None else plain_id(task_id)
             if (position := find_task(state.tasks, task)) == len(state.tasks):
                 raise ValueError(
@@ -163,7 +169,7 @@ class StandInEstimator(TaskEstimator):
             ``decay`` and ``class_weight``. ``task_id`` names each one's task. ``is_validation``
             marks those that share no real row with the others, so that a search may score on them.
         """
-        state = self._as_of_now()._state
+        (state := self._as_of_now()._state).check_whole("stand_ins")
         data = state.training_set()
         rows, learner = data.rows, state.model.learner
         shown = getattr(learner, "presentation", None) or presentation_for(
@@ -177,6 +183,32 @@ class StandInEstimator(TaskEstimator):
             task_id=_in_plain_type(ids)[np.array(state.periods)[rows.period]],
             is_validation=data.is_validation.copy(),
         )
+
+    def explain(self, X: Table) -> Any:
+        """Say how much each column adds to each row's output.
+
+        These are Shapley values, or close to them. The default learner and LightGBM work them out.
+        Any other estimator is asked about some hundreds of rows for each row of X.
+
+        Parameters
+        ----------
+        X : data frame, array-like or sequence of str
+            The rows.
+
+        Returns
+        -------
+        contributions : data frame, or ndarray of shape (n_samples, n_outputs, n_features + 1)
+            One for each column, and last the baseline. A row sums to ``decision_function``, or to
+            a regressor's prediction before that is kept from being negative. It is an array if
+            there are several targets, several labels or over two classes.
+        """
+        state, table = self._read_query(X)
+        parts = state.explained(table)
+        if parts.shape[1] > 1:
+            return parts
+        names = [column.name for column in state.schema.columns]
+        index = X.index if isinstance(X, pd.DataFrame | pd.Series) else None
+        return pd.DataFrame(parts[:, 0], index, [*names, "baseline"])
 
     def novelty_score(self, X: Table) -> Array:
         """Score how unlike the rows learned each row is, by its distance to the nearest stand-ins.
@@ -194,10 +226,14 @@ class StandInEstimator(TaskEstimator):
             Higher for stranger rows.
         """
         state, table = self._read_query(X)
+        state.check_whole("novelty_score")
         return state.monitor.novelty(table)
 
     def drift_report(self, X: Table, y: Any = None) -> DriftReport:
         """Compare a batch that has not been learned with the stand-ins of all rows that have.
+
+        It has drifted if it differs from them well beyond what the earlier tasks did from their own
+        past, or if a column or a target seems to be in another unit.
 
         Parameters
         ----------
@@ -212,15 +248,19 @@ class StandInEstimator(TaskEstimator):
             Whether the inputs have moved or the error has risen, and in which columns.
         """
         (state, table), truth = self._read_query(X), None
+        state.check_whole("drift_report")
+        names = column_names(y := gathered(y)) or [getattr(y, "name", None) or "y"]
+        if len(names) < (state.n_targets or 0):
+            names = [f"y{place}" for place in range(state.n_targets or 0)]
         if y is not None:
-            check_targets_present(y := gathered(y))
+            check_targets_present(y)
             open_state = replace(
                 state, labels=state.labels and replace(state.labels, is_declared=False)
             )
             open_state, y = self._read_targets(self._with_target_names(open_state, y), y)
-            check_consistent_length(table.values, y)
+            check_consistent_length(table.values, y := self._respelled(open_state, y, False))
             truth = Rows(table, *self._encoded(open_state, y)[1:], np.empty(0), np.empty(0), ())
-        return state.monitor.drift_report(table, truth)
+        return state.monitor.drift_report(table, truth, names)
 
     # The steps of a call, in the order in which ``TaskEstimator`` takes them
 
@@ -231,12 +271,7 @@ class StandInEstimator(TaskEstimator):
         if self._state is not None and not is_fit:
             self._state = self._with_parameters(self._state.ready_to_predict())  # on a copy
         state: Any = super()._next_state(X, y, task_id, sample_weight, classes, is_fit)
-        if state is None or not (is_fit or state.is_refit_due):
-            return state
-        with tqdm(desc="refit", total=1, disable=not self.verbose) as progress:
-            state = state.refitted()
-            progress.update()
-        return state
+        return state.refitted() if state is not None and (is_fit or state.is_refit_due) else state
 
     def _first_state(self, X: Table) -> StandInState:
         schema, seed = Schema.of(_as_rows(X, True)), draw_seed(self.random_state)
@@ -270,10 +305,11 @@ class StandInEstimator(TaskEstimator):
 
     def _with_parameters(self, state: StandInState) -> StandInState:
         """Let the parameters as they are now take effect."""
+        state.check_whole("any change to it")
         self._check_parameters(state)
         settings, template = Settings.of(self), self._template(state.seed)
         if settings == state.settings and describe(template) == describe(state.template):
-            return replace(state, template=template)
+            return replace(state, settings=settings, template=template)
         state = replace(state, settings=settings, template=template, is_refit_due=True).windowed()
         return replace(state, store=state.store.thinned(state.recipe))
 
@@ -282,7 +318,7 @@ class StandInEstimator(TaskEstimator):
         return None if is_default else prepared(self.estimator, is_classifier(self), seed)
 
     def _read_rows(self, state: StandInState, X: Table) -> tuple[StandInState, Table]:
-        X = _as_rows(X, state.schema.container == TEXTS)
+        X = _as_rows(self._as_frame_if_records(state, X), state.schema.container == TEXTS)
         if state.schema.container == TEXTS and state.columns is not None:
             return state, X
         return self._read_columns(state, X, lambda X: X)
@@ -309,6 +345,22 @@ class StandInEstimator(TaskEstimator):
 
     def _takes_new_columns(self) -> bool:
         return True
+
+    def _for_serving(self) -> Self:
+        now = self._as_of_now()
+        return now._with_state(now._state.for_serving())
+
+    @property
+    def _repr_html_(self) -> Any:
+        diagram = super()._repr_html_  # which is absent under sklearn.set_config(display="text")
+        return lambda: diagram() + self._summary_html()
+
+    def _repr_mimebundle_(self, **options: Any) -> dict[str, str]:
+        bundle = super()._repr_mimebundle_(**options)
+        return {k: v + self._summary_html() if k == "text/html" else v for k, v in bundle.items()}
+
+    def _summary_html(self) -> str:
+        return "" if self._state is None else summary_html(self.history_, self.column_kinds_)
 
     def __setstate__(self, stored: dict[str, Any]) -> None:
         super().__setstate__(stored)
@@ -346,6 +398,8 @@ def merged_stand_ins(models: Sequence[StandInEstimator]) -> Any:
         names = " and a ".join(sorted({type(model).__name__ for model in models}))
         raise TypeError(f"A {names} cannot merge.")
     first, *others = models = [model._as_of_now() for model in models]
+    for model in models:
+        model._state.check_whole("merge")
     check_mergeable(models, _FREE_IN_A_MERGE)
     state = replace(first._state, settings=Settings.of(first))
     for other in others:

@@ -9,7 +9,7 @@ from sklearn.preprocessing import normalize
 
 from .._storage import record
 from .._utils.typing import Array
-from ..reading import TypedTable
+from ..reading import LEAST_DATE_RANGE, TypedTable, ordinary_range
 from . import _tuned
 
 DAY = 86_400
@@ -51,8 +51,15 @@ class Inputs(NamedTuple):
         varies = (low < high) | (is_gap.any(axis=0) & ~is_gap.all(axis=0))
         parts = np.flatnonzero(self.sources != np.arange(len(self.sources)))
         least_days = np.resize(_tuned.DAYS_FOR_PARTS, len(parts))
-        varies[parts] &= (high - low)[self.sources[parts]] >= least_days
+        dates = self.values[:, self.sources[parts[:: len(DATE_PARTS)]]]
+        spans = [np.ptp(ordinary_days(days)) for days in dates.T]
+        varies[parts] &= np.repeat(spans, len(DATE_PARTS)) >= least_days
         return varies
+
+
+def ordinary_days(days: Array) -> tuple[float, float]:
+    """Return the first and the last that is no slip, such as 9999-12-31."""
+    return ordinary_range(days, LEAST_DATE_RANGE / DAY)
 
 
 def date_parts(days: Array) -> list[Array]:
@@ -121,6 +128,13 @@ class Scaling:
             bag_weights=tuple(weights for _, weights in bags),
             are_texts=tuple(bool((bag.data == 1).all()) for bag in inputs.bags),
         )
+
+    @property
+    def owners(self) -> Array:
+        """For each column that it gives, the place among the inputs, and after those the bags."""
+        of_bags = len(self.factors) + np.arange(len(self.bag_columns))
+        of_bags = of_bags.repeat(np.array(list(map(len, self.bag_columns)), int))
+        return np.r_[self.numbers, self.numbers[self.ranked], self.indicated, of_bags]
 
     def __call__(self, inputs: Inputs, dtype: Any, *, stays_in_range: bool = False) -> Any:
         """Return a dense matrix, or a sparse one if there are n-grams."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import logit
+from scipy.special import expit, logit, softmax
 from threadpoolctl import threadpool_limits
 
 from .._storage import record
@@ -33,35 +33,52 @@ class Model:
     """As in ``TrainingSet``."""
     label_offsets: Array | None = None
     """For a multilabel target: what ``class_weight="balanced"`` adds to each label's score."""
+    floors: Array | float = -np.inf
+    """0 for each target that was never negative."""
 
     def values(self, table: TypedTable) -> Array:
         """Return a column for each target."""
+        return np.maximum(self.unclipped(table), self.floors)
+
+    def unclipped(self, table: TypedTable) -> Array:
         if isinstance(self.learner, UserFit):
             return self.learner.predictions(table).astype(float)
         return self.learner.scores(table.aligned(self.header))
+
+    def expected(self, table: TypedTable, classes: Array | None) -> Array:
+        """Return values, or probabilities."""
+        if classes is None:
+            return self.values(table)
+        logits = self.scores(table, classes, as_logs=True)
+        return softmax(logits, axis=1) if self.label_offsets is None else expit(logits)
 
     def scores(self, table: TypedTable, classes: Array, *, as_logs: bool = False) -> Array:
         """Return a column for each of the ``classes``, with minus infinity for those not met.
 
         Under ``as_logs`` they are logits. Otherwise they may be the user's estimator's decisions.
         """
-        assert self.classes is not None
-        if isinstance(self.learner, Blend):
-            own = self.values(table)
-            is_binary = own.shape[1] == 1 and self.label_offsets is None
-            own = np.column_stack([0 * own, own]) if is_binary else own
-            own = own if self.outputs is None else own[:, self.outputs]
-        elif self.label_offsets is not None:
-            own = self.learner.label_scores(
-                table, as_logs=as_logs or bool(self.label_offsets.any())
-            )
+        learner, offsets = self.learner, self.label_offsets
+        if isinstance(learner, Blend):
+            own = self.by_own_class(self.unclipped(table))
+        elif offsets is not None:
+            own = learner.label_scores(table, as_logs=as_logs or bool(offsets.any()))
         else:
-            own = self._in_class_order(self.learner, table, as_logs)
-        own = own if self.label_offsets is None else own + self.label_offsets
+            own = self._in_class_order(learner, table, as_logs)
+        return self.in_classes(own if offsets is None else own + offsets, classes, -np.inf)
+
+    def by_own_class(self, outputs: Array) -> Array:
+        """Give each class a column of the learner's outputs, of which two classes have one."""
+        is_binary = outputs.shape[1] == 1 and self.label_offsets is None
+        outputs = np.column_stack([0 * outputs, outputs]) if is_binary else outputs
+        is_ordered = self.outputs is None or isinstance(self.learner, UserFit)
+        return outputs if is_ordered else outputs[:, self.outputs]
+
+    def in_classes(self, own: Array, classes: Array, unmet: float) -> Array:
+        assert self.classes is not None
         if not len(self.classes):  # all that it has met are retired
-            return np.zeros((len(table), len(classes)))
+            return np.zeros((len(own), len(classes)))
         places = positions_in(*in_one_type(self.classes, classes))
-        return np.where(places >= 0, own[:, places], -np.inf)
+        return np.where(places >= 0, own[:, places], unmet)
 
     def own_predictions(self, table: TypedTable) -> Array | None:
         """Return the classes that the user's estimator predicts, if it can name no others."""
@@ -92,27 +109,30 @@ class Trainer(NamedTuple):
 
     def choose(self, data: TrainingSet) -> Choice:
         with self._threads():
-            return choose(self._problem(data), data.is_validation)
+            return choose(self._problem(data), data.is_validation, self.settings.progress)
 
     def fit(self, data: TrainingSet, choice: Choice | None) -> Model:
         rows = data.rows
         learner: Blend | UserFit
         with self._threads():
             if choice is not None:
-                learner = fit_blend(self._problem(data), choice, data.fold_bias.sharpness)
+                learner = fit_blend(
+                    self._problem(data), choice, data.fold_bias.sharpness, self.settings.progress
+                )
             else:
                 arguments = self.schema, rows, _as_given(rows), self._directions(rows)
-                learner = fit_user_estimator(
-                    self.template, *arguments, self.settings.n_jobs, self.seed
-                )
+                for _ in self.settings.progress([type(self.template).__name__], "fit"):
+                    learner = fit_user_estimator(
+                        self.template, *arguments, self.settings.n_jobs, self.seed
+                    )
         has_retired, offsets = rows.has_one_class_per_row and bool((rows.y == RETIRED).any()), None
         if rows.classes is not None and not rows.has_one_class_per_row:
             shares = np.average(rows.y, axis=0, weights=rows.weight)
             is_balanced = (self.settings.class_weight == "balanced") & (shares > 0) & (shares < 1)
             offsets = -logit(np.where(is_balanced, shares, 0.5))
-        return Model(
-            header_of(rows.table), learner, rows.classes, has_retired, data.outputs, offsets
-        )
+        floors = np.where(rows.y.min(axis=0) >= 0, 0, -np.inf) if rows.classes is None else -np.inf
+        header = header_of(rows.table)
+        return Model(header, learner, rows.classes, has_retired, data.outputs, offsets, floors)
 
     def _problem(self, data: TrainingSet) -> Problem:
         rows, y, directions = data.rows, data.rows.y, self._directions(data.rows)

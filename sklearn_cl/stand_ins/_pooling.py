@@ -6,12 +6,10 @@ import numpy as np
 from scipy import sparse
 
 from .._utils.typing import Array
-from ..reading import RARE, Bag, TypedTable
+from ..reading import RARE, SHARED, Bag, TypedTable
 from . import _tuned
 from ._rows import Rows
 
-SHARED = 3
-"""A value that this many rows of a task have is no secret."""
 _HOUR, _WEEK = 3600.0, 7 * 86_400.0
 # A date is pooled with others of its hour of the week if there are enough, or else of a longer
 # part of the week. So even rows that come once a day keep their weekday.

@@ -2,11 +2,11 @@
 
 import re
 from dataclasses import dataclass, replace
-from importlib import import_module
 from itertools import compress
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
 from .._storage import record
@@ -89,14 +89,11 @@ class Presentation:
         if bags and is_numeric and self.takes_sparse:
             blocks = [sparse.csr_array(each[:, None]) for _, each in columns.values()]
             return _with_small_indices(sparse.hstack([*blocks, *(b.matrix for b in table.bags)]))
-        pandas = import_module("pandas")
-        frame = pandas.DataFrame(
-            {name: each for name, (_, each) in columns.items()}, range(len(table))
-        )
+        frame = pd.DataFrame({name: each for name, (_, each) in columns.items()}, range(len(table)))
         for name, bag in bags.items():
             names = [f"{self._safe(name)}_{key:016x}" for key in bag.keys.tolist()]
-            grams = pandas.DataFrame.sparse.from_spmatrix(bag.matrix.astype(np.int8), columns=names)
-            frame = pandas.concat(
+            grams = pd.DataFrame.sparse.from_spmatrix(bag.matrix.astype(np.int8), columns=names)
+            frame = pd.concat(
                 [frame, grams if self.takes_sparse else grams.sparse.to_dense()], axis=1
             )
         if container == FRAME:
@@ -126,17 +123,13 @@ class Presentation:
         return name if self.form != CATEGORIES or self.is_for_catboost else _RESERVED.sub("_", name)
 
     def _natural(self, column: Column, place: int, table: TypedTable) -> Any:
-        pandas, values, levels = (
-            import_module("pandas"),
-            table.values[:, place],
-            table.levels[place],
-        )
+        values, levels = table.values[:, place], table.spellings[place]
         if table.is_date[place]:
-            dates = pandas.DatetimeIndex(np.round(values * 1e6).astype("M8[us]"))
-            return dates.tz_localize("UTC") if column.is_zoned else dates
-        if column.answers:
+            dates = pd.DatetimeIndex(np.round(values * 1e6).astype("M8[us]"))
+            return dates.tz_localize("UTC") if column.notation.is_zoned else dates
+        if column.notation.answers:
             levels, values = (
-                column.answers,
+                column.notation.answers,
                 np.where(np.isin(values, (0, 1)), values, RARE + 0 * values),
             )
         if levels is None:
@@ -149,12 +142,12 @@ class Presentation:
         ]
         codes = np.where(values == RARE, len(levels), values)
         gap = len(levels) + 1 if self.is_for_catboost else -1
-        return pandas.Categorical.from_codes(np.nan_to_num(codes, nan=gap).astype(int), names)
+        return pd.Categorical.from_codes(np.nan_to_num(codes, nan=gap).astype(int), names)
 
     def _numeric(self, column: Column, place: int, table: TypedTable) -> list[tuple[str, Any]]:
         """Return the columns that stand for one, each with what to append to its name."""
-        values, levels, marks = table.values[:, place], table.levels[place], []
-        if (levels is not None or column.answers) and self.form == CATEGORIES:
+        values, levels, marks = table.values[:, place], table.spellings[place], []
+        if (levels is not None or column.notation.answers) and self.form == CATEGORIES:
             return [("", self._natural(column, place, table))]
         if levels is not None:
             names, codes = (*levels, _unused("rare", levels)), self.indicated[place]

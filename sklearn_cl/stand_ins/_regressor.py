@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from numbers import Real
 from typing import Any, Self
 
 import numpy as np
@@ -37,7 +38,7 @@ class ContinualRegressor(RegressorMixin, StandInEstimator):
     n_outputs_ : int
         The number of targets.
     noise_variance_ : float or ndarray of shape (n_targets,)
-        The mean squared error on the validation fold, which ``return_std`` assumes.
+        The mean squared error on the validation fold.
     %(attributes)s
 
     Examples
@@ -56,7 +57,7 @@ class ContinualRegressor(RegressorMixin, StandInEstimator):
 
     n_outputs_ = fitted(lambda state: state.n_targets)
     noise_variance_ = fitted(
-        lambda state: of_targets(state.ready_to_predict().monitor.held_out.variance[None])[0]
+        lambda state: of_targets(state.ready_to_predict().noise.variance[None])[0]
     )
 
     def __init__(
@@ -120,30 +121,56 @@ class ContinualRegressor(RegressorMixin, StandInEstimator):
         X : data frame, array-like, sparse matrix or sequence of str
             The rows.
         return_std : bool, default=False
-            Whether to return the standard deviation of a new y too. It is the root of
-            ``noise_variance_``, and grows far from the rows learned.
+            Whether to return the standard deviation of a new y too. It follows the noise of each
+            row, as ``predict_quantiles`` does.
 
         Returns
         -------
         y : ndarray of shape (n_samples,) or (n_samples, n_targets)
-            The predictions.
+            The predictions. A target that was never negative is not predicted negative.
         std : ndarray of the same shape
             Only under ``return_std``.
         """
         state, table = self._read_query(X)
-        values = of_targets(state.model.values(table))
+        values = state.model.values(table)
         if not return_std:
-            return values
-        std = np.outer(state.monitor.widening(table), state.monitor.held_out.variance**0.5)
-        return values, of_targets(std)
+            return of_targets(values)
+        std = state.noise.spread * state.noise.factors(table.aligned(state.model.header), values)
+        return of_targets(values), of_targets(std)
+
+    def predict_quantiles(self, X: Table, quantiles: Any) -> Array:
+        """Return the values that these shares of new targets stay below. They do not cross.
+
+        They come from the errors on the validation fold, which follow ``decay``, and need not be
+        Gaussian. They spread with the noise of each row, and far outside the columns' ranges. For
+        rows of a later date than all learned, they spread as the latest tasks' forecasts would have
+        needed. The first call after a refit costs a few more fits.
+
+        Parameters
+        ----------
+        X : data frame, array-like, sparse matrix or sequence of str
+            The rows.
+        quantiles : array-like of shape (n_quantiles,)
+            Each between 0 and 1, such as ``[0.1, 0.5, 0.9]``.
+
+        Returns
+        -------
+        values : ndarray of shape (n_samples, n_quantiles) or (n_samples, n_targets, n_quantiles)
+            In the order of ``quantiles``.
+        """
+        shares = np.ravel(np.asarray(quantiles, object)).tolist()
+        for share in shares or [quantiles]:
+            if not (isinstance(share, Real) and 0 < float(share) < 1):
+                raise ValueError(f"quantiles must lie between 0 and 1, such as 0.9. Got {share!r}.")
+        state, table = self._read_query(X)
+        model, table = state.model, table.aligned(state.model.header)
+        values = state.noise.quantiles(table, model.values(table), np.array(shares, float))
+        return of_targets(np.maximum(values, np.reshape(model.floors, (-1, 1))))
 
     def predict_interval(self, X: Table, coverage: float = 0.9) -> Array:
         """Return intervals that hold about this share of new targets.
 
-        Their width comes from the errors on the validation fold, which follow ``decay``, so it
-        assumes no Gaussian noise. It grows far from the rows learned. For rows of a later date than
-        all those, it is at least what the latest tasks' forecasts would have needed. The first
-        interval after a refit costs a few more fits.
+        They run between two quantiles, with as many targets below as above.
 
         Parameters
         ----------
@@ -158,9 +185,7 @@ class ContinualRegressor(RegressorMixin, StandInEstimator):
             The lower and the upper end.
         """
         check_coverage(coverage)
-        state, table = self._read_query(X)
-        values, reach = state.model.values(table), state.monitor.reach(table, coverage)
-        return of_targets(np.stack([values - reach, values + reach], axis=-1))
+        return self.predict_quantiles(X, [(1 - coverage) / 2, (1 + coverage) / 2])
 
     def staged_predict(self, X: Table) -> Iterator[Array]:
         """Yield for each task what ``predict`` gives after a refit on the tasks up to it.

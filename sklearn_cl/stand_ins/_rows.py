@@ -48,6 +48,13 @@ class Rows:
             period=self.period[rows],
         )
 
+    def as_outputs(self, classes: Array | None) -> Array:
+        """Return y as values, or as 0 and 1 for each of the classes."""
+        y = self.with_classes(classes).y
+        return 1.0 * (
+            y if classes is None or y.ndim == 2 else y[:, None] == np.arange(len(classes))
+        )
+
     def with_classes(self, classes: Array | None) -> Self:
         """Code y by other sorted classes. A label that is new is false on these rows."""
         if classes is None or self.classes is None:
@@ -238,7 +245,7 @@ class Batch:
         arrays = [self.codes, self.pooled_values, self.is_validation, *self.y, *self.weight]
         for bag in self.bags:
             arrays += [bag.keys, bag.row_starts, bag.columns, *(bag.entries or ())]
-        spellings = sum(len(level) for levels in self.header.levels for level in levels or ())
+        spellings = sum(len(level) for levels in self.header.spellings for level in levels or ())
         return sum(array.nbytes for array in (*arrays, *self.period)) + spellings
 
 

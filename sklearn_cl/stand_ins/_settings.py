@@ -1,12 +1,13 @@
 """The parameters of a refit, as they were at the call that asked for it."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
 from joblib import effective_n_jobs
+from tqdm.auto import tqdm
 
 from .._base import plain_label
 from .._storage import record
@@ -23,7 +24,8 @@ class Settings:
     monotonic_cst: dict[str, int] | tuple[int, ...]
     group_size: int
     max_stand_ins: int
-    n_jobs: int | None
+    n_jobs: int | None = field(compare=False)
+    verbose: bool = field(compare=False)
 
     @classmethod
     def of(cls, model: Any) -> Self:
@@ -38,12 +40,16 @@ class Settings:
             group_size=int(model.group_size),
             max_stand_ins=int(model.max_stand_ins),
             n_jobs=model.n_jobs and int(model.n_jobs),
+            verbose=bool(model.verbose),
         )
 
     @property
     def n_threads(self) -> int:
         """0 leaves it to OpenMP, which follows ``OMP_NUM_THREADS`` and a search's workers."""
         return effective_n_jobs(self.n_jobs) if self.n_jobs else 0
+
+    def progress(self, steps: Sequence[Any], what: str) -> Iterable[Any]:
+        return tqdm(steps, what, unit="step") if self.verbose else steps
 
     def directions(self, schema: Schema, table: TypedTable) -> Array:
         """Return the monotonic constraint on each of the table's columns."""

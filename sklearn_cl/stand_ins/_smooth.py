@@ -23,11 +23,37 @@ class Smooth:
     scaling: Scaling
     layers: tuple[Layer, ...]
     """Weights and biases, with a ReLU between two layers. A linear model has one."""
+    mean: Array | float = 0.0
+    """Of the scaled rows that it has learned."""
 
     def scores(self, inputs: Inputs) -> Array:
         """Beyond the range that a column has covered, only a straight line goes on."""
         X = self.scaling(inputs, np.float64, stays_in_range=len(self.layers) > 1)
         return activations(self.layers, X)[-1]
+
+    def contributions(self, inputs: Inputs) -> Array:
+        """Share out the change from the mean row, by DeepLIFT's rule for a ReLU (Shrikumar et al.).
+
+        Return an array of (rows, outputs, the inputs and then the bags).
+        """
+        X = self.scaling(inputs, np.float64, stays_in_range=len(self.layers) > 1)
+        (first, biases), mean = self.layers[0], self.mean + np.zeros(X.shape[1])
+        now, usual = X @ first + biases, mean @ first + biases
+        secants = []
+        for weights, biases in self.layers[1:]:
+            rise, run = np.maximum(now, 0) - np.maximum(usual, 0), now - usual
+            secants.append(np.divide(rise, run, out=np.zeros_like(run), where=run != 0))
+            now, usual = (np.maximum(each, 0) @ weights + biases for each in (now, usual))
+        gains = np.eye(now.shape[1])[None]
+        for (weights, _), secant in zip(self.layers[:0:-1], secants[::-1], strict=True):
+            gains = gains @ weights.T * secant[:, None]
+        parts = np.zeros((X.shape[0], now.shape[1], len(inputs.sources) + len(inputs.bags)))
+        owners = self.scaling.owners
+        for owner in np.unique(owners).tolist():
+            own = np.flatnonzero(owners == owner)
+            change = X[:, own] @ first[own] - mean[own] @ first[own]
+            parts[:, :, owner] = (gains @ change[:, :, None])[:, :, 0]
+        return parts
 
 
 def activations(layers: tuple[Layer, ...], X: Any) -> list[Any]:

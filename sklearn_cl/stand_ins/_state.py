@@ -8,19 +8,24 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from .._base import Labels, TaskState
+from .._base import Labels, TaskState, joined_digests, margins, of_tasks
 from .._storage import record
 from .._utils.id_values import find_task
 from .._utils.typing import Array
-from ..reading import FRAME, Schema
+from ..reading import FRAME, SPARSE, Schema, TypedTable, stacked
 from . import _tuned
 from ._blend import Choice
+from ._explaining import contributions
+from ._history import TaskRecord
 from ._model import Model, Trainer
-from ._monitoring import Monitor
+from ._monitoring import Monitor, Served
+from ._noise import Noise
 from ._rows import RETIRED, Batch, Rows
 from ._settings import Settings
 from ._store import TOO_FEW_TO_HIDE, Recipe, Store
 from ._training_set import TrainingSet
+
+_ONE_WHOLE = "A wide sparse matrix is read as one whole, and not column by column."
 
 
 @record("last_choice")
@@ -36,8 +41,6 @@ class StandInState(TaskState):
     """The model follows from the stand-ins, the parameters and the seed alone."""
 
     copied_from: ClassVar = {"model": "estimator", "template": "estimator"}
-    dispensable: ClassVar = ("model", "template")
-    """If a file cannot hold or give these, they are made anew."""
 
     schema: Schema
     settings: Settings
@@ -49,6 +52,10 @@ class StandInState(TaskState):
     periods: tuple[int, ...] = ()
     """Each period's place in ``tasks``."""
     store: Store = field(default_factory=Store)
+    records: tuple[TaskRecord, ...] = ()
+    """One for each task."""
+    served: Served | None = None
+    """Only in a file for serving, which has no stand-ins."""
     last_choice: LastChoice | None = None
     n_rows: float = 0.0
     n_unfitted: float = 0.0
@@ -83,8 +90,11 @@ class StandInState(TaskState):
         enough = 0 if settings.window else min(_tuned.STANDS_ALONE, tenth)
         store = self.store.added(rows, self.recipe, belong_together, enough)
         is_due = len(rows) >= _tuned.SMALL_CALL or n_unfitted >= tenth or not self.store.batches
+        records = [*self.records, *[TaskRecord()] * (position == len(self.records))]
+        records[position] = records[position].followed_by(self.model, rows)
         return replace(
             self,
+            records=tuple(records),
             periods=periods,
             store=store,
             n_rows=n_before + len(rows),
@@ -157,6 +167,7 @@ class StandInState(TaskState):
 
     @property
     def stages(self) -> tuple[Model, ...]:
+        self.check_whole("each stage")
         return self.settled()._stages
 
     @cached_property
@@ -171,8 +182,74 @@ class StandInState(TaskState):
 
     @cached_property
     def monitor(self) -> Monitor:
+        self.check_whole("this")
         choice = self.last_choice.choice if self.last_choice else None
-        return Monitor(self.training_set().weighty(), self.trainer, choice, self.model)
+        return Monitor(
+            self.training_set().weighty(), self.trainer, choice, self.model, self.records
+        )
+
+    @property
+    def noise(self) -> Noise:
+        return self.served.noise if self.served and self.served.noise else self.monitor.noise
+
+    @property
+    def history(self) -> list[dict[str, Any]]:
+        return [
+            {"task": task, "n_rows": each.n_rows} | each.scores(self.labels is not None)
+            for task, each in zip(self.tasks, self.records, strict=True)
+        ]
+
+    @property
+    def importances(self) -> Array:
+        if self.schema.container == SPARSE:
+            raise AttributeError(f"It has no feature_importances_. {_ONE_WHOLE}")
+        own: Any = self.served.importances if self.served else self.monitor.importances
+        return self._by_own_column(own)
+
+    def explained(self, table: TypedTable) -> Array:
+        """Return an array of (rows, outputs, the user's columns and then the baseline)."""
+        if self.schema.container == SPARSE:
+            raise ValueError(f"explain needs a frame, an array or texts. {_ONE_WHOLE}")
+        labels, model = self.labels, self.model
+        parts = contributions(model, table, labels and labels.classes, self._background)
+        if labels is None:
+            outputs = model.unclipped(table)
+        else:
+            outputs = margins(model.scores(table, labels.classes), labels.is_multilabel)
+            parts = np.diff(parts, axis=1) if outputs.ndim == 1 else parts
+        baseline = outputs.reshape(len(table), -1) - parts.sum(axis=2)
+        return np.dstack([self._by_own_column(parts), baseline])
+
+    def _background(self) -> TypedTable:
+        self.check_whole("explain, with any estimator but the default or LightGBM,")
+        return self.monitor.background()
+
+    def _by_own_column(self, values: Array) -> Array:
+        """Turn the last axis from the model's columns to the user's."""
+        header = self.model.header
+        places = {n: p for p, n in enumerate((*header.names, *(bag.name for bag in header.bags)))}
+        padded = np.concatenate([values, np.zeros((*values.shape[:-1], 1))], axis=-1)
+        return padded[..., [places.get(str(column.name), -1) for column in self.schema.columns]]
+
+    def check_whole(self, method: str) -> None:
+        if self.served is not None:
+            raise ValueError(
+                f"This model was saved with predict_only=True, so it has no stand-ins, and "
+                f"{method} needs them. Load a file that was saved without that."
+            )
+
+    def for_serving(self) -> Self:
+        if self.served is not None:
+            return self
+        noise = self.monitor.noise if self.labels is None else None
+        importances = None if self.schema.container == SPARSE else self.monitor.importances
+        served = Served(noise, importances)
+        return replace(self, served=served, store=Store(), last_choice=None, digests=())
+
+    @classmethod
+    def dispensable(cls, plain: dict[str, Any]) -> tuple[str, ...]:
+        """If a file cannot hold or give these, they are made anew from the stand-ins."""
+        return ("template",) if plain["served"] else ("model", "template")
 
     @classmethod
     def for_file(cls, plain: dict[str, Any], cache: dict[Any, Any]) -> dict[str, Any]:
@@ -214,6 +291,8 @@ class StandInState(TaskState):
             replace(
                 self,
                 tasks=tuple(self.tasks[position] for position in kept),
+                digests=of_tasks(self.digests, (self.tasks[position] for position in kept)),
+                records=tuple(self.records[position] for position in kept),
                 periods=tuple(periods.tolist()),
                 store=self.store.without(doomed, self.recipe),
             )
@@ -235,7 +314,8 @@ class StandInState(TaskState):
         given, filled = (
             {n for b in batches for n in getattr(b, side)} for side in ("given", "filled")
         )
-        schema, columns = self.schema.restricted(given, filled), self.columns
+        kept = stacked([batch.header for batch in batches])
+        schema, columns = self.schema.restricted(given, filled, kept), self.columns
         if schema.container == FRAME and columns is not None:
             columns = columns.restricted(given)
         if labels is not None:
@@ -273,6 +353,10 @@ class StandInState(TaskState):
             if is_new or task is None:
                 periods.append(position)
             places.append(len(periods) - 1 if task is None else periods.index(position))
+        records = [*self.records, *[TaskRecord()] * (len(tasks) - len(self.tasks))]
+        for task, theirs in zip(other.tasks, other.records, strict=True):
+            position = find_task(tuple(tasks), task)
+            records[position] = records[position].joined(theirs)
         assert self.columns is not None
         assert other.columns is not None
         self._check_same_targets(other)
@@ -284,6 +368,8 @@ class StandInState(TaskState):
             columns=self.columns.joined(other.columns) if self.columns.is_frame else self.columns,
             labels=self.labels and other.labels and self.labels.joined(other.labels),
             tasks=tuple(tasks),
+            records=tuple(records),
+            digests=joined_digests(self.digests, other.digests, tasks),
             periods=tuple(periods),
             store=self.store.joined(
                 other.store.renumbered(np.array(places).__getitem__), self.recipe

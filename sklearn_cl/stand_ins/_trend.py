@@ -15,14 +15,12 @@ from .._storage import record
 from .._utils.typing import Array
 from ..reading import TypedTable
 from . import _tuned
-from ._inputs import Inputs, Scaling
+from ._inputs import Inputs, Scaling, ordinary_days
 from ._losses import VALUES, Targets
 from ._smooth import linear_layer
 
 # A trend is tried on the rows between each two of these quantiles of a date, from those before.
 _TRIALS = (0.5, 2 / 3, 5 / 6, 1.0)
-# Dates past these quantiles, by over the span between them, are taken for slips such as 9999-12-31.
-_ORDINARY = (0.02, 0.98)
 _MOST_ROWS = 30_000
 _ALPHA = 1.0
 # A date enters the line in this many units over its span, so that the ridge hardly shrinks it.
@@ -111,9 +109,8 @@ def trending(
 
 
 def _ordinary_rows(days: Array) -> Array:
-    low, high = np.nanquantile(days, _ORDINARY)
-    reach = high - low or np.inf
-    return np.flatnonzero((low - reach <= days) & (days <= high + reach))
+    low, high = ordinary_days(days)
+    return np.flatnonzero((low <= days) & (days <= high))
 
 
 def _sample(rows: Array) -> Array:

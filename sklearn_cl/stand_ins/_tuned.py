@@ -173,3 +173,31 @@ REFERENCE_ROWS = 20_000
 NEIGHBOURS = 3
 # A budget: the latest periods on which a forecast is tried, to see how far off it is.
 TRIAL_FORECASTS = 2
+# Compared on generated noise and on the business streams: the trees for the size of the noise. The
+# least gain is about what chance gives, as each real row has several stand-ins.
+NOISE_TREES = {
+    "objective": "gamma",
+    "num_leaves": 8,
+    "learning_rate": 0.15,
+    "min_gain_to_split": 15,
+}
+NOISE_ROUNDS = 60
+NOISE_LEAF = 60
+# Set by hand: the least and the most that one residual counts, over their mean size.
+NOISE_SIZES = (0.02, 10.0)
+
+# Budgets: the stand-ins from which another estimator's reasons start, the rows that it is asked
+# about for each row explained, and the stand-ins that are explained for the importances.
+BACKGROUND_ROWS = 32
+EXPLAINING_STEPS = 1000
+ROWS_FOR_IMPORTANCE = 600
+
+# Compared on the dated business streams. A batch may differ this many times as much as any earlier
+# task did, and a column by this share of what the liveliest one did. A column's size may move by a
+# factor between the last two, by how far it has moved before.
+DRIFT_FACTOR = 2.5
+DRIFT_SHARE = 0.7
+UNIT_FACTORS = (1.5, 5.0)
+# Budgets: the latest tasks that count in that, and the stand-ins of the smallest.
+DRIFT_PERIODS = 24
+DRIFT_ROWS = 300

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from sklearn import config_context
 from sklearn.dummy import DummyClassifier
-from sklearn.exceptions import NotFittedError
 from sklearn.pipeline import Pipeline
 from sklearn.utils import Tags, TargetTags, get_tags
-from sklearn.utils.validation import check_is_fitted, has_fit_parameter
+from sklearn.utils.validation import has_fit_parameter
 
 from .._storage import record
+from .._utils.checks import has_learned
 from .._utils.typing import Array
 from ..reading import Schema, TypedTable
 from ._presenting import CATEGORIES, COMPLETE_NUMBERS, NATURAL, NUMBERS, Presentation
@@ -29,7 +29,7 @@ def prepared(estimator: Any, is_classifier: bool, seed: int) -> Any:
         raise TypeError(f"estimator is the class {estimator.__name__}. Pass an instance of it.")
     if _tags(estimator).estimator_type not in {wanted, None}:
         raise TypeError(f"estimator must be a {wanted}, and {name} is none.")
-    if _is_fitted(estimator):
+    if has_learned(estimator):
         raise ValueError(
             f"estimator is a fitted {name}. It is refitted on the stand-ins, so all that it knows "
             "would be lost. Pass sklearn.base.clone(estimator), and teach it its old rows too."
@@ -69,6 +69,21 @@ class UserFit:
     def predictions(self, table: TypedTable) -> Array:
         X = self.presentation(table)
         return np.column_stack([each.predict(X) for each in self.estimators])
+
+    def contributions(self, table: TypedTable) -> Array | None:
+        """Return LightGBM's own, if its trees' sum is the output. Otherwise there are none."""
+        estimator, shown = self.estimators[0], self.presentation
+        is_plain = getattr(estimator, "objective_", None) in {"regression", "binary"}
+        if not (_library(estimator) == "lightgbm" and is_plain and self.is_whole) or table.bags:
+            return None
+        own = estimator.predict(shown(table), pred_contrib=True)[:, :-1]
+        places = np.array(
+            [place for place, _ in shown.columns(table.aligned(shown.header)).values()]
+        )
+        # A column that does not show a cell as it is follows the one that does.
+        is_first = np.not_equal(places, None)  # type: ignore[call-overload]
+        owners = places[is_first].astype(int)[np.cumsum(is_first) - 1]
+        return (own @ (owners[:, None] == np.arange(len(table.names))))[:, None]
 
     def class_scores(self, table: TypedTable, *, as_logs: bool) -> Array:
         """Return its decisions or its log probabilities, in the order of its classes."""
@@ -209,13 +224,3 @@ def _tags(estimator: Any) -> Tags:
     if hasattr(estimator, "__sklearn_tags__"):
         return get_tags(estimator)
     return Tags(estimator_type=None, target_tags=TargetTags(required=True))
-
-
-def _is_fitted(estimator: Any) -> bool:
-    if not hasattr(estimator, "__sklearn_tags__") or not get_tags(estimator).requires_fit:
-        return False
-    try:
-        check_is_fitted(estimator)
-    except NotFittedError:
-        return False
-    return True

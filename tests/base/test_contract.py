@@ -119,7 +119,7 @@ def test_order_of_tasks(ids, expected):
 def test_one_date_in_several_types_is_one_task():
     model = ContinualRidge()
     for day in (dt.date(2020, 1, 1), np.datetime64("2020-01-01", "ns"), pd.Timestamp("2020")):
-        model.partial_fit(X, Y, day)
+        model.partial_fit(X[:10], Y[:10], day)
     assert model.tasks_ == [dt.date(2020, 1, 1)]
 
 

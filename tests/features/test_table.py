@@ -113,7 +113,7 @@ def test_yes_and_no_are_truth_values_unless_among_other_words(dtype):
 
 
 def test_a_number_with_its_unit_is_not_taken_for_a_word():
-    with pytest.raises(ValueError, match=r"'12\.3 km', so it has numbers with separators or units"):
+    with pytest.raises(ValueError, match="'area'.*several units: 'km' and none"):
         features_of(X, X.assign(area="12.3 km"))
 
 
@@ -179,8 +179,8 @@ def test_an_unknown_column_is_ignored_with_a_warning():
         (X.assign(area=1j), "'area'.*complex"),
         (X.assign(town=b"a"), "'town'.*bytes"),
         (X.assign(sold=45000), "'sold'.*read as dates, but holds numbers"),
-        (X.assign(sold="31/01/2024"), "'sold'.*order of day and month"),
-        (X.assign(area="1.234,5"), "'area'.*separators"),
+        (X.assign(sold="03/01/2024"), "'sold'.*order of day and month"),
+        (X.assign(area="1,234"), "'area'.*thousands or decimals"),
         (X.assign(area=X["sold"]), "'area'.*read as numbers, but holds dates"),
         (X.assign(sold=X["sold"].dt.tz_localize("UTC")), "'sold'.*time zone"),
         (pd.concat([X, X["area"]], axis=1), "area"),
@@ -200,9 +200,9 @@ def test_bad_tables_are_named_and_change_nothing(bad, message):
     ("values", "message"),
     [(["01/02/2024", "03.04.2024"], "to_datetime"), (["1,5", "$1,200.50", "12 %"], "decimal")],
 )
-def test_ambiguous_spellings_are_pointed_out(values, message):
+def test_ambiguous_spellings_are_refused(values, message):
     frame = pd.DataFrame({"when": values})
-    with pytest.warns(UserWarning, match=f"'when'.*{message}"):
+    with pytest.raises(ValueError, match=f"'when'.*{message}"):
         small().fit(frame)
     assert small(categorical_columns=["when"]).fit(frame).column_kinds_ == {"when": "category"}
 

@@ -166,7 +166,9 @@ def test_copies_with_their_own_late_columns_merge_and_unlearn(is_sequence):
     a, b = (a.drop(columns="agent"), y_a), (b.drop(columns="rating"), y_b)
     sites = [learned(clone(model), [*YEAR[:2], own]) for own in (a, b)]
     # Both have learned the first two quarters, which are to count once.
-    joint = merge(sites).unlearn(*pooled(YEAR[:2]))
+    with pytest.raises(ValueError, match=r"same rows of the tasks \[0, 1\]"):
+        merge(sites)
+    joint = merge([sites[0], sites[1].unlearn(*pooled(YEAR[:2]))])
     frame = pooled(YEAR)[0]
     whole = learned(clone(model), [*YEAR[:2], a, b])
     assert_allclose(joint.predict(frame), whole.predict(frame), atol=1e-6)
@@ -198,13 +200,13 @@ def on_table(number, **options):
         (lambda: [ridge(decay=0.5)] * 2, "decay=1"),
         (lambda: [ridge(decay=0.5).set_params(decay=1.0), ridge()], "decay=1 throughout"),
         (lambda: [ridge(lam=2).set_params(lam=1), ridge()], "lam other than 1"),
-        (lambda: [ridge(penalty="sketch")] * 2, "exact sums.*'sketch'"),
+        (lambda: [ridge(penalty="sketch") for _ in "ab"], "exact sums.*'sketch'"),
         (lambda: [ridge(features=RandomReLUFeatures(5)) for _ in "ab"], "random_state"),
         (lambda: [on_table(n, random_state=0) for n in (2, 3)], "'area'.*units.*FrozenEstimator"),
         (lambda: [on_table(2, random_state=n) for n in (0, 1)], "seeds"),
         (lambda: [ridge(), ContinualRidgeClassifier().fit(X, CLASSES)], "cannot merge"),
         (lambda: [ContinualRidgeClassifier().fit(X, y) for y in (CLASSES, Y > 3)], "another type"),
-        (lambda: [ContinualMLPClassifier()], "closed form"),
+        (lambda: [ContinualMLPClassifier()], "stand-ins or exact sums"),
         (lambda: [ridge(), ContinualRidge()], "not fitted"),
         (list, "one or more"),
         (
@@ -234,7 +236,7 @@ def test_merge_names_what_differs(make, message):
         (ridge(), (X, Y), "leave no rows"),
         (ridge(), (X[:2], Y[:3]), "inconsistent"),
         (ridge(decay=0.5), (X[:1], Y[:1]), "Pass the task_id"),
-        (ridge(decay=0.5).partial_fit(X, Y, 0), (X[:1], Y[:1], 0), "does not fix"),
+        (ContinualRidge(decay=0.5).fit(X, Y).partial_fit(X, Y), (X[:1], Y[:1]), "does not fix"),
         (ridge(penalty="lowrank"), (X[:1], Y[:1]), "exact sums"),
         (ridge(damping=0.1), (X[:1], Y[:1]), "damping"),
         (ContinualRidgeClassifier().fit(X, CLASSES), (X[:1], ["z"]), r"no class \['z'\]"),

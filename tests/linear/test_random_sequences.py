@@ -29,7 +29,7 @@ class Stream(RuleBasedStateMachine):
         net.set_params(decay=DECAY, replay_size=3, random_state=0, device="cpu")
         self.models, self.twin = [ContinualRidgeClassifier(decay=DECAY), net], clone(net)
         self.X, self.y, self.weight = np.empty((0, 5)), np.empty(0, int), np.empty(0)
-        self.tasks = []
+        self.tasks, self.ages = [], {}
 
     @rule(
         labels=st.lists(st.integers(0, 3), min_size=1, max_size=8),
@@ -40,7 +40,10 @@ class Stream(RuleBasedStateMachine):
         X, weight = rng.normal(size=(len(labels), 5)), rng.uniform(0.1, 3, len(labels))
         for model in (*self.models, self.twin):
             model.partial_fit(X, labels, task, sample_weight=weight)
-        aged = self.weight * (DECAY if task is None or task not in self.tasks else 1)
+        is_start = task is None or task not in self.tasks
+        if is_start:
+            self.ages = {each: age + 1 for each, age in self.ages.items()} | {task: 0}
+        aged, weight = self.weight * DECAY**is_start, weight * DECAY ** self.ages[task]
         self.X, self.y, self.weight = np.r_[self.X, X], np.r_[self.y, labels], np.r_[aged, weight]
         self.tasks = list(dict.fromkeys([*self.tasks, task]))
 

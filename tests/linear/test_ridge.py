@@ -27,8 +27,10 @@ def learn_in_random_calls(model, X, y, weight, rng):
     cuts = np.sort(rng.choice(np.arange(1, len(X)), 7, replace=False))
     started = np.empty(len(X))
     for rows in np.split(np.arange(len(X)), cuts):
-        model.partial_fit(X[rows], y[rows], int(rng.integers(5)), sample_weight=weight[rows])
-        started[rows] = len(model.tasks_)
+        model.partial_fit(
+            X[rows], y[rows], task := int(rng.integers(5)), sample_weight=weight[rows]
+        )
+        started[rows] = model.tasks_.index(task) + 1
     return len(model.tasks_) - started
 
 

@@ -12,6 +12,7 @@ from learners import table_classifier, table_regressor
 from numpy.testing import assert_allclose
 from scipy.optimize import minimize_scalar
 from scipy.special import softmax
+from sklearn.base import clone
 from sklearn.linear_model import Ridge
 from sklearn.metrics import roc_auc_score
 from sklearn.pipeline import make_pipeline
@@ -75,8 +76,7 @@ def test_the_temperature_is_that_of_refits_without_each_row(width, rng):
         ContinualRidgeClassifier().fit(X, y),
         np.exp(minimize_scalar(cost, bounds=(-3, 3)).x),
     )
-    expected = softmax(model.decision_function(X) / temperature, axis=1)
-    assert_allclose(model.predict_proba(X), expected, atol=0.005)
+    assert model._state.model.temperature == pytest.approx(temperature, rel=0.01)
 
 
 @pytest.mark.parametrize("cut", ["one class each", "five rows each"])
@@ -262,8 +262,8 @@ def test_what_cannot_answer_says_why(rng):
     for model, method, message in [
         (ContinualRidgeClassifier(penalty="sketch"), "predict_proba", "exact sums"),
         (TaskSequence(ContinualRidgeClassifier(sketch_size=3)), "predict_proba", "exact sums"),
-        (ContinualMLPClassifier(), "unlearn", "closed form"),
-        (TaskSequence(SketchedJacobianRegressor()), "predict_interval", "closed form"),
+        (ContinualMLPClassifier(), "unlearn", "exact sums"),
+        (TaskSequence(SketchedJacobianRegressor()), "predict_interval", "exact sums"),
     ]:
         with pytest.raises(AttributeError, match=message):
             getattr(model, method)
@@ -284,7 +284,8 @@ def test_a_model_of_format_1_gains_what_it_lacks():
     new = stored.after_two_tasks("sequence")
     with pytest.raises(AttributeError, match="after its next partial_fit"):
         old.predict_proba(X)
-    edited = (merge([m, m]).unlearn(X[:2], y[:2]).relabel({0: 1}) for m in (old, new))
+    more = (clone(m).partial_fit(X[stored.TASK == 0], y[stored.TASK == 0], 9) for m in (old, new))
+    edited = (merge([m, next(more)]).unlearn(X[:2], y[:2]).relabel({0: 1}) for m in (old, new))
     assert_allclose(*(model.decision_function(X) for model in edited))
     assert old.partial_fit(X[is_late], y[is_late], 2).predict_proba(X).shape == (24, 4)
 

@@ -129,7 +129,13 @@ def test_files_of_every_format_open_whole(name, version):
             assert (model.tasks_, model.memory_bytes_) == (fresh.tasks_, fresh.memory_bytes_)
             assert_allclose(stored.stages(name, model), expected[name], atol=1e-5)
             continued = stored.stages(name, stored.learn_third_task(name, model))
-            if name != "cnn" or torch.__version__ >= "2.13":  # older ones drop other units out
+            if (name, version) == ("net-table", 2):  # it now renews units for the rows to come
+                errors = (
+                    np.std(each[-1] - stored.Y)
+                    for each in (continued, expected[f"{name}, continued"])
+                )
+                assert next(errors) < 1.05 * next(errors)
+            elif name != "cnn" or torch.__version__ >= "2.13":  # older ones drop other units out
                 assert_allclose(continued, expected[f"{name}, continued"], atol=1e-3)
 
 
@@ -229,12 +235,12 @@ def test_any_id_that_is_learned_is_known_after_loading(name, task, other, path):
     ids=lambda task: type(task).__name__,
 )
 def test_task_ids_labels_and_names_come_back(task, path):
-    frame, labels = pd.DataFrame(TABLE, columns=["$", "b", "ü"]), np.array(["", "ß", "c", "d"])[Y]
+    frame, labels = pd.DataFrame(TABLE, columns=["$", "b", "ü"]), np.array(["$", "ß", "c", "d"])[Y]
     save(ContinualRidgeClassifier().fit(frame, labels, task_id=task), path)
-    model = load(path).partial_fit(frame, labels, task)
+    model = load(path).partial_fit(frame[:8], labels[:8], task)
     assert model.tasks_ == [task]
     assert type(model.tasks_[0]) is type(task)
-    assert model.classes_.tolist() == ["", "c", "d", "ß"]
+    assert model.classes_.tolist() == ["$", "c", "d", "ß"]
     assert_array_equal(model.feature_names_in_, np.array(frame.columns, object), strict=True)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..._base import Labels
+from ..._base import Labels, joined_digests
 from ..._utils.id_values import find_task
 from ...features import merged_features, reads_tables
 from .._ledger import Ledger
@@ -66,7 +66,12 @@ def _joined(a: RidgeState, b: RidgeState) -> RidgeState:
         features=merged_features(a.features, b.features),
         columns=a.columns.joined(b.columns) if a.columns.is_frame else a.columns,
         tasks=tuple(tasks),
-        ledger=Ledger(np.array(weights), np.ones(len(tasks))),
+        digests=joined_digests(a.digests, b.digests, tasks),
+        ledger=Ledger(
+            np.array(weights),
+            np.ones(len(tasks)),
+            n_unrepeatable=len(tasks) * bool(a.ledger.n_unrepeatable + b.ledger.n_unrepeatable),
+        ),
         n_calls=a.n_calls + b.n_calls,
         class_totals=None if a.class_totals is None else a.class_totals + b.class_totals,
         total_weight=a.total_weight + b.total_weight,
@@ -76,6 +81,8 @@ def _joined(a: RidgeState, b: RidgeState) -> RidgeState:
         row_count=a.row_count + b.row_count,
         probe_counts=a.probe_counts + b.probe_counts,
         held_out=added(a.held_out, b.held_out),
+        margins=a.margins and b.margins and a.margins + b.margins,
+        noise=a.noise and b.noise and a.noise + b.noise,
         forecast_errors=added(a.forecast_errors, b.forecast_errors),
     )
 

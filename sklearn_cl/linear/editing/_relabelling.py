@@ -34,8 +34,15 @@ def relabelled(state: RidgeState, settings: RidgeSettings) -> RidgeState:
 def pooling_outputs(state: RidgeState, members: Array) -> RidgeState:
     """``members`` has a column for each new output, with 1 for the old ones that it holds."""
     assert state.class_totals is not None
+    margins, is_renaming = (
+        state.margins,
+        members.shape == (members.sum(),) * 2 and members.any(axis=0).all(),
+    )
     return replace(
         state,
+        margins=replace(margins, sums=margins.sums[:, members.argmax(axis=0)])
+        if margins and is_renaming and margins.sums.shape[1] == len(members)
+        else None,
         model=state.model.pooled(members),
         class_totals=state.class_totals @ members,
         squares=state.squares @ members,

@@ -7,10 +7,11 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 from scipy import linalg
 
+from ..._base import of_tasks, tasks_with
 from ..._utils.id_values import find_task
 from ..._utils.typing import Array
 from ...curvature import Exact
-from .._features import count_probes
+from .._features import count_probes, features_without
 from .._settings import RidgeSettings
 from .._state import RidgeState
 from ..sums import Design, Summary, summarise, without
@@ -31,13 +32,17 @@ class Rows(NamedTuple):
     weight: Array
     tasks: list[tuple[Hashable, Array]] | None
     """Each id with its rows, if ids were given."""
+    digests: list[int | None]
+    """Of each of those."""
 
 
 def unlearned(state: RidgeState, given: Rows, settings: RidgeSettings) -> RidgeState:
     check_pooled(before := state, "unlearn")
     width, total = state.model.coef.shape[1], state.memories[0].old_weight
     check_size(width, width, settings, "unlearn")
-    state, weight = _without_tasks(replace(state, snapshots=()), given)
+    _check_tasks(state, given)
+    # The noise model's sums would go on holding these rows.
+    state, weight = _without_tasks(replace(state, snapshots=(), noise=None), given)
     if not len(rows := np.flatnonzero(weight)):
         return state
     targets, weight = given.targets[rows], weight[rows]
@@ -66,6 +71,8 @@ def unlearned(state: RidgeState, given: Rows, settings: RidgeSettings) -> RidgeS
         row_count=state.row_count.without(part.buckets, part.weight),
         probe_counts=state.probe_counts + counts,
     )
+    features = features_without(state.features, given.design.X, rows, state.probe_counts)
+    state = replace(state, features=features)
     if state.labels is not None:
         state, rest = _without_classes(state, rest, targets > 0, weight)
     scale = whole.residual_squares.sum() + np.sum(state.ridge * state.model.coef**2)
@@ -75,6 +82,20 @@ def unlearned(state: RidgeState, given: Rows, settings: RidgeSettings) -> RidgeS
         _refuse("their errors are greater than those of all rows learned. Check y")
     state = without_stale_errors(before, state, settings.fit_intercept)
     return replace(state, estimated_forgetting=np.nan)
+
+
+def _check_tasks(state: RidgeState, given: Rows) -> None:
+    positions = [find_task(state.tasks, task) for task, _ in given.tasks or ()]
+    for position, digest in zip(positions, given.digests, strict=True):
+        owners = tasks_with(state.digests, digest, state.tasks)
+        if owners and position < len(state.tasks) and state.tasks[position] not in owners:
+            _refuse(f"they came with the task {owners[0]!r}, and not {state.tasks[position]!r}")
+    if min(positions, default=0) < (count := state.ledger.n_unrepeatable):
+        raise ValueError(
+            f"The rows of the tasks {list(state.tasks[:count])} cannot be unlearned, as a column "
+            "that was left out of their features has since been let in. For rows of a later task, "
+            "pass its task_id."
+        )
 
 
 def _without_tasks(state: RidgeState, given: Rows) -> tuple[RidgeState, Array]:
@@ -89,7 +110,7 @@ def _without_tasks(state: RidgeState, given: Rows) -> tuple[RidgeState, Array]:
                 "Under decay, what a row weighs depends on its age. Pass the task_id with which "
                 "it was learned."
             )
-        return state, weight
+        return replace(state, digests=()), weight
     left, is_kept = ledger.weights.copy(), np.ones(len(state.tasks), bool)
     for task, rows in tasks:
         if (position := find_task(state.tasks, task)) == len(state.tasks):
@@ -107,7 +128,10 @@ def _without_tasks(state: RidgeState, given: Rows) -> tuple[RidgeState, Array]:
         is_kept[position] = not 0 < ledger.weights[position] > left[position] / _NOTHING_LEFT
     ledger = replace(ledger, weights=left[is_kept], factors=ledger.factors[is_kept])
     kept = tuple(task for task, stays in zip(state.tasks, is_kept, strict=True) if stays)
-    return replace(state, tasks=kept, ledger=ledger), weight
+    changed = {find_task(state.tasks, task) for task, _ in tasks}
+    untouched = (task for position, task in enumerate(state.tasks) if position not in changed)
+    digests = of_tasks(state.digests, untouched)
+    return replace(state, tasks=kept, ledger=ledger, digests=digests), weight
 
 
 def _without_classes(
@@ -139,6 +163,8 @@ def _check_spread(whole: Summary, rest: Summary) -> None:
     """The scatter of real rows is negative in no direction."""
     assert isinstance(rest.scatter, Exact)
     squares = whole.scatter.diagonal() + _ROUNDING * whole.weight * whole.mean**2
+    # Earlier subtractions have left rounding error in the features that no row has any more.
+    squares = squares + _ROUNDING * squares.mean()
     matrix = rest.scatter.matrix.copy()
     matrix[np.diag_indices(len(matrix))] += _ROUNDING * squares + np.finfo(float).tiny ** 0.5
     try:

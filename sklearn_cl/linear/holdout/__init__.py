@@ -2,10 +2,11 @@
 
 from typing import Any
 
+from ._noise import N_FEATURES, NoiseModel
 from ._residuals import ResidualCounts
 from ._temperature import TemperatureLosses
 
-__all__ = ["ResidualCounts", "TemperatureLosses", "added"]
+__all__ = ["N_FEATURES", "NoiseModel", "ResidualCounts", "TemperatureLosses", "added"]
 
 
 def added(a: Any, b: Any) -> Any:

@@ -1,10 +1,11 @@
 """The weights of a linear model."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
 
+from ..._base import Calibration
 from ..._storage import record
 from ..._utils.typing import Array
 from ._readout import Readout
@@ -28,6 +29,8 @@ class LinearModel:
     readout: Readout | None = None
     temperature: float = 0.0
     """A classifier's probabilities are softmax(scores / temperature). 0 is none."""
+    calibration: Calibration | None = field(default=None, kw_only=True)
+    """What takes the temperature's place, once enough rows have been held out."""
     features: Any = None
     """The transformer as it was for these weights, if it is one that grows."""
 
@@ -56,4 +59,5 @@ class LinearModel:
             coef=members.T @ self.coef,
             intercept=(self.intercept - NOT_THIS_CLASS) @ members + NOT_THIS_CLASS,
             readout=self.readout and self.readout.pooled(members),
+            calibration=self.calibration if np.array_equal(members, np.eye(len(members))) else None,
         )

@@ -36,6 +36,8 @@ class Readout:
     """For a discriminant: the covariance of the targets with the outputs, coded 0 and 1."""
     is_balanced: bool = False
     is_multilabel: bool = False
+    is_passed_over: bool = False
+    """Whether the outputs are to be the scores, unless the classes are balanced."""
 
     @property
     def is_met(self) -> Array:
@@ -48,7 +50,8 @@ class Readout:
         if self.is_multilabel:  # a label applies where it is likelier than on the average row
             is_mixed = is_met & (self.shares < 1 - _NO_ROWS) & self.is_balanced
             return np.eye(count), np.where(is_mixed, 1 - 2 * self.shares, 0)
-        if self.fitted is not None and is_met.sum() > 1:
+        is_wanted = self.is_balanced or not self.is_passed_over
+        if self.fitted is not None and is_met.sum() > 1 and is_wanted:
             matrix, offsets = self._discriminant(np.flatnonzero(is_met))
             slope = self.shares @ (matrix.diagonal() - matrix[:, is_met].mean(axis=1))
             slope *= is_met.sum() / (is_met.sum() - 1)

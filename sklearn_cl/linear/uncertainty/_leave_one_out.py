@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtri
 
-from ..._base import Call
+from ..._base import Call, MarginCounts, class_sums
 from ..._utils.typing import Array
 from ...features import rows_ahead
 from .. import _tuned
 from .._state import RidgeState
-from ..holdout import ResidualCounts, TemperatureLosses, added
+from ..holdout import N_FEATURES, NoiseModel, ResidualCounts, TemperatureLosses, added
 from ..sums import Design
 from ._posterior import Posterior, noise_variance
 
@@ -48,7 +48,9 @@ def with_held_out_errors(
     size = max(int(_tuned.MOST_HELD_OUT * share), _tuned.LEAST_HELD_OUT)
     sample = np.sort(call.rng("held out").permutation(len(call.rows))[:size])
     design = replace(design, rows=design.rows[sample])
-    outputs, leverage = posterior(design)
+    outputs, leverage, features = posterior.with_features(
+        design, N_FEATURES * (state.labels is None)
+    )
     weight, targets = call.weight[sample], targets[sample]
     # A row of weight 2 is two rows, of which one is left out.
     left = 1 - np.minimum(weight, 1) * leverage / posterior.row_weight
@@ -58,11 +60,26 @@ def with_held_out_errors(
 
     new: Any = None
     targets, weight, forecast = targets[is_scored], weight[is_scored], None
+    fading = call.decay * _still_true(call, share)
+    margins, noise = _decayed(state.margins, fading), _decayed(state.noise, call.decay)
     if state.labels is not None:
-        new = _losses(state, targets - residuals, targets > 0, weight, n_rows)
+        scores = _scores(state, targets - residuals)
+        new = _losses(state, scores, targets > 0, weight, n_rows)
+        if new.n_rows:
+            totals = class_sums(call.targets, call.weight, call.n_outputs)
+            temperature = (
+                added(state.held_out, new).temperature() if state.has_one_class_per_row else None
+            )
+            margins = added(
+                margins, MarginCounts.of(scores, targets > 0, weight, totals, n_rows, temperature)
+            )
     elif n_rows:
         spread = np.sqrt(1 + leverage[is_scored] / left[is_scored])[:, None]
         new = ResidualCounts.of(residuals / spread, weight, n_rows)
+        features = features[is_scored]
+        noise = noise or NoiseModel.start(design.width, call.n_outputs)
+        noise = replace(noise, residuals=_decayed(noise.residuals, _still_true(call, share)))
+        noise = noise.followed_by(features, residuals / spread, weight)
         # A row left out still has the others of its day, which a forecast has not.
         misses = targets - forecasts(sample[is_scored])
         if (ahead := ~np.isnan(misses[:, 0])).any():
@@ -70,7 +87,9 @@ def with_held_out_errors(
             forecast = ResidualCounts.of(misses / spread[ahead], weight[ahead], float(ahead.sum()))
     return replace(
         state,
-        held_out=added(_decayed(state.held_out, call.decay * _still_true(call, share)), new),
+        held_out=added(_decayed(state.held_out, fading), new),
+        margins=margins,
+        noise=noise,
         forecast_errors=added(_decayed(state.forecast_errors, call.decay), forecast),
     )
 
@@ -87,7 +106,7 @@ def without_stale_errors(before: RidgeState, state: RidgeState, fit_intercept: b
         return state
     if isinstance(losses := state.held_out, TemperatureLosses):
         share = _tuned.STALE_ROWS / max(losses.n_rows, _tuned.STALE_ROWS)
-        return replace(state, held_out=losses.scaled(share))
+        return replace(state, held_out=losses.scaled(share), margins=None)
     total = state.memories[0].old_weight
     n_rows = min(state.count_rows(total), _tuned.LEAST_HELD_OUT)
     weight = total * n_rows / state.count_rows(total)
@@ -109,13 +128,17 @@ def _still_true(call: Call, share: float) -> float:
     )
 
 
+def _scores(state: RidgeState, outputs: Array) -> Array:
+    if state.model.readout is None:
+        return outputs
+    matrix, offsets = state.model.readout.affine
+    return outputs @ matrix + offsets
+
+
 def _losses(
-    state: RidgeState, outputs: Array, is_own: Array, weight: Array, n_rows: float
+    state: RidgeState, scores: Array, is_own: Array, weight: Array, n_rows: float
 ) -> TemperatureLosses:
-    readout, scores = state.model.readout, outputs
-    if readout is not None:
-        matrix, offsets = readout.affine
-        scores = outputs @ matrix + offsets
+    readout = state.model.readout
     if not state.has_one_class_per_row:  # each label is a choice between no and yes
         pairs, is_own = np.outer(scores, [0, 1]), np.column_stack([~is_own.ravel(), is_own.ravel()])
         weights = np.broadcast_to(weight[:, None], scores.shape).ravel()

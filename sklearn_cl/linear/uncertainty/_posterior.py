@@ -46,28 +46,38 @@ class Posterior:
     def kept(cls, state: RidgeState, fit_intercept: bool) -> "Posterior":
         return _KEPT.get(state) or _KEPT.setdefault(state, cls.of(state, fit_intercept))
 
-    def blocks(self, design: Design) -> Iterator[tuple[Array, Array]]:
-        """Yield the outputs, and each row's leverage: their variance, over that of the noise."""
+    def blocks(self, design: Design, n_kept: int = 0) -> Iterator[tuple[Array, Array, Array]]:
+        """Yield the outputs, each row's leverage, and so many of its first features.
+
+        The leverage is the outputs' variance, over that of the noise.
+        """
         for _, features in replace(design, progress_label=None).blocks():
             features = to_dense(features, np.float64)
-            leverage = self.inverse.squared_lengths(features - self.origin)
-            yield self.model(features), self.row_weight * (leverage + self.intercept_variance)
+            leverage = (
+                self.inverse.squared_lengths(features - self.origin) + self.intercept_variance
+            )
+            yield self.model(features), self.row_weight * leverage, features[:, :n_kept].copy()
 
     def __call__(self, design: Design) -> tuple[Array, Array]:
+        outputs, leverage, _ = self.with_features(design, 0)
+        return outputs, leverage
+
+    def with_features(self, design: Design, n_kept: int) -> tuple[Array, ...]:
         """Return all blocks at once. Remote rows stay where they are. They must ascend."""
         if not isinstance(design.X, RemoteRows):
-            return _stacked(*self.blocks(design))
-        of_chunk = partial(_of_chunk, self, design.features, design.width)
+            return _stacked(*self.blocks(design, n_kept))
+        of_chunk = partial(_of_chunk, self, design.features, design.width, n_kept)
         return design.X.reduce(design.rows, of_chunk, _stacked)
 
 
-def _of_chunk(posterior: Posterior, features: Any, width: int, X: Any, rows: Array) -> Any:
-    return posterior(Design(X, rows, features, width))
+def _of_chunk(
+    posterior: Posterior, features: Any, width: int, n_kept: int, X: Any, rows: Array
+) -> Any:
+    return posterior.with_features(Design(X, rows, features, width), n_kept)
 
 
-def _stacked(*blocks: tuple[Array, Array]) -> tuple[Array, Array]:
-    outputs, leverage = zip(*blocks, strict=True)
-    return np.vstack(outputs), np.concatenate(leverage)
+def _stacked(*blocks: tuple[Array, ...]) -> tuple[Array, ...]:
+    return tuple(map(np.concatenate, zip(*blocks, strict=True)))
 
 
 def noise_variance(state: RidgeState, fit_intercept: bool) -> Array:

@@ -8,6 +8,7 @@ from typing import ClassVar, Self
 import numpy as np
 import torch
 
+from ..._base import Calibration
 from ..._utils.typing import Array, Table
 from ...features import NetInputs
 from ..tensors import CPU, DeviceRows, FlatModule, Layer, Scaling, to_numpy
@@ -31,6 +32,8 @@ class Network(ABC):
     """Whether the one output stands for two classes, the second on its positive side."""
     temperature: float = field(default=1.0, kw_only=True)
     """A classifier's probabilities are softmax(outputs / temperature)."""
+    calibration: Calibration | None = field(default=None, kw_only=True)
+    """What takes the temperature's place, once enough rows have been held out."""
     offsets: Array | None = field(default=None, kw_only=True)
     """What turns a classifier's outputs into its scores, if they are not those already."""
 

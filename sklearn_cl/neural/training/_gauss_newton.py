@@ -17,7 +17,7 @@ from .. import _tuned
 from ..derivatives import Jacobian, output_gradients, traced_forward
 from ..memory import Rows, Term
 from ..tensors import FlatModule, aligned
-from ._layer_inverse import LayerInverse, times_inverse
+from ._layer_inverse import LayerInverse, cholesky_root, solved, times_inverse
 
 _STEP_LENGTHS = (1.0, 0.5, 0.25, 0.1, 0.02)
 
@@ -163,7 +163,7 @@ def _linear_minimum(
         below = torch.hstack([mixed.T, prior.sketch @ prior.sketch_under.T])
         kernel = torch.vstack([torch.hstack([kernel, mixed]), below])
     kernel.diagonal().add_(1)
-    shares = torch.cholesky_solve(wanted[:, None], torch.linalg.cholesky(kernel))[:, 0]
+    shares = solved(cholesky_root(kernel.T), wanted)
     step, pull = under.combined(shares[:count]), rows.combined(shares[:count])
     if len(prior.sketch):
         step, pull = (

@@ -32,15 +32,17 @@ class LayerInverse(NamedTuple):
         inputs = _dense(term.inputs, n_inputs, like)
         diagonal = inputs.diagonal()
         diagonal.add_(_JITTER * diagonal.mean())[:-1] += ridge / size  # not on the bias
-        return cls(_root(outputs) if outputs.ndim else outputs.sqrt(), _root(inputs))
+        return cls(
+            cholesky_root(outputs) if outputs.ndim else outputs.sqrt(), cholesky_root(inputs)
+        )
 
     def of_outputs(self, values: Tensor) -> Tensor:
         if not self.outputs.ndim:
             return values / self.outputs.square()
-        return _solved(self.outputs, values)
+        return solved(self.outputs, values)
 
     def of_inputs(self, values: Tensor) -> Tensor:
-        return _solved(self.inputs, values)
+        return solved(self.inputs, values)
 
 
 def times_inverse(inverses: Sequence[LayerInverse], matrices: Sequence[Tensor]) -> Tensor:
@@ -61,12 +63,15 @@ def _dense(factor: Curvature, width: int, like: Tensor) -> Tensor:
     return matrix
 
 
-def _root(matrix: Tensor) -> Tensor:
-    return torch.linalg.cholesky(matrix.T)  # which is the same, and in LAPACK's order
+def cholesky_root(matrix: Tensor) -> Tensor:
+    """Older versions of torch lack these operations on Apple's MPS, so there they use the CPU."""
+    placed = matrix.cpu() if matrix.device.type == "mps" else matrix
+    return torch.linalg.cholesky(placed.T)  # which is the same, and in LAPACK's order
 
 
-def _solved(root: Tensor, values: Tensor) -> Tensor:
+def solved(root: Tensor, values: Tensor) -> Tensor:
     """Along the last axis."""
     if values.numel() > 4 * len(root) ** 2:  # for so many, a product is quicker
-        return values @ torch.cholesky_inverse(root)
-    return torch.cholesky_solve(values.reshape(-1, len(root)).T, root).T.reshape(values.shape)
+        return values @ torch.cholesky_inverse(root).to(values.device)
+    columns = values.reshape(-1, len(root)).T.to(root.device)
+    return torch.cholesky_solve(columns, root).T.reshape(values.shape).to(values.device)

@@ -183,7 +183,7 @@ def test_memory_is_flat_over_500_tasks(estimator, rng):
     assert len(set(sizes[20:])) == 1
     assert len(groups_of(model)) == 12
     assert_allclose(groups_of(model).weights.sum(), 500 * 45)
-    assert len(pickle.dumps(model)) - early < 450 * 50  # an id and an epoch's loss for each task
+    assert len(pickle.dumps(model)) - early < 450 * 75  # an id, a digest and a loss for each task
 
 
 def test_automatic_rehearsal_takes_the_room_that_is_left():

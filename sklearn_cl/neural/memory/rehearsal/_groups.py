@@ -11,7 +11,7 @@ from torch import Tensor
 from ...._storage import record
 from ...._utils.rows import block_slices
 from ...._utils.typing import Array
-from ..._tuned import ROWS_PER_DIRECTION
+from ..._tuned import MIN_ROWS_OF_CLASS, OUTLIER_REACH, ROWS_PER_DIRECTION
 from ...tensors import CPU, to_numpy, to_tensor
 
 # Larger eigenproblems are solved on a subspace, which is this much wider than what is wanted.
@@ -47,6 +47,8 @@ class Groups:
         for block in block_slices(len(table), 4 * table.shape[1] * rows.shape[1]):
             values = rows[to_tensor(table[block], rows.device)]
             share = to_tensor(shares[block], rows.device, rows.dtype)[:, None]
+            if table.shape[1] >= MIN_ROWS_OF_CLASS:
+                values = _without_outliers(values, share)
             mean = share @ values
             values.sub_(mean).mul_(share.mT.sqrt())
             parts = mean[:, 0], torch.linalg.vecdot(values, values, dim=1), _leading(values, rank)
@@ -137,6 +139,16 @@ class Groups:
             found.append((distances.argmin(axis=1), distances.min(axis=1).astype(float) ** 2))
         places, distances = map(np.concatenate, zip(*found, strict=True))
         return places, distances
+
+
+def _without_outliers(values: Tensor, share: Tensor) -> Tensor:
+    """Leave a row far from its group no trace in the moments, by moving it to the others' mean."""
+    is_member = share[:, 0] > 0
+    distances = torch.linalg.vector_norm(values - share @ values, dim=2) * is_member
+    is_far = distances > OUTLIER_REACH * distances.topk(3).values[:, 2:]
+    is_far &= is_member.sum(dim=1, keepdim=True) >= MIN_ROWS_OF_CLASS
+    others = share * ~is_far[:, None]
+    return torch.where(is_far[..., None], others @ values / others.sum(dim=2, keepdim=True), values)
 
 
 def _leading(rows: Tensor, rank: int) -> Tensor:

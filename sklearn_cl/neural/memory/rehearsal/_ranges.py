@@ -4,11 +4,14 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from ...._storage import record
 from ...._utils.typing import Array
 from ...tensors import to_numpy
+
+_LEAST_ROWS = 10
 
 
 @record("ranges")
@@ -23,6 +26,10 @@ class Ranges:
     def of(cls, rows: Tensor) -> Self:
         low, high = rows.amin(dim=0), rows.amax(dim=0)
         is_between = ((rows - low) * (high - rows)).amax(dim=0) > 0
+        if len(rows) >= _LEAST_ROWS:  # the ends follow from the next two rows, and are no row's own
+            outer = (rows.topk(3, dim=0, largest=side).values for side in (False, True))
+            inner = (second + (second - third) / 2 for _, second, third in outer)
+            low, high = map(torch.where, [is_between] * 2, inner, (low, high))
         return cls(to_numpy(low), to_numpy(high), ~to_numpy(is_between))
 
     @property

@@ -1,0 +1,223 @@
+"""Strings as numbers, durations and dates. pandas parses them, and this settles which way.
+
+Where one reading fits a whole column, it is taken. Where two do, the column is refused.
+"""
+
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+import pandas as pd
+
+from .._utils.spelling import FLAGS
+from .._utils.typing import Array
+from ._cells import FLAG, MOMENT, NUMERAL, STRING, TIME
+
+_CURRENCY = r"[$€£¥₹]|USD|EUR|GBP|CHF|JPY|CAD|AUD|INR"
+_AMOUNT = re.compile(
+    rf"(?P<bracket>\()?(?P<sign>[-+−]?)(?:(?P<before>{_CURRENCY})\s?(?P<inner_sign>[-+−]?))?"
+    r"(?P<digits>[.,]?[0-9](?:[0-9.,'’\s]*[0-9])?)"
+    # Ordinals and codes such as 7B are words.
+    r"(?!(?:st|nd|rd|th)$)(?!(?<![.,][0-9])[A-Za-fijn-rt-z]$)"
+    rf"\s?(?P<after>{_CURRENCY}|%|°?[^\W\d_]{{1,3}}(?:/[a-z]+)?|[a-z]{{4,8}})?"
+    r"(?P<last_sign>-?)(?(bracket)\))"
+)
+_DIGITS = {
+    mark: re.compile(
+        rf"([0-9]*|[1-9][0-9]{{0,2}}(?P<gap>[{other}'’\s])([0-9]{{2,3}}(?P=gap))*[0-9]{{3}})"
+        rf"([{mark}][0-9]+)?"
+    )
+    for mark, other in [".,", ",."]
+}
+_EITHER_MARK = re.compile(r"[+-]?[1-9][0-9]{0,2}\.[0-9]{3}")
+
+_CLOCK = r"[0-9]{1,3}:[0-5][0-9](:[0-5][0-9](\.[0-9]+)?)?"
+_TWELVE_HOURS = re.compile(rf"({_CLOCK}|[0-9]{{1,2}})\s?[AaPp][Mm]")
+_DURATION = re.compile(
+    rf"(-?[0-9]+ days?,? \+?)?-?{_CLOCK}|-?P(?=T?[0-9]+[DHMS.])[0-9DTHMS.]+"
+    r"|-?([0-9]+(\.[0-9]+)? ?(days?|hours?|hr|h|minutes?|min|seconds?|sec|ms) ?)+"
+    r"|[0-9]+ ?h ?[0-9]+ ?m( ?[0-9]+ ?s)?"
+)
+
+_TIME_OF_DAY = r"(?P<time>(T|,?\s)[0-9][-+0-9:., ]*(\s?[AaPp][Mm])?(\s?[A-Z]{1,4}[-+0-9:]*)?)?"
+_YEAR_FIRST = re.compile(
+    rf"[0-9]{{4}}([-/.])[0-9]{{1,2}}\1[0-9]{{1,2}}{_TIME_OF_DAY}|[0-9]{{4}}[-/](0[1-9]|1[0-2])"
+)
+_YEAR_LAST = re.compile(
+    r"(?![0-9]\.[0-9]+\.[0-9]{2}$|[0-9]+\.[0-9]\.[0-9]{2}$)"  # which are version numbers
+    r"(?P<a>0?[1-9]|[12][0-9]|3[01])(?P<mark>[-/.])(?P<b>0?[1-9]|[12][0-9]|3[01])(?P=mark)"
+    rf"(?P<year>[0-9]{{4}}|[0-9]{{2}}){_TIME_OF_DAY}"
+)
+_MONTH = r"(?i:(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)([a-z]{0,3}(ber|ry))?|march|april|"
+_MONTH += r"june|july|august|sept)\.?"
+_DAY, _YEAR = r"[0-9]{1,2}(?i:st|nd|rd|th|\.)?", r"(19|20)[0-9]{2}"
+_IN_WORDS = re.compile(
+    rf"(([A-Za-z]{{3}}|[A-Za-z]{{3,6}}(?i:day)),? (?=[0-9]|{_MONTH} [0-9]{{1,2}}\b))?"
+    rf"({_DAY}[-/ ]?{_MONTH}[-/ ,]*([0-9]{{4}}|[0-9]{{2}})|{_MONTH}[- ]({_DAY},?[- ])?[0-9]{{4}}"
+    rf"|{_DAY} (de )?[^\W\d]{{3,10}}\.? (de )?{_YEAR}"  # another language's, which is refused
+    rf"|(0?[1-9]|1[0-2])/{_YEAR}|{_YEAR}-?Q[1-4]){_TIME_OF_DAY}"
+)
+_ZONE = re.compile(r"[0-9Mm]\s?(Z|UTC|GMT|[+-][0-9]{2}(:?[0-9]{2})?)$")
+_NAMED_ZONE = re.compile(r"(?<![A-Z])(?!(Z|UTC|GMT|[AP]M)$)[A-Z]+$")
+# A year of two digits is in the 1900s from here on, as for strptime.
+_PIVOT = 69
+
+
+class Amount(NamedTuple):
+    readings: dict[str, str]
+    """For each decimal mark under which it is a number, that number's plain spelling."""
+    unit: str
+
+    @classmethod
+    def of(cls, text: str) -> "Amount | None":
+        if not (match := _AMOUNT.fullmatch(text)) or (match["before"] and match["after"]):
+            return None
+        unit, digits = match["before"] or match["after"] or "", match["digits"]
+        signs = "".join(filter(None, match.group("bracket", "sign", "inner_sign", "last_sign")))
+        readings = {
+            mark: "-" * bool(signs.strip("+"))
+            + re.sub(f"[^0-9{mark}]", "", digits).replace(",", ".")
+            for mark, pattern in _DIGITS.items()
+            if pattern.fullmatch(digits)
+        }
+        if len(readings) == 2 and match["before"] in {"$", "£", "¥", "₹"}:
+            del readings[","]
+        unit = unit.lower() if len(unit) > 1 else unit
+        return (
+            cls(readings, unit.removesuffix("s") if len(unit) > 2 else unit) if readings else None
+        )
+
+
+def is_currency(unit: str) -> bool:
+    return bool(re.fullmatch(_CURRENCY, unit.upper()))
+
+
+def forms_of(texts: Sequence[str]) -> list[str]:
+    """Tell what each string looks like."""
+    is_plain = np.isfinite(_to_numbers(texts)).tolist()
+    return [NUMERAL if plain else _form(text) for text, plain in zip(texts, is_plain, strict=True)]
+
+
+def _form(text: str) -> str:
+    if text.lower() in FLAGS:
+        return FLAG
+    if any(each.fullmatch(text) for each in (_YEAR_FIRST, _YEAR_LAST, _IN_WORDS)):
+        return MOMENT
+    if _DURATION.fullmatch(text) or _TWELVE_HOURS.fullmatch(text):
+        return TIME
+    return NUMERAL if Amount.of(text) else STRING
+
+
+def parse_numbers(
+    texts: Sequence[str], name: Any, mark: str | None, is_first: bool
+) -> tuple[Array, set[str], str | None]:
+    """Return the numbers, their units, and the decimal mark if these or earlier ones show it."""
+    numbers, amounts, shown = _to_numbers(texts), dict[int, Amount](), dict[str, str]()
+    for place, (text, is_plain) in enumerate(
+        zip(texts, np.isfinite(numbers).tolist(), strict=True)
+    ):
+        if not is_plain or _EITHER_MARK.fullmatch(text):
+            amounts[place] = amount = Amount.of(text) or Amount({}, "")
+            shown |= dict.fromkeys(amount.readings if len(amount.readings) == 1 else (), text)
+        elif "." in text:
+            shown["."] = text
+    remedy = (
+        f"Convert it, for example with pandas.to_numeric(X[{name!r}].str.replace(',', '')), or "
+        "give read_csv its decimal and thousands."
+    )
+    if len(shown) == 2:
+        _refuse(name, f"{shown['.']!r} and {shown[',']!r}, whose decimal marks differ. {remedy}")
+    mark = next(iter(shown), mark)
+    for place, amount in amounts.items() if mark is None else ():
+        # A column that came as numbers was read as pandas reads them.
+        is_open = is_first or np.isnan(numbers[place])
+        if len(set(map(float, amount.readings.values()))) == 2 and is_open:
+            _refuse(name, f"{texts[place]!r}, which may mark thousands or decimals. {remedy}")
+    numbers[list(amounts)] = _to_numbers([each.readings[mark or "."] for each in amounts.values()])
+    units = {amounts[p].unit if p in amounts else "" for p in np.flatnonzero(numbers).tolist()}
+    return numbers, units or {each.unit for each in amounts.values()}, mark
+
+
+def _to_numbers(texts: Sequence[str]) -> Array:
+    strings = np.array(texts, object)
+    numbers = pd.to_numeric(strings, errors="coerce").astype(float)
+    is_number = np.isfinite(numbers)
+    with suppress(ValueError):
+        numbers[is_number] = strings[is_number].astype(float)  # pandas rounds the last digit off
+    return numbers
+
+
+def parse_times(texts: Sequence[str]) -> Array:
+    """Return seconds."""
+
+    def as_duration(text: str) -> str:
+        if _TWELVE_HOURS.fullmatch(text):
+            return str(moment.time()) if (moment := _timestamp(f"2000-01-01 {text}")) else ""
+        return text + ":00" * (text.count(":") == 1)
+
+    durations = pd.to_timedelta(list(map(as_duration, texts)), errors="coerce")
+    return durations.to_numpy() / np.timedelta64(1, "s")
+
+
+def parse_dates(
+    texts: Sequence[str], name: Any, is_day_first: bool | None
+) -> tuple[Array, set[bool], bool | None]:
+    """Return seconds since 1970, whether some have a time zone and some none, and the order.
+
+    A day that does not exist gives NaN.
+    """
+    matches = [_YEAR_LAST.fullmatch(text) for text in texts]
+    is_day_first = _day_comes_first(list(filter(None, matches)), name, is_day_first)
+    texts = [_year_first(m, is_day_first) if m else t for t, m in zip(texts, matches, strict=True)]
+    dates = pd.to_datetime(texts, format="ISO8601", utc=True, errors="coerce").tz_localize(None)
+    seconds = (dates.to_numpy() - np.datetime64(0, "s")) / np.timedelta64(1, "s")
+    for place in np.flatnonzero(np.isnan(seconds)).tolist():
+        text = texts[place]
+        if not _NAMED_ZONE.search(text) and (moment := _timestamp(text)):
+            seconds[place] = (moment.to_datetime64() - np.datetime64(0, "s")) / np.timedelta64(
+                1, "s"
+            )
+        elif _NAMED_ZONE.search(text) or not _YEAR_FIRST.fullmatch(text):
+            remedy = f"Convert it with pandas.to_datetime(X[{name!r}], format=...)."
+            _refuse(name, f"{text!r}, whose month or time zone pandas does not know. {remedy}")
+    met = (text for text, each in zip(texts, seconds.tolist(), strict=True) if each == each)
+    return seconds, {":" in text and bool(_ZONE.search(text)) for text in met}, is_day_first
+
+
+def _timestamp(text: str) -> Any:
+    with suppress(OverflowError, ValueError):
+        return pd.Timestamp(text)
+    return None
+
+
+def _day_comes_first(matches: list[re.Match[str]], name: Any, known: bool | None) -> bool | None:
+    remedy = (
+        f"Give the order of day and month, as in pandas.to_datetime(X[{name!r}], dayfirst=True) "
+        "or with a format."
+    )
+    shown = {int(m["a"]) > 12: m[0] for m in matches if (int(m["a"]) > 12) != (int(m["b"]) > 12)}
+    if len(shown) == 2 or (known is not None and (not known) in shown):
+        _refuse(name, f"{shown[not known]!r}, and has had dates in the other order. {remedy}")
+    order = next(iter(shown), known)
+    if order is None and (unclear := [m[0] for m in matches if int(m["a"]) != int(m["b"])]):
+        _refuse(name, f"{unclear[0]!r}, in which the day may come first or second. {remedy}")
+    short = [m for m in matches if len(m["year"]) == 2]
+    # Days vary more than years do.
+    if order and known is None and len({m["year"] for m in short}) > len({m["a"] for m in short}):
+        _refuse(name, f"{short[0][0]!r}, in which the year may come first or last. {remedy}")
+    return order
+
+
+def _year_first(match: re.Match[str], is_day_first: bool | None) -> str:
+    day, month = match.group("a", "b") if is_day_first else match.group("b", "a")
+    century = "" if len(match["year"]) == 4 else "19" if int(match["year"]) >= _PIVOT else "20"
+    return f"{century}{match['year']}-{month:0>2}-{day:0>2}{(match['time'] or '').lstrip(',')}"
+
+
+def _refuse(name: Any, what: str) -> NoReturn:
+    raise ValueError(
+        f"Column {name!r} of X holds {what} If these are categories, give the column a categorical "
+        "type in the first call."
+    )

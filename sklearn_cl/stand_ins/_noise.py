@@ -1,0 +1,134 @@
+"""How far off a regressor is on each row. It serves quantiles, intervals and standard deviations.
+
+Small trees learn the size of the held-out residuals from the inputs and the prediction. The
+residuals over that size then give the shape of the noise, which need not be Gaussian or symmetric.
+"""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from .._storage import record
+from .._utils.typing import Array
+from ..reading import TypedTable
+from . import _tuned
+from ._boosting import Trees, boosted
+from ._inputs import Inputs, ordinary_days
+from ._losses import Targets
+
+# Stored models hold the noise at these shares, so they are part of the format.
+_SHARES = (1 - np.cos(np.linspace(0, np.pi, 201))) / 2
+# Forecasts are compared with held-out rows by the size that this share of residuals stays below.
+_COMPARED_SHARE = 0.9
+
+
+class Residuals(NamedTuple):
+    table: TypedTable
+    predictions: Array
+    values: Array
+    weight: Array
+
+    @property
+    def variance(self) -> Array:
+        return np.average(self.values**2, axis=0, weights=self.weight)
+
+
+@record("noise")
+@dataclass(frozen=True, eq=False)
+class Noise:
+    variance: Array
+    sizes: tuple[Trees | None, ...]
+    """For each target, what gives the log of a row's factor on the noise."""
+    bounds: Array
+    """The least and the greatest value of each column, with dates in days."""
+    is_clock: Array
+    shape: Array
+    """For each target, the quantiles of the residuals over those factors."""
+    spread: Array
+    """Their root mean square."""
+    excess: Array | float = 1.0
+    """How much farther off forecasts have been, of rows after a clock's last day."""
+
+    @classmethod
+    def of(
+        cls, held_out: Residuals, learned: TypedTable, is_clock: Array, seed: int, n_threads: int
+    ) -> Self:
+        values = Inputs.of(learned).values[:, : len(learned.names)]
+        bounds = np.array([np.fmin.reduce(values), np.fmax.reduce(values)])
+        for place in np.flatnonzero(learned.is_date):
+            bounds[:, place] = ordinary_days(values[:, place])
+        targets = range(held_out.values.shape[1])
+        sizes = tuple(
+            _size_trees(held_out, target, is_clock, seed, n_threads) for target in targets
+        )
+        noise = cls(held_out.variance, sizes, bounds, is_clock, np.empty(0), np.empty(0))
+        scaled = held_out._replace(values=noise._scaled(held_out))
+        # As in conformal prediction, a new row is one more among those counted.
+        shares = 0.5 + (_SHARES - 0.5) * (1 + _tuned.ROUNDS / len(scaled.weight))
+        shape = _quantiles(scaled.values, np.clip(shares, 0, 1), scaled.weight)
+        return replace(noise, shape=shape.T, spread=scaled.variance**0.5)
+
+    def with_forecasts(self, held_out: Residuals, trials: list[Residuals]) -> Self:
+        def reach(parts: list[Residuals]) -> Array:
+            sizes = np.abs(np.vstack(list(map(self._scaled, parts))))
+            return _quantiles(sizes, _COMPARED_SHARE, np.concatenate([p.weight for p in parts]))
+
+        if not trials:
+            return self
+        return replace(self, excess=np.maximum(reach(trials) / (reach([held_out]) + 1e-300), 1))
+
+    def quantiles(self, table: TypedTable, predictions: Array, shares: Array) -> Array:
+        """Return an array of shape (rows, targets, shares)."""
+        offsets = np.array([np.interp(shares, _SHARES, shape) for shape in self.shape])
+        return predictions[..., None] + self.factors(table, predictions)[..., None] * offsets
+
+    def factors(self, table: TypedTable, predictions: Array) -> Array:
+        """Errors are taken to grow with a number's distance, once that is over its whole range."""
+        values, (low, high) = Inputs.of(table).values[:, : len(table.names)], self.bounds
+        is_number = ~table.is_category & ~table.is_date & (high > low)
+        beyond = np.fmax(low - values, values - high)[:, is_number] / (high - low)[is_number]
+        is_ahead = (values > high)[:, self.is_clock].any(axis=1, keepdims=True)
+        widening = np.fmax.reduce(beyond, axis=1, initial=1, keepdims=True)
+        return self._sizes(table, predictions) * widening * np.where(is_ahead, self.excess, 1)
+
+    def _scaled(self, residuals: Residuals) -> Array:
+        return residuals.values / self._sizes(residuals.table, residuals.predictions)
+
+    def _sizes(self, table: TypedTable, predictions: Array) -> Array:
+        sizes = np.ones_like(predictions)
+        for target, trees in enumerate(self.sizes):
+            if trees is not None:
+                sizes[:, [target]] = np.exp(trees.scores(_with(table, predictions[:, target])))
+        return sizes
+
+
+def _with(table: TypedTable, predictions: Array) -> Inputs:
+    values, is_category, sources, _ = Inputs.of(table)
+    return Inputs(np.c_[values, predictions], np.r_[is_category, False], sources, ())
+
+
+def _size_trees(
+    held_out: Residuals, target: int, is_clock: Array, seed: int, n_threads: int
+) -> Trees | None:
+    """They do without the clock, as one day's luck says nothing of the next's."""
+    sizes, weight = np.abs(held_out.values[:, [target]]), held_out.weight / held_out.weight.mean()
+    mean, n_rows = np.average(sizes[:, 0], weights=weight), len(weight)
+    if not mean or n_rows < 2 * _tuned.NOISE_LEAF:
+        return None
+    is_used = np.r_[Inputs.of(held_out.table).varying(), True]
+    is_used[: len(is_clock)] &= ~is_clock
+    sizes = np.clip(sizes / mean, *_tuned.NOISE_SIZES)
+    settings = _tuned.NOISE_TREES | {
+        "min_data_in_leaf": max(_tuned.NOISE_LEAF, n_rows // 200),
+        "seed": seed % 2**31,
+        "num_threads": n_threads,
+    }
+    inputs = _with(held_out.table, held_out.predictions[:, target])
+    return boosted(
+        inputs, Targets.of(sizes, weight), is_used, settings, _tuned.NOISE_ROUNDS
+    ).stored()
+
+
+def _quantiles(values: Array, shares: Array | float, weight: Array) -> Array:
+    return np.quantile(values, shares, axis=0, weights=weight, method="inverted_cdf")
