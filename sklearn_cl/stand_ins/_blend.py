@@ -5,6 +5,7 @@ all stand-ins.
 """
 
 from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from itertools import compress
 from typing import Any, NamedTuple
@@ -133,6 +134,13 @@ class Blend:
 
 
 def choose(problem: Problem, is_validation: Array, progress: Progress) -> Choice:
+    if (n_rows := len(is_validation)) > _tuned.ROWS_FOR_CHOICE:
+        turns = turns_within(problem.targets.y) if problem.targets.kind == CLASSES else n_rows
+        is_drawn = (
+            np.random.default_rng(problem.seed).random(n_rows) < _tuned.ROWS_FOR_CHOICE / n_rows
+        )
+        is_kept = is_drawn | (turns < _tuned.LEAST_VALIDATION)  # so that no class is lost
+        problem, is_validation = problem.take(is_kept), is_validation[is_kept]
     targets, names = problem.targets, _candidate_names(problem)
     if is_large := len(targets.y) > _tuned.MANY_STAND_INS:
         names = [name for name in names if name != RANDOM_TREES]
@@ -143,17 +151,30 @@ def choose(problem: Problem, is_validation: Array, progress: Progress) -> Choice
 
     train, held_out = problem.take(~is_validation), problem.take(is_validation)
     baseline, truth = train.targets.baseline(), _reweighed(held_out.targets, targets)
-    settings, scores, importance = dict[str, Any](), {}, dict[str, float]()
-    for name in progress(names, "choose"):
+
+    def tried(name: str, first: Future[Any] | None) -> tuple[Any, Array, dict[str, float]]:
+        """Return a candidate's setting, its scores, and the columns' importances."""
         member: Boosted | Smooth
         if name in _tuned.TREES:
             member = _trees(problem, name, _most_rounds(targets), is_validation)
-            settings[name], importance = member.n_rounds, importance or _by_name(problem, member)
-        elif name == LINEAR:
-            settings[name], member = _best_linear(train, held_out, truth, importance)
+            return member.n_rounds, member.scores(held_out.inputs), _by_name(problem, member)
+        importance, setting = first.result()[2] if first else {}, None
+        if name == LINEAR:
+            setting, member = _best_linear(train, held_out, truth, importance)
         else:
-            settings[name], member = None, _smooth(train, name, None, importance)
-        scores[name] = member.scores(held_out.inputs) - baseline
+            member = _smooth(train, name, None, importance)
+        return setting, member.scores(held_out.inputs), importance
+
+    problem, pool = _sharing_threads(problem, len(names))
+    with pool:
+        first, jobs = None, {}
+        for name in sorted(names, key=lambda name: (name == LINEAR, name == RANDOM_TREES)):
+            jobs[name] = pool.submit(tried, name, first)
+            first = first or (jobs[name] if name in _tuned.TREES else None)
+        results = {name: jobs[name].result() for name in progress(names, "choose")}
+    settings = {name: setting for name, (setting, _, _) in results.items()}
+    scores = {name: each - baseline for name, (_, each, _) in results.items()}
+    importance = first.result()[2] if first else {}
 
     # Logits are weighed on one scale, as a candidate that is too sure may still rank well.
     spreads = {name: 1.0 if targets.kind == VALUES else each.std() for name, each in scores.items()}
@@ -176,16 +197,22 @@ def choose(problem: Problem, is_validation: Array, progress: Progress) -> Choice
 
 
 def fit_blend(problem: Problem, choice: Choice, sharpness: float, progress: Progress) -> Blend:
-    targets, members = problem.targets, list[Trees | Smooth]()
+    targets = problem.targets
     candidates = [c for c in choice.candidates if c.name in _candidate_names(problem)]
     growth = (targets.weight.sum() / choice.total_weight) ** _tuned.GROWTH_POWER
     growth *= _tuned.MORE_ROUNDS if targets.kind == VALUES else 1
-    for name, _, setting in progress(candidates, "fit"):
-        if name in _tuned.TREES:
-            rounds = np.minimum(np.ceil(growth * np.array(setting)), _most_rounds(targets))
-            members.append(_trees(problem, name, tuple(rounds.astype(int))).stored())
-        else:
-            members.append(_smooth(problem, name, setting, choice.importance))
+
+    def fitted(name: str, setting: Any) -> Trees | Smooth:
+        if name not in _tuned.TREES:
+            return _smooth(problem, name, setting, choice.importance)
+        rounds = np.minimum(np.ceil(growth * np.array(setting)), _most_rounds(targets))
+        return _trees(problem, name, tuple(rounds.astype(int))).stored()
+
+    problem, pool = _sharing_threads(problem, sum(each.name != LINEAR for each in candidates))
+    with pool:
+        slowest_first = sorted(candidates, key=lambda each: each.name != NET)
+        jobs = {name: pool.submit(fitted, name, setting) for name, _, setting in slowest_first}
+        members = [jobs[each.name].result() for each in progress(candidates, "fit")]
     weights = tuple(sharpness * each.weight for each in candidates)
     blend = Blend(
         tuple(each.name for each in candidates),
@@ -197,6 +224,11 @@ def fit_blend(problem: Problem, choice: Choice, sharpness: float, progress: Prog
         clocks_of(problem.table, problem.inputs, targets, _is_free(problem), choice.trends),
     )
     return blend if targets.kind == VALUES else _with_true_rates(blend, problem)
+
+
+def _sharing_threads(problem: Problem, n_candidates: int) -> tuple[Problem, ThreadPoolExecutor]:
+    n_workers = max(min(problem.n_threads, n_candidates), 1)
+    return problem._replace(n_threads=problem.n_threads // n_workers), ThreadPoolExecutor(n_workers)
 
 
 def _with_true_rates(blend: Blend, problem: Problem) -> Blend:
@@ -244,6 +276,8 @@ def _trees(
     n_rows, least = len(problem.targets.y), settings.get("min_data_in_leaf", 20)
     settings["min_data_in_leaf"] = max(min(least, n_rows // 20), 1)
     settings["min_data_per_group"] = max(min(100, n_rows // 20), 1)
+    if n_rows > 2 * _tuned.ROWS_OF_TREE:
+        settings |= {"bagging_fraction": _tuned.ROWS_OF_TREE / n_rows, "bagging_freq": 5}
     if problem.directions.any():
         settings["monotone_constraints"] = problem.directions[problem.is_used].tolist()
     return boosted(
@@ -262,8 +296,9 @@ def _input_names(problem: Problem) -> list[str]:
 
 
 def _design(problem: Problem, importance: dict[str, float]) -> tuple[Scaling, Any, Targets]:
-    if (n_rows := len(problem.targets.y)) > _tuned.SMOOTH_ROWS:
-        rows = np.random.default_rng(problem.seed).permutation(n_rows)[: _tuned.SMOOTH_ROWS]
+    most = min(_tuned.SMOOTH_ROWS, _tuned.SMOOTH_SCORES // problem.targets.n_outputs)
+    if (n_rows := len(problem.targets.y)) > most:
+        rows = np.random.default_rng(problem.seed).permutation(n_rows)[:most]
         problem = problem.take(np.sort(rows))
     gains = np.array([importance.get(name, 0.0) for name in _input_names(problem)])
     scaling = Scaling.of(problem.inputs, _is_free(problem), gains)

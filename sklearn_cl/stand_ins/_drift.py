@@ -19,20 +19,28 @@ _N_PROBES = 16
 _ROWS_OF_COMMON_CATEGORY = 10
 # Two sizes differ beyond chance at this many standard errors.
 _STANDARD_ERRORS = 4
+_LEAST_VALUES = 5
 
 
 class Sizes(NamedTuple):
-    """Of each column, the mean log of the values that are not 0. A new unit shifts just that."""
+    """Of each column, the mean log of the values that are not 0, and of their largest tenth.
+
+    A new unit shifts both alike, while the seasons seldom move both far.
+    """
 
     mean: Array
     error: Array
 
     @classmethod
     def of(cls, values: Array, copies: int = 1) -> "Sizes":
-        with np.errstate(divide="ignore"):
-            logs = np.ma.masked_invalid(np.log(np.abs(values)))
-        error = logs.std(axis=0) / np.sqrt(np.maximum(logs.count(axis=0) / copies, 1))
-        return cls(np.ma.filled(logs.mean(axis=0), np.nan), np.ma.filled(error, np.nan))
+        sizes = np.full((2, 2, values.shape[1]), np.nan)
+        for place, column in enumerate(np.abs(values.T)):
+            logs = np.sort(np.log(column[column > 0]))
+            for side, part in enumerate([logs, logs[int(0.9 * len(logs)) :]] if len(logs) else ()):
+                is_enough = len(part) >= _LEAST_VALUES * copies or not side
+                error = part.std() / max(len(part) / copies, 1) ** 0.5
+                sizes[:, side, place] = part.mean(), error if is_enough else np.inf
+        return cls(*sizes)
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +62,10 @@ class Reference:
         is_rescaled = self._is_rescaled(np.column_stack([table.values, *targets.values()]))
         is_rescaled[: len(table.names)] &= ~table.is_category & ~table.is_date
         allowance = Allowance(
-            self._allowed_gaps,
+            # Where some columns have changed with the seasons, others may begin to.
+            np.maximum(
+                _tuned.DRIFT_FACTOR * self._gaps, _tuned.DRIFT_SHARE * self._gaps.max(initial=0)
+            ),
             _tuned.DRIFT_FACTOR * np.fmax.reduce(earlier_errors, initial=0),
             [name for name, is_named in zip(names, is_rescaled, strict=True) if is_named],
         )
@@ -77,28 +88,29 @@ class Reference:
         return [spans <= met[0], *(spans == span for span in met[1:])]
 
     @cached_property
-    def _allowed_gaps(self) -> Array:
-        """For each column, by how much the share of rows on which a probe holds may change."""
+    def _gaps(self) -> Array:
+        """For each column, the most by which the share of a probe has differed from its past."""
         held, asked, _ = self._counts
         held_before, asked_before = np.cumsum(held, axis=0)[:-1], np.cumsum(asked, axis=0)[:-1]
         with np.errstate(divide="ignore", invalid="ignore"):
             gaps = np.abs(held[1:] / asked[1:] - held_before / asked_before)
-        own = np.fmax.reduce(gaps, axis=(0, 2), initial=0)
-        # Where some columns have changed with the seasons, others may begin to.
-        return np.maximum(_tuned.DRIFT_FACTOR * own, _tuned.DRIFT_SHARE * own.max(initial=0))
+        return np.fmax.reduce(gaps, axis=(0, 2), initial=0)
 
     def _is_rescaled(self, values: Array) -> Array:
-        """Mark the columns whose size lies beyond that of every task, farther than any did."""
-        means, errors = (each[:, : values.shape[1]] for each in self._sizes)
+        """Mark the columns whose size is far beyond every task's, or has leapt from the last's."""
+        means, errors = (each[..., : values.shape[1]] for each in self._sizes)
         lows, highs = np.fmin.accumulate(means), np.fmax.accumulate(means)
+        least, seasonal, most = np.log(_tuned.UNIT_FACTORS)
+        least = max(least, seasonal * self._gaps.max(initial=0))
         leaps = np.fmax(lows[:-1] - means[1:], means[1:] - highs[:-1])
-        allowed = np.fmax.reduce(
-            _tuned.DRIFT_FACTOR * leaps, initial=np.log(_tuned.UNIT_FACTORS[0])
-        )
+        allowed = np.minimum(np.fmax.reduce(_tuned.DRIFT_FACTOR * leaps, initial=least), most)
         now = Sizes.of(values)
         chance = _STANDARD_ERRORS * np.hypot(now.error, np.fmin.reduce(errors))
-        allowed = np.fmax(np.minimum(allowed, np.log(_tuned.UNIT_FACTORS[1])), chance)
-        return np.fmax(lows[-1] - now.mean, now.mean - highs[-1]) > allowed
+        is_beyond = np.fmax(lows[-1] - now.mean, now.mean - highs[-1]) > np.fmax(allowed, chance)
+        has_leapt = np.abs(now.mean - means[-1]) > np.fmax(most, chance)
+        # A small mean may come of more values near 0, but then the large ones stay.
+        is_alike = np.abs(np.diff(now.mean - means[-1], axis=0))[0] < most
+        return (is_beyond | has_leapt).any(axis=0) & (is_alike | is_beyond[1])
 
     @cached_property
     def _sizes(self) -> tuple[Array, ...]:

@@ -16,6 +16,7 @@ from ._blend import Blend, Choice, Problem, choose, fit_blend, posed
 from ._presenting import header_of
 from ._rows import RETIRED, Rows
 from ._settings import Settings
+from ._threads import one_blas_thread, usual_threads
 from ._training_set import TrainingSet
 from ._user_estimator import UserFit, fit_user_estimator
 
@@ -108,13 +109,13 @@ class Trainer(NamedTuple):
     seed: int
 
     def choose(self, data: TrainingSet) -> Choice:
-        with self._threads():
+        with self._threads(is_blend=True):
             return choose(self._problem(data), data.is_validation, self.settings.progress)
 
     def fit(self, data: TrainingSet, choice: Choice | None) -> Model:
         rows = data.rows
         learner: Blend | UserFit
-        with self._threads():
+        with self._threads(is_blend=choice is not None):
             if choice is not None:
                 learner = fit_blend(
                     self._problem(data), choice, data.fold_bias.sharpness, self.settings.progress
@@ -138,7 +139,14 @@ class Trainer(NamedTuple):
         rows, y, directions = data.rows, data.rows.y, self._directions(data.rows)
         if data.outputs is not None:
             y, directions = data.outputs[y], -directions if data.outputs[0] else directions
-        return posed(rows.table, y, rows.weight, directions, self.seed, self.settings.n_threads)
+        return posed(
+            rows.table,
+            y,
+            rows.weight,
+            directions,
+            self.seed,
+            self.settings.n_threads or usual_threads(),
+        )
 
     def _directions(self, rows: Rows) -> Array:
         directions = self.settings.directions(self.schema, rows.table)
@@ -149,9 +157,11 @@ class Trainer(NamedTuple):
             )
         return directions
 
-    def _threads(self) -> Any:
+    def _threads(self, is_blend: bool) -> Any:
         count = self.settings.n_threads
-        return threadpool_limits(count) if count else nullcontext()
+        return (
+            one_blas_thread() if is_blend else threadpool_limits(count) if count else nullcontext()
+        )
 
 
 def _as_given(rows: Rows) -> Array:

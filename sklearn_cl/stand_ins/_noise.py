@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
+from scipy.optimize import nnls
 
 from .._storage import record
 from .._utils.typing import Array
@@ -47,8 +48,9 @@ class Noise:
     """For each target, the quantiles of the residuals over those factors."""
     spread: Array
     """Their root mean square."""
-    excess: Array | float = 1.0
-    """How much farther off forecasts have been, of rows after a clock's last day."""
+    ahead: Array | None = None
+    """For rows after a clock's last day, and each target: the weights of those factors and of the
+    prediction's height in theirs, and from where that height is measured."""
 
     @classmethod
     def of(
@@ -70,13 +72,22 @@ class Noise:
         return replace(noise, shape=shape.T, spread=scaled.variance**0.5)
 
     def with_forecasts(self, held_out: Residuals, trials: list[Residuals]) -> Self:
-        def reach(parts: list[Residuals]) -> Array:
-            sizes = np.abs(np.vstack(list(map(self._scaled, parts))))
-            return _quantiles(sizes, _COMPARED_SHARE, np.concatenate([p.weight for p in parts]))
-
+        """A forecast may also miss the level, which costs most where the prediction is high."""
         if not trials:
             return self
-        return replace(self, excess=np.maximum(reach(trials) / (reach([held_out]) + 1e-300), 1))
+        usual = _quantiles(np.abs(self._scaled(held_out)), _COMPARED_SHARE, held_out.weight)
+        sizes = np.vstack([self._sizes(each.table, each.predictions) for each in trials])
+        predictions, misses, weight = map(np.concatenate, list(zip(*trials, strict=True))[1:])
+        bases, ahead = held_out.predictions.min(axis=0), []
+        for target, base in enumerate(bases):
+            terms = np.c_[sizes[:, target], np.maximum(predictions[:, target] - base, 0)]
+            miss, roots = np.abs(misses[:, target]), np.sqrt(weight) / sizes[:, target]
+            coef = nnls(terms * roots[:, None], miss * roots)[0]
+            reach = _quantiles(
+                miss / (terms @ coef + 1e-9 * miss.max() + 1e-300), _COMPARED_SHARE, weight
+            )
+            ahead.append([*(coef * reach / (usual[target] or np.inf)), base])
+        return replace(self, ahead=np.array(ahead).T)
 
     def quantiles(self, table: TypedTable, predictions: Array, shares: Array) -> Array:
         """Return an array of shape (rows, targets, shares)."""
@@ -90,7 +101,13 @@ class Noise:
         beyond = np.fmax(low - values, values - high)[:, is_number] / (high - low)[is_number]
         is_ahead = (values > high)[:, self.is_clock].any(axis=1, keepdims=True)
         widening = np.fmax.reduce(beyond, axis=1, initial=1, keepdims=True)
-        return self._sizes(table, predictions) * widening * np.where(is_ahead, self.excess, 1)
+        sizes = self._sizes(table, predictions)
+        if self.ahead is not None:
+            of_size, of_height, base = self.ahead
+            sizes = np.maximum(
+                sizes, is_ahead * (of_size * sizes + of_height * (predictions - base))
+            )
+        return sizes * widening
 
     def _scaled(self, residuals: Residuals) -> Array:
         return residuals.values / self._sizes(residuals.table, residuals.predictions)

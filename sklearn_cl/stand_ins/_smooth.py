@@ -117,9 +117,9 @@ def net_layers(X: Any, targets: Targets, rng: np.random.Generator) -> tuple[Laye
     size = min(_tuned.BATCH_SIZE, X.shape[0])
     n_steps = int(np.clip(plan.epochs * X.shape[0] / size, _tuned.LEAST_STEPS, plan.most_steps))
     growth = max(_tuned.ROWS_FOR_DECAY / X.shape[0], 1) ** 0.5
-    weight_decay = min(plan.weight_decay * growth, _tuned.MOST_DECAY)
+    weight_decay = float(min(plan.weight_decay * growth, _tuned.MOST_DECAY))
     mean = np.zeros(X.shape[1], np.float32) if is_sparse else X.mean(axis=0)
-    X = X if is_sparse else X - mean
+    X = X if is_sparse else np.ascontiguousarray(X - mean)
     length = float(np.linalg.norm(X.data if is_sparse else X)) / X.shape[0] ** 0.5 or 1.0
 
     widths = X.shape[1], *plan.widths, targets.n_outputs
@@ -134,8 +134,15 @@ def net_layers(X: Any, targets: Targets, rng: np.random.Generator) -> tuple[Laye
         for shape, spread in zip(pairwise(widths), spreads, strict=True)
     )
     layers[-1][1][:] = targets.baseline()
-    parameters = [array for layer in layers for array in layer]
-    moments = [(np.zeros_like(array), np.zeros_like(array)) for array in parameters]
+    # All parameters lie in one array, so that a step takes few operations.
+    arrays = [array for layer in layers for array in layer]
+    flat = np.concatenate(arrays, axis=None)
+    parts = np.split(flat, np.cumsum([array.size for array in arrays])[:-1])
+    views = [part.reshape(array.shape) for part, array in zip(parts, arrays, strict=True)]
+    layers, (first, second) = (
+        tuple(zip(views[::2], views[1::2], strict=True)),
+        0 * np.array([flat] * 2),
+    )
 
     # Rows are drawn by their weight, so each counts alike within a batch.
     batches = rng.choice(X.shape[0], (n_steps, size), p=targets.weight / targets.weight.sum())
@@ -143,18 +150,17 @@ def net_layers(X: Any, targets: Targets, rng: np.random.Generator) -> tuple[Laye
     for step, rows in enumerate(batches, 1):
         rate = plan.rate * min(20 * step / n_steps, (1 - step / n_steps) / 0.95 + 1e-3)
         unbiased = np.float32(rate * (1 - 0.99**step) ** 0.5 / (1 - 0.9**step))
-        gradients = _gradients(layers, X[rows], even.take(rows))
-        for array, (first, second), gradient in zip(parameters, moments, gradients, strict=True):
-            # The tiny term keeps a dead unit's moments from subnormal floats, which are slow.
-            gradient += 1e-17
-            first *= 0.9
-            first += gradient
-            second *= 0.99
-            second += np.square(gradient, out=gradient)
-            if array.ndim == 2:
-                array *= 1 - rate * weight_decay
-            np.add(np.sqrt(second, out=gradient), 1e-7, out=gradient)
-            array -= np.multiply(np.divide(first, gradient, out=gradient), unbiased, out=gradient)
+        gradient = np.concatenate(_gradients(layers, X[rows], even.take(rows)), axis=None)
+        # The tiny term keeps a dead unit's moments from subnormal floats, which are slow.
+        gradient += 1e-17
+        first *= 0.9
+        first += gradient
+        second *= 0.99
+        second += np.square(gradient, out=gradient)
+        for weights, _ in layers:
+            weights *= 1 - rate * weight_decay
+        np.add(np.sqrt(second, out=gradient), 1e-7, out=gradient)
+        flat -= np.multiply(np.divide(first, gradient, out=gradient), unbiased, out=gradient)
     (weights, biases), *others = layers
     return (weights, biases - mean @ weights), *others
 
@@ -165,6 +171,7 @@ def _gradients(layers: tuple[Layer, ...], X: Any, targets: Targets) -> list[Arra
     for place in reversed(range(len(layers))):
         gradients[:0] = inputs[place].T @ pulls, pulls.sum(axis=0)
         if place:
-            pulls = pulls @ layers[place][0].T
+            weights = layers[place][0].T
+            pulls = pulls * weights if len(weights) == 1 else pulls @ weights
             pulls *= inputs[place] > 0
     return gradients

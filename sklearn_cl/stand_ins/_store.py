@@ -13,6 +13,7 @@ from . import _tuned
 from ._borrowing import drawn_again, for_remainder
 from ._making import make_stand_ins
 from ._rows import RETIRED, Batch, Coded, Rows, content_order, joined
+from ._threads import one_blas_thread
 
 TOO_FEW_TO_HIDE = 20
 """A model that has met fewer rows keeps them as they are."""
@@ -75,8 +76,10 @@ class Store:
         if not runs:
             return self
         all_rows = [joined(run) for run in runs]
+        n_rows = sum(batch.n_rows for batch in self.batches) + sum(map(len, all_rows))
         made = [
-            _made(each, recipe) if len(each) >= recipe.fewest_to_mix else None for each in all_rows
+            _made(each, recipe, n_rows) if len(each) >= recipe.fewest_to_mix else None
+            for each in all_rows
         ]
         lenders = [*self._lenders, *filter(None, made)]
         if not lenders:  # a window has dropped all others
@@ -177,9 +180,10 @@ def _latest_rows(lenders: Sequence[Batch]) -> Rows:
     return joined([b.rows() for b in lenders[-1 - int(np.sum(totals < _tuned.LENDERS)) :]])
 
 
-def _made(rows: Rows, recipe: Recipe) -> Batch:
-    """A task that would pass the limit alone gets fewer rounds, and then fewer rows."""
-    n_rows, limit = len(rows), max(recipe.max_stand_ins, _tuned.SMALL_CALL)
+def _made(rows: Rows, recipe: Recipe, n_all_rows: int) -> Batch:
+    """A task that would pass its share of the limit gets fewer rounds, and then fewer rows."""
+    n_rows = len(rows)
+    limit = max(recipe.max_stand_ins * n_rows // n_all_rows, _tuned.ROUNDS * _tuned.SMALL_CALL)
     if n_rows > limit:
         rows = rows.take(content_order(rows)[0])
         strata = (
@@ -189,8 +193,9 @@ def _made(rows: Rows, recipe: Recipe) -> Batch:
             strata, np.ones(n_rows), limit, np.random.default_rng(recipe.seed)
         )
         rows = replace(rows, weight=rows.weight * factors).take(np.flatnonzero(factors))
-    n_rounds = min(limit // len(rows), _tuned.ROUNDS)
-    batch = make_stand_ins(rows, min(recipe.group_size, len(rows)), recipe.seed, n_rounds)
+    n_rounds = min(-(-limit // len(rows)), _tuned.ROUNDS)
+    with one_blas_thread():
+        batch = make_stand_ins(rows, min(recipe.group_size, len(rows)), recipe.seed, n_rounds)
     return replace(batch, n_rows=n_rows)
 
 

@@ -106,6 +106,11 @@ LINEAR_STEPS = 50
 # which the linear one searches for its α.
 SMOOTH_ROWS = 150_000
 SEARCH_BUDGET = 5e7
+# Budgets: those rows times the outputs, the stand-ins on which the candidates are weighed, and the
+# stand-ins from which each tree learns once there are twice as many.
+SMOOTH_SCORES = 200_000_000
+ROWS_FOR_CHOICE = 200_000
+ROWS_OF_TREE = 100_000
 
 
 class NetPlan(NamedTuple):
@@ -194,10 +199,11 @@ ROWS_FOR_IMPORTANCE = 600
 
 # Compared on the dated business streams. A batch may differ this many times as much as any earlier
 # task did, and a column by this share of what the liveliest one did. A column's size may move by a
-# factor between the last two, by how far it has moved before.
+# factor of the first number, of up to the second if some columns are lively, and of at most the
+# third, by how far it has moved before.
 DRIFT_FACTOR = 2.5
 DRIFT_SHARE = 0.7
-UNIT_FACTORS = (1.5, 5.0)
+UNIT_FACTORS = (1.5, 3.0, 5.0)
 # Budgets: the latest tasks that count in that, and the stand-ins of the smallest.
 DRIFT_PERIODS = 24
 DRIFT_ROWS = 300

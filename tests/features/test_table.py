@@ -113,7 +113,7 @@ def test_yes_and_no_are_truth_values_unless_among_other_words(dtype):
 
 
 def test_a_number_with_its_unit_is_not_taken_for_a_word():
-    with pytest.raises(ValueError, match="'area'.*several units: 'km' and none"):
+    with pytest.raises(ValueError, match=r"'area'.*several units: 'km' and none"):
         features_of(X, X.assign(area="12.3 km"))
 
 
