@@ -5,6 +5,7 @@ import os
 import runpy
 from pathlib import Path
 
+import generated_business
 import matplotlib
 import pytest
 from matplotlib import pyplot
@@ -49,9 +50,11 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob(
 )
 def test_code_in_the_docs(path):
     text = path.read_text("utf-8").replace("```", "")
-    if ".csv.gz" in text:
+    if "business/" in text and ".csv.gz" in text and not DATA:
+        generated_business.write(Path("business"))
+    elif ".csv.gz" in text:
         data = Path(DATA or pytest.skip("Set SKLEARN_CL_DATA to the benchmarks' data."))
-        for name in "tables", "text":
+        for name in "business", "tables", "text":
             Path(name).symlink_to(data / name)
     test = doctest.DocTestParser().get_doctest(text, {}, path.name, str(path), 0)
     assert doctest.DocTestRunner(optionflags=doctest.ELLIPSIS).run(test).failed == 0
