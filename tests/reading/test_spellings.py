@@ -249,7 +249,9 @@ def test_other_containers_are_read_as_the_frame_is(model):
 
 
 def test_a_net_takes_pivoted_columns(rng):
-    X = pd.DataFrame(rng.normal(size=(60, 4)), columns=pd.MultiIndex.from_product(["ab", [1, 2]]))
+    X = pd.DataFrame(
+        rng.normal(size=(60, 4)), columns=pd.MultiIndex.from_product([["in", "out"], [1, 2]])
+    )
     assert clone(MODELS[2]).fit(X, X.iloc[:, 0]).score(X, X.iloc[:, 0]) > 0.8
 
 

@@ -86,7 +86,7 @@ def test_each_task_is_scored_before_it_is_learned(model):
     # A task's parts add up, and a few rows are only counted.
     for site, part in zip(sites, (slice(100, 150), slice(150, None)), strict=True):
         site.partial_fit(X[part], y[part], "june").forget("may")
-    assert merge(sites).history_[0] == pytest.approx(second, rel=0.1)
+    assert merge(sites).history_[0]["score"] == pytest.approx(score, abs=0.02)
     assert np.isnan(model.partial_fit(X[:5], y[:5], "july").history_[-1]["loss"])
 
 
@@ -185,10 +185,10 @@ def test_a_constraint_holds_on_a_grid_for_every_row(estimator):
 
 
 def test_quantiles_follow_skewed_noise_and_do_not_cross():
-    model, (X, y) = learned(clone(QUICK), months=range(1, 6)), rents(3, 3000)
+    model, (X, y) = clone(QUICK).fit(*rents(3, 5000)), rents(3, 3001)
     shares = [0.9, 0.1, 0.5]
     values = model.predict_quantiles(X, shares)
-    assert_allclose(np.mean(y[:, None] < values, axis=0), shares, atol=0.07)
+    assert_allclose(np.mean(y[:, None] < values, axis=0), shares, atol=0.04)
     high, low, middle = values.T
     assert (low <= middle).all()
     assert_allclose(np.mean(high - middle), 0.3 * np.ptp(expon.ppf([0.5, 0.9])), rtol=0.2)
