@@ -65,15 +65,11 @@ def long_history(args):
         tasks.append(generated(task, 250_000))
         if task == 20:
             default = copy(model).set_params(estimator=None).refit()
-            print(
-                f"the default learner's last call: {seconds(default.partial_fit, *tasks[-1], 20):.1f} s"
-            )
+            print(f"the default's last call: {seconds(default.partial_fit, *tasks[-1], 20):.1f} s")
         if task in {10, 20}:
             tracemalloc.start()
             copy(model).partial_fit(*tasks[-1], task)
-            print(
-                f"task {task}: {tracemalloc.get_traced_memory()[1] / 1e6:.0f} MB of arrays at the peak"
-            )
+            print(f"task {task}: {tracemalloc.get_traced_memory()[1] / 1e6:.0f} MB at the peak")
             tracemalloc.stop()
         ours.append(seconds(model.partial_fit, *tasks[-1], task))
         if task in {1, 5, 10, 15, 20}:

@@ -89,7 +89,7 @@ class BaseContinualClassifier(LabelScoring, BaseContinualLearner):
         Parameters
         ----------
         X : {array-like, sparse matrix} of shape (n_samples, n_features)
-            The rows. Rows given twice count twice.
+            The rows. A call that repeats an earlier one under the same id is skipped.
         y : array-like of shape (n_samples,) or (n_samples, n_labels)
             The labels. They may be new, and may all be the same. A multilabel target has a
             column of 0 and 1 for each label. A frame's are matched by name, an array may append

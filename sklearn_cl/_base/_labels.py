@@ -76,7 +76,7 @@ class Labels:
         if y.dtype.kind != "U" or self.is_multilabel:
             return y
         distinct, codes, counts = np.unique(y, return_inverse=True, return_counts=True)
-        known, spellings = defaultdict[str, list[str]](list), {}
+        known, spellings = defaultdict[str, list[str]](list), dict[str, str]()
         classes = self.classes.tolist() if self.classes.dtype.kind == "U" else []
         if (is_known := np.isin(distinct, classes)).all():
             return y

@@ -33,7 +33,7 @@ class BaseContinualRegressor(RegressorMixin, BaseContinualLearner):
         Parameters
         ----------
         X : {array-like, sparse matrix} of shape (n_samples, n_features)
-            The rows. Rows given twice count twice.
+            The rows. A call that repeats an earlier one under the same id is skipped.
         y : array-like of shape (n_samples,) or (n_samples, n_targets)
             The targets.
         task_id : scalar or array-like of shape (n_samples,), default=None

@@ -1,6 +1,7 @@
 """Noticing that a call's rows have been learned before, by a digest of them all."""
 
 from collections.abc import Hashable, Iterable, Sequence
+from functools import reduce
 from operator import add
 from typing import Any
 
@@ -79,7 +80,7 @@ def _row_hashes(X: Any) -> Array:
         columns = dict(
             zip(map(str, range(values.size)), values.reshape(len(X), -1).T, strict=False)
         )
-    return sum(mixed(_cell_hashes(each) + np.uint64(key_of(n))) for n, each in columns.items())
+    return reduce(add, (mixed(_cell_hashes(c) + np.uint64(key_of(n))) for n, c in columns.items()))
 
 
 def _cell_hashes(values: Array) -> Array:

@@ -73,7 +73,7 @@ def _kinks(rows: Array, old_moments: Array, n_units: int) -> tuple[Array, Array]
     mean = old_moments[-1, :-1].astype(np.float64)
     covariance = old_moments[:-1, :-1] - np.outer(mean, mean)
     direction = np.linalg.solve(covariance + 1e-3 * np.eye(len(mean)), rows.mean(axis=0) - mean)
-    along, spread = rows @ direction, max(direction @ covariance @ direction, 0) ** 0.5
+    along, spread = rows @ direction, max(float(direction @ covariance @ direction), 0) ** 0.5
     beyond = along[along > mean @ direction + _tuned.EDGE_OF_OLD_ROWS * spread]
     if len(beyond) < _tuned.SHARE_BEYOND_EDGE * len(along) or len(along) < 5 or not along.std():
         return direction, beyond[:0]

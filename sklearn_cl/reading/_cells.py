@@ -132,7 +132,8 @@ def _of_series(series: Any, name: Any) -> Cells:
         categories = native.dtype.categories
         return replace(_coded(codes, categories[used.codes], name), declared=categories)
     if isinstance(native, pd.Series) and isinstance(native.dtype, pd.StringDtype):
-        return _coded(*native.array.factorize(), name)
+        codes, distinct = native.array.factorize()
+        return _coded(codes, distinct, name)
     cells = _of_objects(series.to_list(), name)
     is_declared = dtype in (nw.Categorical, nw.Enum)
     return replace(cells, declared=getattr(dtype, "categories", ())) if is_declared else cells

@@ -37,6 +37,8 @@ _GAPS = {"NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NaT", "NULL", "null"
 _DASHES = {"-", "--", "–", "—"}
 # Among numbers and dates these mean nothing else, in any case.
 _GAPS_AMONG_VALUES = {"?", ".", "n.a.", *(each.lower() for each in _GAPS | _DASHES)}
+# East Asian keyboards type digits and signs at full width.
+_FULL_WIDTH = {code + 0xFEE0: code for code in range(0x21, 0x7F)}
 # Rules of thumb. A column is text if its cells have this many words on average, or the smaller
 # number of words and this share of distinct values.
 WORDS_OF_TEXT = 5
@@ -149,6 +151,9 @@ def plain_numbers_of(values: Any, name: Any, *, is_first: bool) -> Array | None:
 
 
 def _of_values(cells: Cells) -> Cells:
+    if not all(value.isascii() for form, value in cells.objects if form == STRING):
+        narrow = (Cell(f, v.translate(_FULL_WIDTH) if f == STRING else v) for f, v in cells.objects)
+        cells = replace(cells, objects=list(narrow))
     return cells.without(_GAPS_AMONG_VALUES, in_any_case=True)
 
 
@@ -171,9 +176,12 @@ def _kind_of(cells: Cells, learning: Learning) -> str:
     if is_declared or not objects:
         return CATEGORY if is_declared else EMPTY
 
-    totals, shares = np.bincount(codes[codes >= 0], learning.weight[codes >= 0]), Counter[str]()
+    totals, shares = (
+        np.bincount(codes[codes >= 0], learning.weight[codes >= 0]),
+        defaultdict[str, float](float),
+    )
     for form, total in zip(forms, (totals / totals.sum()).tolist(), strict=True):
-        shares[form] += total  # type: ignore[assignment]
+        shares[form] += total
     if shares[MOMENT] + shares[ZONED_MOMENT] >= 0.5:
         return DATE
     if is_flag:
@@ -239,7 +247,7 @@ def _numbers(cells: Cells, notation: Notation, kind: str, is_first: bool) -> tup
         found.values[places] = parse_times(texts)
 
     flags = FLAGS | (SHORT_FLAGS if kind == BOOLEAN or NUMERAL not in forms else {})
-    answers = {}
+    answers: dict[float, str] = {}
     for place, text in (pair for f in (FLAG, STRING) for pair in zip(*found.texts(f), strict=True)):
         if text.lower().lstrip("+-") in {"inf", "infinity"}:
             check_finite(np.array(np.inf), name)

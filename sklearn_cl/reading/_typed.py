@@ -85,9 +85,10 @@ class TypedTable:
     def aligned(self, like: "TypedTable") -> Self:
         """Return the same rows in the columns, categories and n-grams of another table."""
         places = {name: place for place, name in enumerate(self.names)}
-        values = np.full((len(self), len(like.names)), np.nan)
+        is_same = self.names == like.names
+        values = self.values.copy() if is_same else np.full((len(self), len(like.names)), np.nan)
         for place, (name, levels) in enumerate(zip(like.names, like.levels, strict=True)):
-            if name in places:
+            if name in places and not (is_same and self.levels[place] == levels):
                 column, own = self.values[:, places[name]], self.levels[places[name]]
                 values[:, place] = column if own == levels else _recoded(column, own, levels)
         own_bags = {bag.name: bag for bag in self.bags}
@@ -97,7 +98,7 @@ class TypedTable:
 
     def compacted(self) -> Self:
         """Drop the categories and n-grams that no row has."""
-        used = [
+        used: list[list[int]] = [
             np.unique(column[column >= 0]).astype(int).tolist() if own else []
             for own, column in zip(self.levels, self.values.T, strict=True)
         ]

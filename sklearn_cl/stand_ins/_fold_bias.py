@@ -16,7 +16,7 @@ from . import _tuned
 from ._inputs import Inputs
 from ._losses import VALUES, Targets
 from ._rows import Rows
-from ._task_model import small_model
+from ._task_model import noise_model, small_model
 
 # Stored models hold a loss for each of these factors on the logits, so they are part of the format.
 _SHARPNESSES = np.geomspace(1 / 8, 8, 25)
@@ -28,12 +28,15 @@ class FoldBias(NamedTuple):
     """The factor on logits that were calibrated on the stand-ins."""
     residual_size: Array | float = 1.0
     """The factor on their residuals, for each target."""
+    contrast: float = 1.0
+    """The power on how much noisier one row is than another, which mixing evens out."""
 
 
 def fold_losses(real: Rows, stand_ins: Rows, is_validation: Array) -> Array | None:
     """Return the losses of the real validation rows, and below those their stand-ins'.
 
-    They are each target's squared errors, or else the log loss at each sharpness.
+    They are the log loss at each sharpness. For values they are each target's squared errors, and
+    two sums for the slope of the log of an error's size on the log of that expected.
     """
     y, truth, spread = stand_ins.y, real.y, 1
     if not is_validation.any() or not np.ptp(1.0 * y, axis=0).any():
@@ -55,11 +58,18 @@ def fold_losses(real: Rows, stand_ins: Rows, is_validation: Array) -> Array | No
         ),
         (inputs.take(is_validation), targets.take(np.flatnonzero(is_validation))),
     )
-    losses = []
+    losses, noise = [], None
+    if train.kind == VALUES:
+        learned = inputs.take(~is_validation)
+        noise = noise_model(learned, train.y - predict(learned))
     for asked, side in sides:
         scores = predict(asked)
         if side.kind == VALUES:
-            losses.append(side.weight @ (spread * (scores - side.y)) ** 2)
+            sizes = np.abs(scores - side.y).mean(axis=1)
+            expected = noise(asked)[:, 0] if noise else 0 * sizes
+            expected, logs = expected - expected.mean(), np.log(sizes + 0.1 * sizes.mean() + 1e-300)
+            by_row = np.c_[(spread * (scores - side.y)) ** 2, expected * logs, expected**2]
+            losses.append(side.weight @ by_row)
         else:
             losses.append([side.loss(baseline + k * (scores - baseline))[0] for k in _SHARPNESSES])
     return np.array(losses)
@@ -68,11 +78,16 @@ def fold_losses(real: Rows, stand_ins: Rows, is_validation: Array) -> Array | No
 def fold_bias(losses: Iterable[Array], n_rows: float, is_values: bool) -> FoldBias:
     """Sum the tasks' losses. Few rows are taken to show little bias."""
     total = sum(losses, np.zeros((2, 1)))
-    if is_values:
+    if is_values and total.shape[1] > 1:
+        errors, (products, squares) = total[:, :-2], total[:, -2:].T
         ratio = np.divide(
-            total[0], total[1], out=np.ones(total.shape[1]), where=total.min(axis=0) > 0
+            errors[0], errors[1], out=np.ones(errors.shape[1]), where=errors.min(axis=0) > 0
         )
-        return FoldBias(residual_size=ratio ** (n_rows / (n_rows + _tuned.ROWS_FOR_BIAS) / 2))
+        real, mixed = (products + _tuned.CONTRAST_PULL) / (squares + _tuned.CONTRAST_PULL)
+        return FoldBias(
+            residual_size=ratio ** (n_rows / (n_rows + _tuned.ROWS_FOR_BIAS) / 2),
+            contrast=float(np.clip(real / max(mixed, 0.1), 1, _tuned.MOST_CONTRAST)),
+        )
     if total.shape[1] == 1:
         return FoldBias()
     logs = np.log(_FINE)

@@ -1,5 +1,6 @@
 """Making a task's stand-ins: pool, set a fold aside, group, and shuffle within the groups."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
@@ -15,8 +16,13 @@ from ._rows import Batch, Rows, cell_hashes, content_order, joined
 from ._shuffling import shuffled
 from ._task_model import TaskModel, task_model
 
+# With fewer coordinates, the rounds are too short to gain from running side by side.
+_CELLS_FOR_THREADS = 200_000
 
-def make_stand_ins(rows: Rows, group_size: int, seed: int, n_rounds: int) -> Batch:
+
+def make_stand_ins(
+    rows: Rows, group_size: int, seed: int, n_rounds: int, n_threads: int = 1
+) -> Batch:
     """The result follows from the rows' content and the seed, and not from the rows' order."""
     order, digest = content_order(rows)
     rows, rng = hide_lone_values(rows.take(order)), np.random.default_rng([seed, digest])
@@ -31,14 +37,18 @@ def make_stand_ins(rows: Rows, group_size: int, seed: int, n_rounds: int) -> Bat
     model = task_model(rows)
     points, sources = coordinates(rows.table, model.importance)
     target_points = _target_coordinates(rows, model) * (points.var(axis=0).sum() ** 0.5 or 1)
-    made, folds = [], []
-    for _ in range(n_rounds if len(mixable) else 0):
+
+    def one_round(rng: np.random.Generator) -> tuple[Rows, Array]:
         jitter = np.exp(_tuned.JITTER * rng.standard_normal(sources.max(initial=0) + 1, np.float32))
         places = np.hstack([points * jitter[sources], target_points], dtype=np.float32)
         groups = cut_into_groups(places[mixable], parts[mixable], group_size, rng)
         members = mixable[np.argsort(groups, kind="stable")]
-        made.append(shuffled(rows, members, np.sort(groups), parts, model, unique_rows, rng))
-        folds.append(is_validation[members])
+        mixed = shuffled(rows, members, np.sort(groups), parts, model, unique_rows, rng)
+        return mixed, is_validation[members]
+
+    with ThreadPoolExecutor(n_threads if points.size > _CELLS_FOR_THREADS else 1) as pool:
+        rounds = list(pool.map(one_round, rng.spawn(n_rounds if len(mixable) else 0)))
+    made, folds = [mixed for mixed, _ in rounds], [fold for _, fold in rounds]
     if is_small.any():
         made.append(
             for_small_classes(rows, is_small, points, group_size, n_rounds, unique_rows, rng)

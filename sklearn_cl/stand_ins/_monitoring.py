@@ -66,6 +66,7 @@ class Monitor:
         noise = Noise.of(
             self.held_out, table, self._is_clock, trainer.seed, trainer.settings.n_threads
         )
+        noise = noise.with_contrast(self.held_out, self.data.fold_bias.contrast)
         return noise.with_forecasts(
             self.held_out, self._forecasts() if self._is_clock.any() else []
         )

@@ -48,6 +48,8 @@ class Noise:
     """For each target, the quantiles of the residuals over those factors."""
     spread: Array
     """Their root mean square."""
+    contrast: float = 1.0
+    """The power on those factors, as real rows differ more than stand-ins do."""
     ahead: Array | None = None
     """For rows after a clock's last day, and each target: the weights of those factors and of the
     prediction's height in theirs, and from where that height is measured."""
@@ -71,12 +73,23 @@ class Noise:
         shape = _quantiles(scaled.values, np.clip(shares, 0, 1), scaled.weight)
         return replace(noise, shape=shape.T, spread=scaled.variance**0.5)
 
+    def with_contrast(self, held_out: Residuals, contrast: float) -> Self:
+        """Raise the factors to a power, and keep the mean square of the noise."""
+        sizes = self._sizes(held_out.table, held_out.predictions)
+        before, after = (held_out.weight @ sizes ** (2 * power) for power in (1, contrast))
+        gain = (before / after) ** 0.5
+        return replace(
+            self, contrast=contrast, shape=self.shape * gain[:, None], spread=self.spread * gain
+        )
+
     def with_forecasts(self, held_out: Residuals, trials: list[Residuals]) -> Self:
         """A forecast may also miss the level, which costs most where the prediction is high."""
         if not trials:
             return self
-        usual = _quantiles(np.abs(self._scaled(held_out)), _COMPARED_SHARE, held_out.weight)
+        ends = (1 - _COMPARED_SHARE) / 2, (1 + _COMPARED_SHARE) / 2
+        usual = [np.ptp(np.interp(ends, _SHARES, shape)) / 2 for shape in self.shape]
         sizes = np.vstack([self._sizes(each.table, each.predictions) for each in trials])
+        sizes **= self.contrast
         predictions, misses, weight = map(np.concatenate, list(zip(*trials, strict=True))[1:])
         bases, ahead = held_out.predictions.min(axis=0), []
         for target, base in enumerate(bases):
@@ -101,7 +114,7 @@ class Noise:
         beyond = np.fmax(low - values, values - high)[:, is_number] / (high - low)[is_number]
         is_ahead = (values > high)[:, self.is_clock].any(axis=1, keepdims=True)
         widening = np.fmax.reduce(beyond, axis=1, initial=1, keepdims=True)
-        sizes = self._sizes(table, predictions)
+        sizes = self._sizes(table, predictions) ** self.contrast
         if self.ahead is not None:
             of_size, of_height, base = self.ahead
             sizes = np.maximum(

@@ -60,7 +60,7 @@ class Presentation:
         if schema.container in {FRAME, ARRAY}:
             header = replace(header, bags=tuple(map(_commonest_ngrams, table.bags)))
         if form != NATURAL:  # some estimators fail on a column that is all gaps
-            is_empty = np.isnan(table.values).all(axis=0)
+            is_empty = np.asarray(np.isnan(table.values).all(axis=0))
             empty = set(compress(table.names, is_empty & ~is_empty.all()))
             shown = tuple(column for column in schema.columns if str(column.name) not in empty)
             schema = replace(schema, columns=shown)

@@ -128,6 +128,13 @@ class Coded(NamedTuple):
     def decoded(self) -> Array:
         return self.distinct[self.codes]
 
+    def take(self, rows: Array) -> Self:
+        codes = self.codes[rows]
+        is_left = np.bincount(codes.ravel(), minlength=len(self.distinct)) > 0
+        return type(self)(
+            self.distinct[is_left], _narrowed((np.cumsum(is_left) - 1).clip(0))[codes]
+        )
+
 
 @record("coded_bag")
 class CodedBag(NamedTuple):
@@ -207,14 +214,30 @@ class Batch:
         """Multiply the weights, and drop the stand-ins that get none."""
         if (factors == 1).all():
             return self
-        rows, kept = self.rows(), np.flatnonzero(factors)
-        return self.of(
-            replace(rows, weight=rows.weight * factors).take(kept),
-            self.is_validation[kept],
-            n_rows=self.n_rows,
-            periods=self.periods,
-            fold_losses=self.fold_losses,
-            own_cells=None if self.own_cells is None else self.own_cells[kept],
+        kept = np.flatnonzero(factors)
+        weight, own_cells = Coded.of((self.weight.decoded() * factors)[kept]), self.own_cells
+        # The cells stay coded, as decoding them all would cost more than the rest of a call.
+        pools = np.split(self.pooled_values, self.starts[1:]) if len(self.starts) else []
+        columns = [Coded(*each).take(kept) for each in zip(pools, self.codes.T, strict=True)]
+        # A table of each column's pooled values shows which categories are left.
+        left = np.full((max((len(c.distinct) for c in columns), default=0), len(columns)), np.nan)
+        for place, column in enumerate(columns):
+            left[: len(column.distinct), place] = column.distinct
+        table = replace(self.header, values=left).compacted()
+        pools = [table.values[: len(c.distinct), place] for place, c in enumerate(columns)]
+        bags = (bag.decoded() for bag in self.bags)
+        return replace(
+            self,
+            header=replace(table, values=self.header.values),
+            codes=np.column_stack([c.codes for c in columns]) if columns else self.codes[kept],
+            pooled_values=np.concatenate([np.empty(0), *pools]),
+            starts=np.cumsum([0, *map(len, pools)])[:-1],
+            bags=tuple(CodedBag.of(b._replace(matrix=b.matrix[kept]).compacted()) for b in bags),
+            y=self.y.take(kept),
+            weight=weight,
+            period=self.period.take(kept),
+            is_validation=self.is_validation[kept],
+            own_cells=None if own_cells is None else own_cells[kept],
         )
 
     @property

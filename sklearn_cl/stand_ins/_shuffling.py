@@ -78,7 +78,15 @@ def shuffled(
     # A weight and an age go with their row's first target.
     y, dealt = rows.y.copy(), spans.permutation(rng)
     if model.predict is not None:
-        expected = model.predict(Inputs.of(table)) + model.residuals[members][dealt]
+        inputs, lenders = Inputs.of(table), dealt.copy()
+        if model.noise is not None:  # the residuals of noisy rows go to stand-ins that look noisy
+            sizes = (model.noise(each)[:, 0] for each in (inputs, Inputs.of(rows.table)))
+            takers, givers = (
+                spans.order(each + _tuned.NOISE_JITTER * rng.standard_normal(len(each)))
+                for each in sizes
+            )
+            lenders[takers] = givers
+        expected = model.predict(inputs) + model.residuals[members][lenders]
         for output, column in zip(model.outputs[::-1], expected.T[::-1], strict=True):
             dealt[spans.order(column)] = spans.order(rows.y[:, output])
             y[:, output] = rows.y[dealt, output]

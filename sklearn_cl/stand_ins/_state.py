@@ -65,7 +65,12 @@ class StandInState(TaskState):
 
     @property
     def recipe(self) -> Recipe:
-        return Recipe(self.settings.group_size, self.settings.max_stand_ins, self.seed)
+        return Recipe(
+            self.settings.group_size,
+            self.settings.max_stand_ins,
+            self.seed,
+            self.settings.n_threads,
+        )
 
     @property
     def trainer(self) -> Trainer:
@@ -211,7 +216,7 @@ class StandInState(TaskState):
         if self.schema.container == SPARSE:
             raise ValueError(f"explain needs a frame, an array or texts. {_ONE_WHOLE}")
         labels, model = self.labels, self.model
-        parts = contributions(model, table, labels and labels.classes, self._background)
+        parts = contributions(model, table, labels.classes if labels else None, self._background)
         if labels is None:
             outputs = model.unclipped(table)
         else:

@@ -13,7 +13,7 @@ from . import _tuned
 from ._borrowing import drawn_again, for_remainder
 from ._making import make_stand_ins
 from ._rows import RETIRED, Batch, Coded, Rows, content_order, joined
-from ._threads import one_blas_thread
+from ._threads import one_blas_thread, usual_threads
 
 TOO_FEW_TO_HIDE = 20
 """A model that has met fewer rows keeps them as they are."""
@@ -23,6 +23,7 @@ class Recipe(NamedTuple):
     group_size: int
     max_stand_ins: int
     seed: int
+    n_threads: int = 0
 
     @property
     def fewest_to_mix(self) -> int:
@@ -195,7 +196,13 @@ def _made(rows: Rows, recipe: Recipe, n_all_rows: int) -> Batch:
         rows = replace(rows, weight=rows.weight * factors).take(np.flatnonzero(factors))
     n_rounds = min(-(-limit // len(rows)), _tuned.ROUNDS)
     with one_blas_thread():
-        batch = make_stand_ins(rows, min(recipe.group_size, len(rows)), recipe.seed, n_rounds)
+        batch = make_stand_ins(
+            rows,
+            min(recipe.group_size, len(rows)),
+            recipe.seed,
+            n_rounds,
+            recipe.n_threads or usual_threads(),
+        )
     return replace(batch, n_rows=n_rows)
 
 

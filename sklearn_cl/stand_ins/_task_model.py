@@ -1,7 +1,7 @@
 """Small models of one task's rows. They guide the making of stand-ins, and are then dropped."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import softmax
@@ -27,6 +27,8 @@ class TaskModel(NamedTuple):
     predict: Predict | None
     fitted: Array
     residuals: Array
+    noise: Predict | None = None
+    """It gives the log of the size that a row's residual is expected to have."""
 
 
 def task_model(rows: Rows) -> TaskModel:
@@ -37,7 +39,9 @@ def task_model(rows: Rows) -> TaskModel:
         targets = Targets.of((y - y.mean(axis=0)) / y.std(axis=0), weight)
         predict, trees = small_model(inputs, targets), _trees(inputs, targets, _tuned.GAIN_ROUNDS)
         fitted, importance = predict(inputs), trees.importance if trees else None
-        return TaskModel(importance, nothing, outputs, predict, fitted, targets.y - fitted)
+        residuals = targets.y - fitted
+        noise = noise_model(inputs, residuals) if rows.classes is None else None
+        return TaskModel(importance, nothing, outputs, predict, fitted, residuals, noise)
 
     classes = np.unique(rows.y, axis=0, return_inverse=True)[1].ravel()
     trees = (
@@ -66,11 +70,22 @@ def small_model(inputs: Inputs, targets: Targets) -> Predict:
     return lambda asked: _tuned.TASK_LINE_SHARE * line.scores(asked) + on_top.scores(asked)
 
 
-def _trees(inputs: Inputs, targets: Targets, n_rounds: int) -> Boosted | None:
+def noise_model(inputs: Inputs, residuals: Array) -> Predict | None:
+    sizes = np.abs(residuals).mean(axis=1, keepdims=True)
+    targets = Targets.of(
+        np.clip(sizes / (sizes.mean() or 1), *_tuned.NOISE_SIZES), np.ones(len(sizes))
+    )
+    trees = _trees(inputs, targets, _tuned.GAIN_ROUNDS, _tuned.TASK_NOISE_TREES)
+    return trees.scores if trees else None
+
+
+def _trees(
+    inputs: Inputs, targets: Targets, n_rounds: int, settings: dict[str, Any] = _tuned.TASK_TREES
+) -> Boosted | None:
     """They read no n-grams, and so would miss too much where there are any."""
     is_used = inputs.varying()
     budget = max(_tuned.TASK_TREES_BUDGET, _tuned.TASK_CELLS_BUDGET / len(targets.y))
     is_cheap = 0 < is_used.sum() * targets.n_outputs <= budget
     if inputs.bags or not is_cheap or targets.n_outputs > _tuned.TASK_OUTPUTS:
         return None
-    return boosted(inputs, targets, is_used, _tuned.TASK_TREES, n_rounds)
+    return boosted(inputs, targets, is_used, settings, n_rounds)

@@ -31,6 +31,8 @@ PATTERN_ROWS = 3
 PATTERN_TEXTS = 2
 PATTERN_GROUPS = 4
 PATTERN_NOISE = 0.1
+# Set by hand: rows whose logs of the noise differ by less than about this swap residuals freely.
+NOISE_JITTER = 0.2
 # A budget: how often a stand-in that equals a unique row is drawn again.
 REDRAWS = 12
 
@@ -44,6 +46,11 @@ TASK_TREES = {
     "max_bin": 127,
 }
 TASK_ROUNDS = 100
+TASK_NOISE_TREES = TASK_TREES | {
+    "objective": "gamma",
+    "min_data_in_leaf": 20,
+    "min_gain_to_split": 12,
+}
 TASK_ALPHA = 10.0
 TASK_LINE_SHARE = 0.7
 # Budgets: it has trees up to so many outputs, and inputs times outputs, or if rows are few,
@@ -56,6 +63,9 @@ GAIN_ROUNDS = 20
 # the validation rows at which half the factor on the residuals applies.
 BIAS_PULL = 10.0
 ROWS_FOR_BIAS = 50
+# Set by hand: likewise for the power on the noise, in squared logs of it, and its limit.
+CONTRAST_PULL = 10.0
+MOST_CONTRAST = 2.5
 
 # Inputs
 

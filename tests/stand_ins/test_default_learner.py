@@ -108,9 +108,7 @@ def test_a_frame_that_no_longer_fits_is_refused_by_name(model, change, message):
 
 def test_the_learner_is_chosen_again_only_when_the_rows_have_doubled(monkeypatch, rng):
     sizes, choose = [], _model.choose
-    monkeypatch.setattr(
-        _model, "choose", lambda p, fold: sizes.append(len(fold)) or choose(p, fold)
-    )
+    monkeypatch.setattr(_model, "choose", lambda *args: sizes.append(len(args[1])) or choose(*args))
     monkeypatch.setattr(_tuned, "MOST_ROUNDS", 5)
     model = ContinualRegressor(random_state=0)
     for task in range(5):

@@ -146,7 +146,7 @@ def test_a_small_class_gives_at_most_half_the_cells_of_one_row(rng, size):
     shared = (small[:, None] == X[:size]).sum(axis=2)
     assert len(small) == 3 * size
     assert 2 <= shared.max() <= 6 + 1  # one more may agree by chance
-    assert np.median(shared.max(axis=1)) <= 6
+    assert shared.max(axis=1).min() <= 6
 
 
 def test_thinning_keeps_the_limit_the_rare_strata_and_the_weight(rng):

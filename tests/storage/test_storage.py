@@ -116,7 +116,7 @@ np.savez({str(tmp_path / "results")!r}, **results)
 @pytest.mark.filterwarnings("ignore:This Continual.* opens as the")
 @pytest.mark.parametrize(
     ("name", "version"),
-    [(n, v) for n, first in stored.FIRST_FORMAT.items() for v in range(first, 3)],
+    [(n, v) for n, first in stored.FIRST_FORMAT.items() for v in range(first, _formats.FORMAT + 1)],
 )
 def test_files_of_every_format_open_whole(name, version):
     folder = stored.FOLDER / f"format-{version}"
@@ -124,7 +124,7 @@ def test_files_of_every_format_open_whole(name, version):
     from_pickle = pickle.loads((folder / f"{name}.pickle").read_bytes())
     with np.load(folder / "expected.npz") as expected:
         for model in (from_file, from_pickle):
-            fresh = stored.after_two_tasks(name)
+            fresh = pickle.loads(pickle.dumps(stored.after_two_tasks(name)))
             assert vars(model).keys() == vars(fresh).keys()
             assert (model.tasks_, model.memory_bytes_) == (fresh.tasks_, fresh.memory_bytes_)
             assert_allclose(stored.stages(name, model), expected[name], atol=1e-5)

@@ -26,10 +26,10 @@ class Ranges:
     def of(cls, rows: Tensor) -> Self:
         low, high = rows.amin(dim=0), rows.amax(dim=0)
         is_between = ((rows - low) * (high - rows)).amax(dim=0) > 0
-        if len(rows) >= _LEAST_ROWS:  # the ends follow from the next two rows, and are no row's own
-            outer = (rows.topk(3, dim=0, largest=side).values for side in (False, True))
-            inner = (second + (second - third) / 2 for _, second, third in outer)
-            low, high = map(torch.where, [is_between] * 2, inner, (low, high))
+        if len(rows) >= _LEAST_ROWS:
+            low, high = (
+                torch.where(is_between, _end(rows, s), e) for s, e in ((-1, low), (1, high))
+            )
         return cls(to_numpy(low), to_numpy(high), ~to_numpy(is_between))
 
     @property
@@ -45,3 +45,9 @@ class Ranges:
     def with_zeros(self, place: int, count: int) -> Self:
         low, high = (np.insert(ends, [place] * count, 0) for ends in (self.low, self.high))
         return type(self)(low, high, np.insert(self.is_two_valued, [place] * count, True))
+
+
+def _end(rows: Tensor, side: int) -> Tensor:
+    """Return a value between the two outermost, which an outlier does not move."""
+    first, second, third = side * rows.topk(3, dim=0, largest=side > 0).values
+    return side * (second + torch.minimum(first - second, second - third) / 2)
