@@ -1,6 +1,6 @@
 """Dask arrays and frames as rows that stay on the workers. Dask is imported only if X is one."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from copy import copy
 from importlib import import_module
 from typing import Any, Self
@@ -24,6 +24,14 @@ def gathered(values: Any) -> Any:
 def header_of(X: Any) -> Any:
     """Return a frame in memory that has the columns of a Dask frame, and anything else as it is."""
     return X._meta if is_dask(X) and not _is_dask_array(X) else X
+
+
+def example_of(X: Any) -> Any:
+    """Return made-up rows with a Dask collection's columns and types, or anything else as it is."""
+    if not _is_dask_array(X):
+        return X._meta_nonempty if is_dask(X) else X
+    row = np.full((1, *X.shape[1:]), "" if X.dtype.kind in "OU" else 0, X.dtype)
+    return sparse.csr_array(row) if sparse.issparse(X._meta) else row
 
 
 class RemoteRows:
@@ -90,6 +98,27 @@ class RemoteRows:
             pairs = [parts[i : i + 2] for i in range(0, len(parts), 2)]
             parts = [delayed(merge)(*pair) if len(pair) == 2 else pair[0] for pair in pairs]
         return parts[0].compute()
+
+    def pieces(self, rows: Array, least: int) -> list[Array]:
+        """Cut the positions in ``rows`` between chunks, into runs of at least so many rows."""
+        ends = [0]
+        for end in np.searchsorted(rows, self._ends).tolist():
+            if end - ends[-1] >= least and len(rows) - end >= least:
+                ends.append(end)
+        return np.split(np.arange(len(rows)), ends[1:])
+
+    def on_workers(self, jobs: Iterable[tuple[Callable[[Any], Any], Array]]) -> tuple[Any, ...]:
+        """Return what each function makes of its ascending rows, which only a worker gets."""
+        dask = import_module("dask")
+        take, stack = dask.delayed(_taken), dask.delayed(_stacked)
+        return dask.compute(
+            *(
+                dask.delayed(function)(
+                    stack([take(self._chunks[c], within) for c, _, within in self._by_chunk(rows)])
+                )
+                for function, rows in jobs
+            )
+        )
 
     def _chunk(self, number: int) -> Any:
         if self._fetched[0] != number:  # readers take small blocks, one after another

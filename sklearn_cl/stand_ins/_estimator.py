@@ -26,7 +26,7 @@ from .._utils.checks import check_targets_present
 from .._utils.describe import describe
 from .._utils.frames import column_names
 from .._utils.id_values import find_task, plain_id
-from .._utils.remote_rows import gathered
+from .._utils.remote_rows import RemoteRows, example_of, gathered, is_dask
 from .._utils.rows import take_rows
 from .._utils.seeds import draw_seed
 from .._utils.sklearn_compat import HasMethods, Interval
@@ -42,11 +42,11 @@ from ..reading import (
     read_choices,
 )
 from ._blend import Blend
-from ._inputs import LARGEST_NUMBER
 from ._notebook import summary_html
-from ._rows import Rows
+from ._rows import Labelling, Rows, read_rows
 from ._settings import Settings
 from ._state import StandInState
+from ._tuned import SMALL_CALL
 from ._user_estimator import prepared, presentation_for
 
 # These have no bearing on the stand-ins that a model holds, or on what is fitted to them.
@@ -274,30 +274,33 @@ class StandInEstimator(TaskEstimator):
         return state.refitted() if state is not None and (is_fit or state.is_refit_due) else state
 
     def _first_state(self, X: Table) -> StandInState:
-        schema, seed = Schema.of(_as_rows(X, True)), draw_seed(self.random_state)
+        schema, seed = Schema.of(_as_rows(example_of(X), True)), draw_seed(self.random_state)
         return StandInState(
             schema=schema, settings=Settings.of(self), seed=seed, template=self._template(seed)
         )
 
     def _read(self, state: StandInState, X: Table, y: Any) -> tuple[StandInState, Table, Array]:
-        state, X = self._read_rows(state, X)
+        state, checked = self._read_rows(state, example_of(X))
         state, y = self._read_targets(state, y)
-        return state, X, y
+        return state, RemoteRows(X, must_be_finite=False) if is_dask(X) else checked, y
 
     def _learn(self, state: StandInState, task: TaskRows, outlook: Outlook) -> StandInState | None:
-        state, task = self._counted(state, task)
+        (state, task), choices = self._counted(state, task), read_choices(self)
         if not (n_rows := len(task.rows)):
             return None
         with tqdm(
             desc=f"task {task.id}", total=n_rows, unit="row", disable=not self.verbose
         ) as progress:
-            X = task.X if n_rows == len(task.weight) else take_rows(task.X, task.rows)
-            schema, table = state.schema.learning(X, read_choices(self))
-            state, y, classes = self._encoded(replace(state, schema=schema), task.y[task.rows])
-            period = np.full(n_rows, state.next_period(task.position, task.is_new))
-            rows = Rows(table, y, classes, task.weight[task.rows], period, schema.given_columns(X))
-            _check_sizes(rows)
-            state = state.with_rows(rows, task.position)
+            state, y, classes = self._encoded(state, task.y[task.rows])
+            period = state.next_period(task.position, task.is_new)
+            labelling, X = Labelling(y, classes, task.weight[task.rows], period), task.X
+            if isinstance(X, RemoteRows) and n_rows >= SMALL_CALL:
+                state = state.with_remote_rows(X, task.rows, labelling, choices, task.position)
+            else:
+                is_whole = n_rows == len(task.weight) and not isinstance(X, RemoteRows)
+                X = X if is_whole else as_table(take_rows(X, task.rows))
+                schema, rows = read_rows(X, labelling, state.schema, choices)
+                state = replace(state, schema=schema).with_rows(rows, task.position)
             progress.update(n_rows)
         return state
 
@@ -425,12 +428,6 @@ def _as_rows(X: Table, may_be_texts: bool) -> Table:
     if len(X.shape) != 2 or not all(X.shape):
         check_array(np.empty(X.shape))  # raises scikit-learn's own error for each
     return X
-
-
-def _check_sizes(rows: Rows) -> None:
-    arrays = rows.table.values, rows.y, rows.weight, *(bag.matrix.data for bag in rows.table.bags)
-    if any(np.any(np.abs(1.0 * each) > LARGEST_NUMBER) for each in arrays):
-        raise ValueError("The squares of X, y or the weights would overflow. Scale them down.")
 
 
 def _in_plain_type(ids: Array) -> Array:

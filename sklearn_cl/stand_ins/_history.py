@@ -26,19 +26,17 @@ class TaskRecord(NamedTuple):
     origin: Any = 0.0
     """From where y is measured in those, so that their squares lose no digits."""
 
-    def followed_by(self, model: Model | None, rows: Rows) -> "TaskRecord":
+    @classmethod
+    def of(cls, model: Model | None, rows: Rows) -> "TaskRecord":
         """The errors of a few rows would give them away, so those are only counted."""
-        new = TaskRecord(len(rows))
-        if model is not None and len(rows) >= TOO_FEW_TO_HIDE:
-            if len(rows) > _MOST_ROWS:
-                rows = rows.take(content_order(rows)[0][:_MOST_ROWS])
-            try:
-                new = _scored(model, rows)._replace(n_rows=new.n_rows)
-            except (
-                ValueError
-            ):  # a Pipeline's encoder may refuse a category that it has yet to learn
-                return self.joined(new)
-        return self.joined(new)
+        if model is None or (n_rows := len(rows)) < TOO_FEW_TO_HIDE:
+            return cls(len(rows))
+        if n_rows > _MOST_ROWS:
+            rows = rows.take(content_order(rows)[0][:_MOST_ROWS])
+        try:
+            return _scored(model, rows)._replace(n_rows=n_rows)
+        except ValueError:  # a Pipeline's encoder may refuse a category that it has yet to learn
+            return cls(n_rows)
 
     def joined(self, other: "TaskRecord") -> "TaskRecord":
         if not (np.any(self.sums) and np.any(other.sums)):

@@ -12,8 +12,9 @@ from .._storage import record
 from .._utils.hashing import mixed
 from .._utils.labels import in_one_type
 from .._utils.rows import block_slices
-from .._utils.typing import Array
-from ..reading import Bag, TypedTable, in_name_order, positions_in, stacked
+from .._utils.typing import Array, Table
+from ..reading import Bag, Choices, Schema, TypedTable, in_name_order, positions_in, stacked
+from ._inputs import LARGEST_NUMBER
 
 RETIRED = -1
 
@@ -66,6 +67,29 @@ class Rows:
         y = np.zeros((len(self), len(classes)), bool)
         y[:, places[places >= 0]] = self.y[:, places >= 0]
         return replace(self, y=y, classes=classes)
+
+
+class Labelling(NamedTuple):
+    """What a call says of its rows beside X. The fields are those of ``Rows``."""
+
+    y: Array
+    classes: Array | None
+    weight: Array
+    period: int
+
+    def take(self, rows: Array) -> Self:
+        return self._replace(y=self.y[rows], weight=self.weight[rows])
+
+
+def read_rows(
+    X: Table, labelling: Labelling, schema: Schema, choices: Choices
+) -> tuple[Schema, Rows]:
+    """Type the cells of X, and note in the schema what they are the first to show."""
+    (schema, table), (y, classes, weight, period) = schema.learning(X, choices), labelling
+    arrays = table.values, y, weight, *(bag.matrix.data for bag in table.bags)
+    if any(np.any(np.abs(1.0 * each) > LARGEST_NUMBER) for each in arrays):
+        raise ValueError("The squares of X, y or the weights would overflow. Scale them down.")
+    return schema, Rows(table, y, classes, weight, np.full(len(y), period), schema.given_columns(X))
 
 
 def joined(parts: Sequence[Rows]) -> Rows:
@@ -184,6 +208,8 @@ class Batch:
     """Summed over the real validation rows, and over their stand-ins."""
     own_cells: Array | None = None
     """For rows that were too few to mix: which cells are not borrowed from other stand-ins."""
+    priority: Coded | None = None
+    """After a thinning: how strong a claim each has to stay at the next."""
 
     @classmethod
     def of(cls, rows: Rows, is_validation: Array | None = None, **changes: Any) -> Self:
@@ -238,6 +264,7 @@ class Batch:
             period=self.period.take(kept),
             is_validation=self.is_validation[kept],
             own_cells=None if own_cells is None else own_cells[kept],
+            priority=self.priority and Coded.of((self.priority.decoded() * factors)[kept]),
         )
 
     @property
@@ -269,7 +296,10 @@ class Batch:
         for bag in self.bags:
             arrays += [bag.keys, bag.row_starts, bag.columns, *(bag.entries or ())]
         spellings = sum(len(level) for levels in self.header.spellings for level in levels or ())
-        return sum(array.nbytes for array in (*arrays, *self.period)) + spellings
+        return (
+            sum(array.nbytes for array in (*arrays, *self.period, *(self.priority or ())))
+            + spellings
+        )
 
 
 def _narrowed(counts: Array) -> Array:

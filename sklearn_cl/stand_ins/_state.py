@@ -11,8 +11,9 @@ import numpy as np
 from .._base import Labels, TaskState, joined_digests, margins, of_tasks
 from .._storage import record
 from .._utils.id_values import find_task
+from .._utils.remote_rows import RemoteRows
 from .._utils.typing import Array
-from ..reading import FRAME, SPARSE, Schema, TypedTable, stacked
+from ..reading import FRAME, SPARSE, Choices, Schema, TypedTable, stacked
 from . import _tuned
 from ._blend import Choice
 from ._explaining import contributions
@@ -20,7 +21,8 @@ from ._history import TaskRecord
 from ._model import Model, Trainer
 from ._monitoring import Monitor, Served
 from ._noise import Noise
-from ._rows import RETIRED, Batch, Rows
+from ._partitions import summarised
+from ._rows import RETIRED, Batch, Labelling, Rows
 from ._settings import Settings
 from ._store import TOO_FEW_TO_HIDE, Recipe, Store
 from ._training_set import TrainingSet
@@ -84,28 +86,58 @@ class StandInState(TaskState):
         return len(self.periods) if is_start else self.periods.index(position)
 
     def with_rows(self, rows: Rows, position: int) -> Self:
-        settings, is_start = self.settings, rows.period[0] == len(self.periods)
-        periods, decay = self.periods + (position,) * int(is_start), settings.decay**is_start
-        n_before, n_unfitted = decay * self.n_rows, decay * self.n_unfitted + len(rows)
-        tenth = _tuned.GROWTH_BETWEEN_REFITS * (n_before + len(rows) - n_unfitted)
+        state, settings = self._in_period(int(rows.period[0]), position), self.settings
 
         def belong_together(a: int, b: int) -> bool:
-            return a == b or (periods[a] == periods[b] and settings.decay == 1)
+            return a == b or (state.periods[a] == state.periods[b] and settings.decay == 1)
 
-        enough = 0 if settings.window else min(_tuned.STANDS_ALONE, tenth)
+        enough = 0 if settings.window else min(_tuned.STANDS_ALONE, state._rows_between_refits)
         store = self.store.added(rows, self.recipe, belong_together, enough)
-        is_due = len(rows) >= _tuned.SMALL_CALL or n_unfitted >= tenth or not self.store.batches
+        is_due = len(rows) >= _tuned.SMALL_CALL or not self.store.batches
+        record = TaskRecord.of(self.model, rows)
+        state = state._with_call(store, record, position, is_due)
+        is_due = state.is_refit_due or self._has_new_class(rows)
+        return replace(state, is_refit_due=is_due).windowed()
+
+    def with_remote_rows(
+        self, X: RemoteRows, rows: Array, labelling: Labelling, choices: Choices, position: int
+    ) -> Self:
+        store, recipe = self._mixed_store, self.recipe
+        schema, batches, record = summarised(
+            X, rows, labelling, self.schema, choices, self.model, recipe, store.n_rows_mixed
+        )
+        store = store.joined(Store(batches, n_met=TOO_FEW_TO_HIDE), recipe)
+        state = replace(self, schema=schema)._in_period(labelling.period, position)
+        return state._with_call(store, record, position, is_due=True).windowed()
+
+    def _in_period(self, period: int, position: int) -> Self:
+        """If the period is new, the rows so far decay."""
+        if period < len(self.periods):
+            return self
+        return replace(
+            self,
+            periods=(*self.periods, position),
+            n_rows=self.settings.decay * self.n_rows,
+            n_unfitted=self.settings.decay * self.n_unfitted,
+        )
+
+    @property
+    def _rows_between_refits(self) -> float:
+        return _tuned.GROWTH_BETWEEN_REFITS * (self.n_rows - self.n_unfitted)
+
+    def _with_call(self, store: Store, record: TaskRecord, position: int, is_due: bool) -> Self:
         records = [*self.records, *[TaskRecord()] * (position == len(self.records))]
-        records[position] = records[position].followed_by(self.model, rows)
+        records[position] = records[position].joined(record)
+        n_unfitted = self.n_unfitted + record.n_rows
+        is_due = is_due or n_unfitted >= self._rows_between_refits
         return replace(
             self,
             records=tuple(records),
-            periods=periods,
             store=store,
-            n_rows=n_before + len(rows),
+            n_rows=self.n_rows + record.n_rows,
             n_unfitted=0.0 if is_due else n_unfitted,
-            is_refit_due=self.is_refit_due or is_due or self._has_new_class(rows),
-        ).windowed()
+            is_refit_due=self.is_refit_due or is_due,
+        )
 
     def _has_new_class(self, rows: Rows) -> bool:
         if rows.classes is None or self.model is None:

@@ -12,7 +12,8 @@ from .._utils.typing import Array
 from . import _tuned
 from ._borrowing import drawn_again, for_remainder
 from ._making import make_stand_ins
-from ._rows import RETIRED, Batch, Coded, Rows, content_order, joined
+from ._rows import RETIRED, Batch, Coded, Rows, joined
+from ._thinning import thinned_batches, thinned_rows
 from ._threads import one_blas_thread, usual_threads
 
 TOO_FEW_TO_HIDE = 20
@@ -42,6 +43,10 @@ class Store:
     def as_batches(self) -> tuple[Batch, ...]:
         """Return the stand-ins, and after them the real rows that wait."""
         return (*self.batches, *map(Batch.of, self.waiting))
+
+    @property
+    def n_rows_mixed(self) -> int:
+        return sum(batch.n_rows for batch in self.batches)
 
     def added(
         self, rows: Rows, recipe: Recipe, belong_together: Callable[[int, int], bool], enough: float
@@ -77,9 +82,9 @@ class Store:
         if not runs:
             return self
         all_rows = [joined(run) for run in runs]
-        n_rows = sum(batch.n_rows for batch in self.batches) + sum(map(len, all_rows))
+        n_rows = self.n_rows_mixed + sum(map(len, all_rows))
         made = [
-            _made(each, recipe, n_rows) if len(each) >= recipe.fewest_to_mix else None
+            batch_for(each, recipe, n_rows) if len(each) >= recipe.fewest_to_mix else None
             for each in all_rows
         ]
         lenders = [*self._lenders, *filter(None, made)]
@@ -97,15 +102,11 @@ class Store:
 
     def thinned(self, recipe: Recipe) -> Self:
         """Keep at most ``max_stand_ins``. Those that stay take over the others' weight."""
-        if (total := sum(map(len, self.batches))) <= recipe.max_stand_ins:
+        if sum(map(len, self.batches)) <= recipe.max_stand_ins:
             return self
-        rng = np.random.default_rng([recipe.seed, total])
-        _, strata = np.unique(np.concatenate(list(map(_strata, self.batches))), return_inverse=True)
-        # A stand-in that already stands for many rows is likelier to stay.
-        sizes = np.concatenate([np.full(len(b), b.n_rows / max(len(b), 1)) for b in self.batches])
-        factors = thinning_factors(strata, sizes, recipe.max_stand_ins, rng)
-        shares = np.split(factors, np.cumsum(list(map(len, self.batches)))[:-1])
-        return replace(self, batches=tuple(map(Batch.reweighed, self.batches, shares)))
+        return replace(
+            self, batches=thinned_batches(self.batches, recipe.max_stand_ins, recipe.seed)
+        )
 
     def mixed_with(self, periods: Collection[int]) -> set[int]:
         """Return these periods, and all others that would have to go with them."""
@@ -181,63 +182,19 @@ def _latest_rows(lenders: Sequence[Batch]) -> Rows:
     return joined([b.rows() for b in lenders[-1 - int(np.sum(totals < _tuned.LENDERS)) :]])
 
 
-def _made(rows: Rows, recipe: Recipe, n_all_rows: int) -> Batch:
+def batch_for(rows: Rows, recipe: Recipe, n_all_rows: int) -> Batch:
     """A task that would pass its share of the limit gets fewer rounds, and then fewer rows."""
     n_rows = len(rows)
     limit = max(recipe.max_stand_ins * n_rows // n_all_rows, _tuned.ROUNDS * _tuned.SMALL_CALL)
-    if n_rows > limit:
-        rows = rows.take(content_order(rows)[0])
-        strata = (
-            np.unique(rows.y, return_inverse=True)[1] if rows.y.ndim == 1 else np.zeros(n_rows, int)
-        )
-        factors = thinning_factors(
-            strata, np.ones(n_rows), limit, np.random.default_rng(recipe.seed)
-        )
-        rows = replace(rows, weight=rows.weight * factors).take(np.flatnonzero(factors))
-    n_rounds = min(-(-limit // len(rows)), _tuned.ROUNDS)
     with one_blas_thread():
+        rows = thinned_rows(rows, limit, recipe.seed) if n_rows > limit else rows
         batch = make_stand_ins(
             rows,
             min(recipe.group_size, len(rows)),
             recipe.seed,
-            n_rounds,
+            min(-(-limit // len(rows)), _tuned.ROUNDS),
             recipe.n_threads or usual_threads(),
         )
+    if n_rows > limit:  # the hard rows have had their preference
+        batch = replace(batch, priority=Coded.of(np.full(len(batch), n_rows / len(batch))))
     return replace(batch, n_rows=n_rows)
-
-
-def _strata(batch: Batch) -> Array:
-    """Name each stand-in's class. With several labels, its rarest one in the batch counts."""
-    y = batch.y.decoded()
-    if batch.classes is None:
-        return np.full(len(batch), "")
-    if y.ndim == 2:
-        y = np.argmin(
-            np.c_[np.where(y, y.sum(axis=0), np.inf), np.full(len(y), len(y) + 1)], axis=1
-        )
-    return np.r_[batch.classes.astype(str), [""]][y]
-
-
-def thinning_factors(strata: Array, sizes: Array, limit: int, rng: np.random.Generator) -> Array:
-    """Return a factor on each row's weight, which is 0 for all but ``limit`` of them.
-
-    The largest strata are cut down to one size. Within each, a row stays with a chance in
-    proportion to its entry in ``sizes``.
-    """
-    counts = np.bincount(strata)
-    ascending = np.sort(counts)
-    levels = (limit - np.cumsum(ascending) + ascending) / np.arange(len(counts), 0, -1)
-    quotas = np.minimum(counts, levels[np.argmax(levels < ascending)])
-    chances = np.zeros(len(strata))
-    for _ in range(3):  # what a row cannot take, being certain already, goes to the others
-        is_open = chances < 1
-        left = quotas - np.bincount(strata, ~is_open)
-        scale = left / np.maximum(np.bincount(strata, sizes * is_open), 1e-300)
-        chances = np.where(is_open, np.minimum(sizes * scale[strata], 1), 1)
-    order = rng.permutation(len(strata))
-    order = order[np.lexsort((sizes[order], strata[order]))]
-    # Even steps along the summed chances hit each stratum as often as its quota says.
-    hits = np.floor(np.cumsum(chances[order]) + rng.uniform(0.01, 0.99))
-    factors = np.zeros(len(strata))
-    factors[order] = np.diff(hits, prepend=0) / chances[order]
-    return factors

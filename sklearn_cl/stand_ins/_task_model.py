@@ -37,7 +37,10 @@ def task_model(rows: Rows) -> TaskModel:
     if len(outputs):
         y = rows.y[:, outputs].astype(float)
         targets = Targets.of((y - y.mean(axis=0)) / y.std(axis=0), weight)
-        predict, trees = small_model(inputs, targets), _trees(inputs, targets, _tuned.GAIN_ROUNDS)
+        predict, trees = (
+            small_model(inputs, targets),
+            small_trees(inputs, targets, _tuned.GAIN_ROUNDS),
+        )
         fitted, importance = predict(inputs), trees.importance if trees else None
         residuals = targets.y - fitted
         noise = noise_model(inputs, residuals) if rows.classes is None else None
@@ -45,7 +48,9 @@ def task_model(rows: Rows) -> TaskModel:
 
     classes = np.unique(rows.y, axis=0, return_inverse=True)[1].ravel()
     trees = (
-        _trees(inputs, Targets.of(classes, weight), _tuned.GAIN_ROUNDS) if classes.any() else None
+        small_trees(inputs, Targets.of(classes, weight), _tuned.GAIN_ROUNDS)
+        if classes.any()
+        else None
     )
     if trees is None:
         return TaskModel(None, nothing, outputs, None, nothing, nothing)
@@ -57,7 +62,7 @@ def task_model(rows: Rows) -> TaskModel:
 
 def small_model(inputs: Inputs, targets: Targets) -> Predict:
     """Fit trees, or a line if they would cost too much. Values get trees on top of a line."""
-    if targets.kind != VALUES and (trees := _trees(inputs, targets, _tuned.TASK_ROUNDS // 2)):
+    if targets.kind != VALUES and (trees := small_trees(inputs, targets, _tuned.TASK_ROUNDS // 2)):
         return trees.scores
     scaling = Scaling.of(inputs, inputs.varying())
     line = Smooth(scaling, (linear_layer(scaling(inputs, np.float32), targets, _tuned.TASK_ALPHA),))
@@ -65,7 +70,7 @@ def small_model(inputs: Inputs, targets: Targets) -> Predict:
         return line.scores
     # The trees take over a share of the line's part, as they may explain it better.
     rest = targets._replace(y=targets.y - _tuned.TASK_LINE_SHARE * line.scores(inputs))
-    if (on_top := _trees(inputs, rest, _tuned.TASK_ROUNDS)) is None:
+    if (on_top := small_trees(inputs, rest, _tuned.TASK_ROUNDS)) is None:
         return line.scores
     return lambda asked: _tuned.TASK_LINE_SHARE * line.scores(asked) + on_top.scores(asked)
 
@@ -75,11 +80,11 @@ def noise_model(inputs: Inputs, residuals: Array) -> Predict | None:
     targets = Targets.of(
         np.clip(sizes / (sizes.mean() or 1), *_tuned.NOISE_SIZES), np.ones(len(sizes))
     )
-    trees = _trees(inputs, targets, _tuned.GAIN_ROUNDS, _tuned.TASK_NOISE_TREES)
+    trees = small_trees(inputs, targets, _tuned.GAIN_ROUNDS, _tuned.TASK_NOISE_TREES)
     return trees.scores if trees else None
 
 
-def _trees(
+def small_trees(
     inputs: Inputs, targets: Targets, n_rounds: int, settings: dict[str, Any] = _tuned.TASK_TREES
 ) -> Boosted | None:
     """They read no n-grams, and so would miss too much where there are any."""

@@ -168,6 +168,16 @@ RECENT_DAYS = (3, 10, 17, 24)
 SMALL_CALL = 256
 GROWTH_BETWEEN_REFITS = 0.1
 STANDS_ALONE = 100
+# Budgets: the rows from which the trees that guide a thinning learn, at least and at most, and
+# their rounds. Compared: the least that a row's error counts, over their root mean square.
+LEAST_ROWS_FOR_HARDNESS = 1000
+ROWS_FOR_HARDNESS = 20_000
+HARDNESS_ROUNDS = 40
+LEAST_HARDNESS = 0.5
+# Budgets: the fewest rows of a Dask collection that one worker makes stand-ins for, and the sample
+# that settles the kinds of its columns.
+ROWS_OF_PIECE = 50_000
+ROWS_FOR_KINDS = 20_000
 # A budget: the stand-ins from which rows that are too few to mix may borrow.
 LENDERS = 10_000
 # Set by hand: a class is absent from some rows if chance would put this many of its stand-ins

@@ -1,4 +1,4 @@
-"""The closed form on Dask arrays, on a real cluster of two worker processes."""
+"""The ridges and stand-ins on Dask collections, on a real cluster of two worker processes."""
 
 import os
 import pickle
@@ -6,20 +6,30 @@ import pickle
 import dask
 import joblib
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse
 from sklearn import config_context
 from sklearn.base import clone
+from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.model_selection import GridSearchCV
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
-from sklearn_cl import ContinualRidge, ContinualRidgeClassifier, RandomReLUFeatures, TaskSequence
+from sklearn_cl import (
+    ContinualClassifier,
+    ContinualRegressor,
+    ContinualRidge,
+    ContinualRidgeClassifier,
+    RandomReLUFeatures,
+    TaskSequence,
+)
 from sklearn_cl._utils.remote_rows import RemoteRows
 from sklearn_cl.metrics import make_continual_scorer
 from sklearn_cl.model_selection import TaskKFold
 
 da = pytest.importorskip("dask.array")
+dd = pytest.importorskip("dask.dataframe")
 distributed = pytest.importorskip("distributed")
 
 RNG = np.random.default_rng(0)
@@ -144,3 +154,82 @@ def test_a_search_runs_on_the_workers():
             search.set_params(n_jobs=2).fit(X, Y, task_id=TASK)
     assert_allclose(search.cv_results_["mean_test_score"], local)
     assert any("fit_and_score" in str(task["key"]) for task in tasks.data)
+
+
+def sales(n_rows):
+    """The dates are day first, which only the last rows show. Those alone have a discount."""
+    rng, is_late = np.random.default_rng(n_rows), np.arange(n_rows) > 0.8 * n_rows
+    frame = pd.DataFrame(
+        {
+            "town": rng.choice(["Ayr", "Rye", "Ely"], n_rows),
+            "area": rng.uniform(30, 150, n_rows),
+            "sold": np.where(is_late, "25/01/2025", "03/01/2025"),
+            "discount": np.where(is_late, rng.integers(5, size=n_rows), np.nan),
+        }
+    )
+    return frame, frame["area"] * 2 + 50 * (frame["town"] == "Rye") + rng.normal(size=n_rows)
+
+
+@pytest.fixture
+def nothing_is_fetched(monkeypatch):
+    def refuse(*_, **__):
+        pytest.fail("Rows came to the client.")
+
+    monkeypatch.setattr(RemoteRows, "_chunk", refuse)
+    for kind in dd.DataFrame, da.Array:
+        monkeypatch.setattr(kind, "compute", refuse)
+
+
+@pytest.mark.usefixtures("nothing_is_fetched")
+@pytest.mark.parametrize("kind", ["frame", "array", "sparse", "texts"])
+def test_small_partitions_give_the_stand_ins_of_the_computed_rows(kind):
+    frame, y = sales(600)
+    numbers = frame[["area", "discount"]].fillna(0).to_numpy()
+    rows = {
+        "frame": frame,
+        "array": numbers,
+        "sparse": sparse.csr_array(np.tile(numbers, 150)),
+        "texts": "a house in " + frame["town"],
+    }[kind]
+    if kind in {"frame", "texts"}:
+        parts = dd.from_pandas(rows, npartitions=5)
+    else:
+        parts = da.from_array(rows, chunks=(170, -1), asarray=False)
+    local, far = (
+        ContinualClassifier(LogisticRegression(solver="liblinear"), random_state=0)
+        .partial_fit(each, y > 200, "may")
+        .partial_fit(each, y > 210, "june")
+        for each in (rows, parts)
+    )
+    assert far.column_kinds_ == local.column_kinds_
+    assert far.history_[1] == local.history_[1]
+    assert_allclose(far.predict_proba(rows), local.predict_proba(rows))
+
+
+@pytest.mark.usefixtures("nothing_is_fetched")
+def test_each_large_partition_gets_its_own_stand_ins(monkeypatch):
+    monkeypatch.setattr("sklearn_cl.stand_ins._tuned.ROWS_OF_PIECE", 400)
+    frame, y = sales(2000)
+    parts, model = dd.from_pandas(frame, npartitions=4), ContinualRegressor(LinearRegression())
+    model.set_params(random_state=0).partial_fit(parts, y, "may").partial_fit(parts, y + 1, "june")
+    kept = model.stand_ins()
+    assert [batch.n_rows for batch in model._state.store.batches] == [500] * 8
+    assert np.ptp(kept.X["sold"]) == 22
+    assert not kept.X["area"].isin(frame["area"]).any()
+    assert kept.sample_weight.sum() == pytest.approx(4000)
+    assert model.history_[1]["n_rows"] == 2000
+    assert min(model.history_[1]["score"], model.score(frame, y)) > 0.99
+    assert len(model.forget("may").stand_ins().X) == 6000
+
+
+def test_a_bad_partition_changes_nothing_and_a_tiny_call_waits():
+    frame, y = sales(600)
+    model = ContinualRegressor(LinearRegression(), random_state=0).fit(frame, y, task_id="may")
+    before = pickle.dumps(model)
+    with pytest.raises(ValueError, match="'area' of X is read as number"):
+        model.partial_fit(dd.from_pandas(frame.assign(area="large"), npartitions=3), y, "june")
+    with pytest.raises(ValueError, match="lacks the column 'area'"):
+        model.partial_fit(dd.from_pandas(frame.drop(columns="area"), npartitions=3), y, "june")
+    assert pickle.dumps(model) == before
+    model.partial_fit(dd.from_pandas(frame[:3], npartitions=2), y[:3], "june")
+    assert [each["n_rows"] for each in model.history_] == [600, 3]

@@ -1,0 +1,70 @@
+"""Making the stand-ins of a Dask collection on its workers, a few partitions at a time."""
+
+from collections.abc import Callable
+from functools import partial, reduce
+from typing import NamedTuple
+
+from .._utils.remote_rows import RemoteRows
+from .._utils.tables import as_table
+from .._utils.typing import Array, Table
+from ..reading import Choices, Schema
+from . import _tuned
+from ._history import TaskRecord
+from ._model import Model
+from ._rows import Batch, Labelling, read_rows
+from ._store import Recipe, batch_for
+
+
+class Summary(NamedTuple):
+    """All that comes back from the workers."""
+
+    schema: Schema
+    batches: tuple[Batch, ...]
+    record: TaskRecord
+
+    def joined(self, other: "Summary") -> "Summary":
+        return Summary(
+            self.schema.joined(other.schema),
+            self.batches + other.batches,
+            self.record.joined(other.record),
+        )
+
+
+def summarised(
+    X: RemoteRows,
+    rows: Array,
+    labelling: Labelling,
+    schema: Schema,
+    choices: Choices,
+    model: Model | None,
+    recipe: Recipe,
+    n_earlier_rows: int,
+) -> Summary:
+    """Small partitions go together, as few rows hide each other poorly."""
+    pieces = X.pieces(rows, _tuned.ROWS_OF_PIECE)
+    if len(pieces) > 1:  # all must read a column alike, so a sample of all settles its kind
+        sample = rows[:: -(-len(rows) // _tuned.ROWS_FOR_KINDS)]
+        (schema,) = X.on_workers([(partial(_with_kinds, schema, choices), sample)])
+        recipe = recipe._replace(n_threads=1)
+    make = partial(batch_for, recipe=recipe, n_all_rows=n_earlier_rows + len(rows))
+    jobs = (
+        (partial(_summary, labelling.take(piece), schema, choices, model, make), rows[piece])
+        for piece in pieces
+    )
+    return reduce(Summary.joined, X.on_workers(jobs))
+
+
+def _with_kinds(schema: Schema, choices: Choices, X: Table) -> Schema:
+    return schema.learning(as_table(X), choices)[0]
+
+
+def _summary(
+    labelling: Labelling,
+    schema: Schema,
+    choices: Choices,
+    model: Model | None,
+    make: Callable[..., Batch],
+    X: Table,
+) -> Summary:
+    schema, rows = read_rows(as_table(X), labelling, schema, choices)
+    return Summary(schema, (make(rows),), TaskRecord.of(model, rows))
