@@ -5,7 +5,7 @@ from ._calibration import Calibration, MarginCounts
 from ._call import SAME_CLASSES, Call, ClassMix, Outlook, TaskRows
 from ._classifier import (
     BaseContinualClassifier,
-    LabelScoring,
+    accuracy_on,
     class_sums,
     is_multilabel_learner,
     margins,
@@ -39,7 +39,6 @@ __all__ = [
     "ClassMix",
     "Columns",
     "DriftReport",
-    "LabelScoring",
     "Labels",
     "LearnerState",
     "MarginCounts",
@@ -51,6 +50,7 @@ __all__ = [
     "TaskEstimator",
     "TaskRows",
     "TaskState",
+    "accuracy_on",
     "check_coverage",
     "check_mergeable",
     "class_sums",

@@ -9,6 +9,7 @@ import numpy as np
 from sklearn.base import ClassifierMixin
 from sklearn.metrics import accuracy_score
 from sklearn.utils import Tags
+from sklearn.utils.metaestimators import available_if
 
 from .._utils.labels import read_labels
 from .._utils.sklearn_compat import StrOptions
@@ -42,31 +43,35 @@ def margins(scores: Array, is_multilabel: bool, scale: float = 1.0) -> Array:
     return (scores[:, 1] - scores[:, 0]) * scale
 
 
-class LabelScoring(ClassifierMixin):
-    def score(self, X: Table, y: Any, sample_weight: Any = None) -> float:
-        """Return the share of the rows whose labels are predicted right.
+# The method ``score`` of every classifier.
+def accuracy_on(self: Any, X: Table, y: Any, sample_weight: Any = None) -> float:
+    """Return the share of the rows whose labels are predicted right.
 
-        Parameters
-        ----------
-        X : array-like, sparse matrix or data frame
-            The rows.
-        y : array-like of shape (n_samples,) or (n_samples, n_labels)
-            Their labels, in any spelling that ``partial_fit`` would take for the same.
-        sample_weight : array-like of shape (n_samples,), default=None
-            The weight of each row.
+    Parameters
+    ----------
+    X : array-like, sparse matrix or data frame
+        The rows.
+    y : array-like of shape (n_samples,) or (n_samples, n_labels)
+        Their labels, in any spelling that ``partial_fit`` would take for the same.
+    sample_weight : array-like of shape (n_samples,), default=None
+        The weight of each row.
 
-        Returns
-        -------
-        score : float
-            The accuracy.
-        """
-        predictions = self.predict(X)
-        if predictions.dtype.kind == "U":
-            y = self._state.labels.respelled(read_labels(y))
-        return accuracy_score(y, predictions, sample_weight=sample_weight)
+    Returns
+    -------
+    score : float
+        The accuracy.
+    """
+    predictions = self.predict(X)
+    if predictions.dtype.kind == "U":
+        y = self._state.labels.respelled(read_labels(y))
+    return accuracy_score(y, predictions, sample_weight=sample_weight)
 
 
-class BaseContinualClassifier(LabelScoring, BaseContinualLearner):
+def _is_calibrated(estimator: "BaseContinualClassifier") -> bool:
+    return estimator._why_not("predict_proba") is None
+
+
+class BaseContinualClassifier(ClassifierMixin, BaseContinualLearner):
     """Classes that may arrive at any time."""
 
     _parameter_constraints = BaseContinualLearner._parameter_constraints | {
@@ -74,6 +79,7 @@ class BaseContinualClassifier(LabelScoring, BaseContinualLearner):
     }
 
     classes_ = fitted(lambda state: state.labels.classes)
+    score = accuracy_on
 
     def partial_fit(
         self,
@@ -175,6 +181,47 @@ class BaseContinualClassifier(LabelScoring, BaseContinualLearner):
         """
         now, X = self._read_query(X, only_predicts=True)
         return (now._predict(model, X) for model in now._state.stages)
+
+    @available_if(_is_calibrated)
+    def predict_proba(self, X: Table) -> Array:
+        """Estimate the probability of each class.
+
+        It is a softmax of the scores, with a temperature and offsets that were fitted to the labels
+        of all calls. A ridge scores each row for that as if it had been left out, which needs the
+        exact penalty. Each label of a multilabel target has its own sigmoid.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            The rows.
+
+        Returns
+        -------
+        probabilities : ndarray of shape (n_samples, n_classes)
+            Columns follow ``classes_``.
+        """
+        now, X = self._read_query(X, only_predicts=True)
+        return now._probabilities(now._state.model, X)
+
+    @available_if(_is_calibrated)
+    def staged_predict_proba(self, X: Table) -> Iterator[Array]:
+        """Yield what ``predict_proba`` gave after each task. See ``keep_snapshots``.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            The rows.
+
+        Returns
+        -------
+        stages : iterator of ndarray
+            One array per entry of ``tasks_``. Columns follow the final ``classes_``, and
+            a class that had not yet arrived has probability 0.
+        """
+        now, X = self._read_query(X, only_predicts=True)
+        if not all(model.temperature for model in now._state.stages):
+            raise ValueError("The first snapshots are from a release that gave no probabilities.")
+        return (now._probabilities(model, X) for model in now._state.stages)
 
     def relabel(self, mapping: Mapping[Any, Any]) -> Self:
         """Rename, merge or retire classes, in the snapshots too.

@@ -3,29 +3,38 @@
 A class registers itself here, so this package imports no learner.
 """
 
+from typing import Any
+
 from ._api import load, save
-from ._registry import estimator_class, record, register_on_demand, stored_estimator
-from ._state import Storable, from_plain, to_plain
+from ._format_2 import ridge_in_place_of
+from ._formats import FORMAT, upgraded
+from ._registry import estimator_class, estimator_name, record, register_on_demand, stored_estimator
+from ._state import STATE, from_plain, to_plain
 from ._task_ids import storable_id
 from ._values import booster_of, packed_booster
 
 __all__ = [
-    "Storable",
+    "FORMAT",
+    "STATE",
     "booster_of",
+    "estimator_class",
+    "estimator_name",
     "from_plain",
     "load",
     "new_estimator",
     "packed_booster",
     "record",
     "register_on_demand",
+    "ridge_in_place_of",
     "save",
     "storable_id",
     "stored_estimator",
     "to_plain",
+    "upgraded",
 ]
 
 
-def new_estimator(name: str) -> Storable:
+def new_estimator(name: str) -> Any:
     """Pickles name this function, and no class. It must keep its name and its place."""
     cls = estimator_class(name)
     return cls.__new__(cls)

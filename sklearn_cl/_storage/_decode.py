@@ -11,7 +11,7 @@ from .._utils.typing import Array
 from ._encode import KIND, known_class, type_name
 from ._formats import upgraded
 from ._registry import estimator_class, record_class
-from ._state import RECORD, STATE, Storable, is_record
+from ._state import RECORD, STATE, has_plain_state, is_record
 from ._values import CODECS
 
 
@@ -83,7 +83,7 @@ class Decoder:
         estimator = object.__new__(cls)
         params: dict[str, Any] = self._decode(node["params"])
         fitted: dict[str, Any] = self._decode(node["fitted"])
-        if isinstance(estimator, Storable):
+        if has_plain_state(estimator):
             stored = upgraded({"format": node["format"], "params": params, "fitted": fitted})
             if STATE in stored["fitted"]:
                 cache = self._caches.setdefault(node["name"], {})

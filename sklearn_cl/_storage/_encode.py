@@ -14,7 +14,7 @@ from .._utils.sklearn_compat import CACHES
 from .._utils.typing import Array
 from ._container import PLAIN_DTYPE
 from ._registry import estimator_name, record_class
-from ._state import RECORD, STATE, Storable, is_record
+from ._state import RECORD, STATE, has_plain_state, is_record
 from ._values import CODECS
 
 KIND = "$"
@@ -86,7 +86,7 @@ class Encoder:
         state = estimator.__getstate__() or {}
         if not isinstance(state, dict):
             raise TypeError(f"Cannot save {name}: {cls.__name__} has no plain attributes.")
-        if isinstance(estimator, Storable):
+        if has_plain_state(estimator):
             node["format"], params, fitted = state["format"], state["params"], state["fitted"]
         else:
             keys = estimator.get_params(deep=False) if hasattr(estimator, "get_params") else ()

@@ -1,7 +1,7 @@
 """What the closed form's regressors and classifiers share as estimators."""
 
 from collections.abc import Hashable, Sequence
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from sklearn.base import clone
@@ -24,7 +24,10 @@ from .uncertainty import Posterior, drift_report, noise_variance
 _FREE_IN_A_MERGE = {"features", "keep_snapshots", "max_memory_bytes", "random_state", "verbose"}
 
 
-class RidgeBase(BaseContinualLearner):
+_Learner: Any = BaseContinualLearner if TYPE_CHECKING else object
+
+
+class RidgeMixin(_Learner):
     penalty_ = fitted(lambda state: state.penalty)
     alpha_ = fitted(lambda state: state.alpha)
     features_ = fitted(lambda state: state.shown_features, may_be_none=True)
@@ -151,7 +154,7 @@ def _tasks(task_id: Any, n_rows: int) -> list[tuple[Hashable, Array]] | None:
 def merged_learners(learners: Sequence[Any]) -> Any:
     """Return a new learner that has the rows of all."""
     for learner in learners:
-        if not isinstance(learner, RidgeBase):
+        if not isinstance(learner, RidgeMixin):
             raise TypeError(
                 f"merge needs stand-ins or exact sums, and a {type(learner).__name__} has neither. "
                 "Use ContinualClassifier, ContinualRegressor or a ridge."

@@ -5,13 +5,14 @@ from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
+from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 
 from .._base import (
     Labels,
-    LabelScoring,
     TaskRows,
+    accuracy_on,
     fitted,
     is_multilabel,
     margins,
@@ -39,7 +40,7 @@ def _gives_probabilities(model: "ContinualClassifier") -> bool:
 
 @stored_estimator
 @stand_in_docs
-class ContinualClassifier(LabelScoring, StandInEstimator):
+class ContinualClassifier(ClassifierMixin, StandInEstimator):
     """Classify raw tables or texts that arrive task after task, and keep stand-ins for the rows.
 
     Each task is replaced by a table of made-up rows, whose cells come from several similar real
@@ -76,6 +77,7 @@ class ContinualClassifier(LabelScoring, StandInEstimator):
     }
 
     classes_ = fitted(lambda state: state.labels.classes)
+    score = accuracy_on
 
     def __init__(
         self,

@@ -5,20 +5,23 @@ from typing import Any
 
 import torch
 
-from ..._base import fitted
+from ..._base import BaseContinualClassifier, fitted
 from ..._memory import DEFAULT_MAX_MEMORY_BYTES
 from ..._storage import stored_estimator
 from ..._utils.typing import Seed
 from .._reading import column_kinds
 from .._tuned import DEFAULT_MAX_GROUPS, DEFAULT_MIN_GROUP_SIZE
-from ._classifier import BaseNetClassifier
+from ._common import (
+    CLASSIFIER_CONSTRAINTS,
+    SHAPE_CONSTRAINTS,
+    PerceptronMixin,
+)
 from ._docs import NET_DOCS
-from ._perceptron_params import SHAPE_CONSTRAINTS, perceptron_of
 
 
 @stored_estimator
 @NET_DOCS
-class ContinualMLPClassifier(BaseNetClassifier):
+class ContinualMLPClassifier(PerceptronMixin, BaseContinualClassifier):
     """A multi-layer perceptron that learns task after task, new classes included.
 
     Each call minimises, over its own rows only::
@@ -59,8 +62,7 @@ default="kfac"
     True
     """
 
-    _parameter_constraints = BaseNetClassifier._parameter_constraints | SHAPE_CONSTRAINTS
-    _architecture = perceptron_of
+    _parameter_constraints = CLASSIFIER_CONSTRAINTS | SHAPE_CONSTRAINTS
 
     column_kinds_ = fitted(column_kinds)
 

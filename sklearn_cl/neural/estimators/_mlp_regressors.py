@@ -5,20 +5,23 @@ from typing import Any
 
 import torch
 
-from ..._base import fitted
+from ..._base import BaseContinualRegressor, fitted
 from ..._memory import DEFAULT_MAX_MEMORY_BYTES
 from ..._storage import stored_estimator
 from ..._utils.typing import Seed
 from .._reading import column_kinds
 from .._tuned import DEFAULT_MAX_GROUPS, DEFAULT_MIN_GROUP_SIZE
+from ._common import (
+    REGRESSOR_CONSTRAINTS,
+    SHAPE_CONSTRAINTS,
+    PerceptronMixin,
+)
 from ._docs import NET_DOCS
-from ._perceptron_params import SHAPE_CONSTRAINTS, perceptron_of
-from ._regressor import BaseNetRegressor
 
 
 @stored_estimator
 @NET_DOCS
-class ContinualMLPRegressor(BaseNetRegressor):
+class ContinualMLPRegressor(PerceptronMixin, BaseContinualRegressor):
     """A multi-layer perceptron for regression that learns task after task.
 
     Each call minimises, over its own rows only::
@@ -58,8 +61,7 @@ default="kfac"
     True
     """
 
-    _parameter_constraints = BaseNetRegressor._parameter_constraints | SHAPE_CONSTRAINTS
-    _architecture = perceptron_of
+    _parameter_constraints = REGRESSOR_CONSTRAINTS | SHAPE_CONSTRAINTS
 
     column_kinds_ = fitted(column_kinds)
 
@@ -129,7 +131,7 @@ default="kfac"
 
 @stored_estimator
 @NET_DOCS
-class SketchedJacobianRegressor(BaseNetRegressor):
+class SketchedJacobianRegressor(PerceptronMixin, BaseContinualRegressor):
     """A multi-layer perceptron that remembers each task by a sketch of its Jacobian.
 
     Each call minimises, over its own rows only::
@@ -170,8 +172,7 @@ default="sketch"
     True
     """
 
-    _parameter_constraints = BaseNetRegressor._parameter_constraints | SHAPE_CONSTRAINTS
-    _architecture = perceptron_of
+    _parameter_constraints = REGRESSOR_CONSTRAINTS | SHAPE_CONSTRAINTS
 
     column_kinds_ = fitted(column_kinds)
 

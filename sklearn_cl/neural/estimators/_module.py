@@ -6,19 +6,22 @@ from typing import Any
 import torch
 from torch import nn
 
+from ..._base import BaseContinualClassifier, BaseContinualRegressor
 from ..._memory import DEFAULT_MAX_MEMORY_BYTES
 from ..._storage import stored_estimator
 from ..._utils.typing import Seed
 from .._tuned import DEFAULT_MAX_GROUPS, DEFAULT_MIN_GROUP_SIZE
-from ._classifier import BaseNetClassifier
+from ._common import (
+    CLASSIFIER_CONSTRAINTS,
+    REGRESSOR_CONSTRAINTS,
+    ModuleMixin,
+)
 from ._docs import NET_DOCS
-from ._module_params import ModuleMixin
-from ._regressor import BaseNetRegressor
 
 
 @stored_estimator
 @NET_DOCS
-class ContinualNetClassifier(ModuleMixin, BaseNetClassifier):
+class ContinualNetClassifier(ModuleMixin, BaseContinualClassifier):
     """Any torch module as a classifier that learns task after task, new classes included.
 
     Each call minimises, over its own rows only::
@@ -64,7 +67,7 @@ default="kfac"
     Linear(in_features=288, out_features=4, bias=True)
     """
 
-    _parameter_constraints = BaseNetClassifier._parameter_constraints | {"module": [callable]}
+    _parameter_constraints = CLASSIFIER_CONSTRAINTS | {"module": [callable]}
 
     def __init__(
         self,
@@ -132,7 +135,7 @@ default="kfac"
 
 @stored_estimator
 @NET_DOCS
-class ContinualNetRegressor(ModuleMixin, BaseNetRegressor):
+class ContinualNetRegressor(ModuleMixin, BaseContinualRegressor):
     """Any torch module as a regressor that learns task after task.
 
     Each call minimises, over its own rows only::
@@ -173,7 +176,7 @@ default="kfac"
     True
     """
 
-    _parameter_constraints = BaseNetRegressor._parameter_constraints | {"module": [callable]}
+    _parameter_constraints = REGRESSOR_CONSTRAINTS | {"module": [callable]}
 
     def __init__(
         self,
