@@ -22,6 +22,7 @@ test-lowest:
 
 docs: $(INSTALLED)
 	$(ONE_THREAD) $(BIN)/sphinx-build --quiet --fail-on-warning docs build/docs
+	$(BIN)/pytest -q docs/check_gallery.py
 	@echo "The manual is in build/docs/index.html."
 
 install: $(INSTALLED)

@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from sklearn_cl import ContinualMLPClassifier
-from sklearn_cl._base import Call, Outlook
+from sklearn_cl._core.backend import Call, CallSize
+from sklearn_cl.neural._network import Network
 from sklearn_cl.neural._settings import NetSettings
 from sklearn_cl.neural.memory import Memories
-from sklearn_cl.neural.networks import Network
 
 
 @dataclass
@@ -33,9 +33,9 @@ def remembered(network, jacobian, penalty, *, size=None, kind="count", seed=0, d
         penalty=penalty, sketch_size=size, sketch=kind, damping=damping
     )
     settings = NetSettings.of(estimator)
-    call = Call(None, None, None, jacobian.weight, 0, 0, True, 1.0, Outlook(1, 0, 0), (seed, 1))
+    call = Call(None, None, None, jacobian.weight, 0, 0, True, 1.0, CallSize(1, 0, 0), (seed, 1))
     memories = Memories.start(network, settings, may_grow=True)
-    memories = memories.absorbed(jacobian, None, memories.context(call, settings, network))
+    memories = memories.with_rows(jacobian, None, memories.context(call, settings, network))
     return Remembered(memories, network, settings, call)
 
 

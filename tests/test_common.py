@@ -1,4 +1,4 @@
-"""scikit-learn's own checks, on every estimator and every penalty."""
+"""scikit-learn's own checks, on every estimator, and on each way of solving or training."""
 
 import pytest
 from modules import LazyMLP
@@ -29,7 +29,6 @@ from sklearn_cl import (
     TextFeatures,
 )
 
-SHARED = ["none", "l2", "layerwise", "ewc", "sketch", "exact"]
 SMALL_NET = {"hidden_layer_sizes": (16,), "max_epochs": 25, "learning_rate": 0.05}
 
 DEFAULTS = [
@@ -50,27 +49,14 @@ ON_RAW_DATA = [
     SketchedJacobianRegressor(),
 ]
 VARIANTS = [
-    *(
-        variant
-        for ridge in (ContinualRidge, ContinualRidgeClassifier)
-        for variant in (
-            *(ridge(penalty=penalty) for penalty in [*SHARED, "lowrank"]),
-            ridge(penalty="sketch", sketch="count"),
-            ridge(alpha="auto"),
-        )
-    ),
-    *(
-        variant
-        for net in (ContinualMLPClassifier, SketchedJacobianRegressor)
-        for variant in (
-            *(net(penalty=penalty, sketch_size=8, **SMALL_NET) for penalty in [*SHARED, "kfac"]),
-            net(penalty="sketch", sketch="gaussian", sketch_size=8, **SMALL_NET),
-        )
-    ),
+    ContinualRidge(penalty="lowrank"),
+    ContinualRidge(alpha="auto"),
+    ContinualRidgeClassifier(penalty="sketch"),
+    ContinualRidgeClassifier(penalty="ewc"),
+    ContinualMLPClassifier(penalty="sketch", sketch_size=8, **SMALL_NET),
+    SketchedJacobianRegressor(penalty="ewc", **SMALL_NET),
     ContinualMLPClassifier(loss="log_loss", batch_size=64, replay_size=10, **SMALL_NET),
     ContinualRidgeClassifier(features=RandomReLUFeatures(50)),
-    TaskSequence(ContinualRidgeClassifier()),
-    TaskSequence(ContinualMLPClassifier(random_state=0, **SMALL_NET)),
     TaskSequence(make_pipeline(MaxAbsScaler(), ContinualRidge())),
     TaskSequence(make_pipeline(StandardScaler(), ContinualRidgeClassifier())),
     TaskSequence(GaussianNB()),

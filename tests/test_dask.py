@@ -24,7 +24,7 @@ from sklearn_cl import (
     RandomReLUFeatures,
     TaskSequence,
 )
-from sklearn_cl._utils.remote_rows import RemoteRows
+from sklearn_cl._core.rows import RemoteRows
 from sklearn_cl.metrics import make_continual_scorer
 from sklearn_cl.model_selection import TaskKFold
 
@@ -89,8 +89,8 @@ def test_rows_and_features_stay_on_the_workers(tmp_path, monkeypatch):
 
 def test_very_wide_rows_are_streamed_to_the_same_result(monkeypatch):
     expected = ContinualRidge(sketch_size=6).fit(X, Y).coef_
-    monkeypatch.setattr("sklearn_cl.linear.sums._summing.MAX_DENSE_ORDER", 0)
-    monkeypatch.setattr("sklearn_cl.linear.sums._summing._MAX_HELD_VALUES", 0)
+    monkeypatch.setattr("sklearn_cl.linear._sums.MAX_DENSE_ORDER", 0)
+    monkeypatch.setattr("sklearn_cl.linear._sums._MAX_HELD_VALUES", 0)
     assert_allclose(ContinualRidge(sketch_size=6).fit(remote(), Y).coef_, expected, atol=1e-6)
 
 
@@ -114,10 +114,10 @@ def test_each_chunk_is_read_a_few_times(options, container, is_streamed, monkeyp
 
     meta = container(np.zeros((0, 0)))
     chunks = da.map_blocks(read, chunks=((30,) * 8, (4,)), dtype=float, meta=meta)
-    monkeypatch.setattr("sklearn_cl._utils.rows._MAX_BLOCK_ROWS", 7)
+    monkeypatch.setattr("sklearn_cl._core.rows._MAX_BLOCK_ROWS", 7)
     if is_streamed:
-        monkeypatch.setattr("sklearn_cl.linear.sums._summing.MAX_DENSE_ORDER", 0)
-        monkeypatch.setattr("sklearn_cl.linear.sums._summing._MAX_HELD_VALUES", 0)
+        monkeypatch.setattr("sklearn_cl.linear._sums.MAX_DENSE_ORDER", 0)
+        monkeypatch.setattr("sklearn_cl.linear._sums._MAX_HELD_VALUES", 0)
     model = ContinualRidge(sketch_size=2, random_state=0, **options)
     expected = clone(model).fit(rows, y, task_id=task).predict(rows)
     with dask.config.set(scheduler="sync"):

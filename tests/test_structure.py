@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import sklearn_cl
-from sklearn_cl.linear import memory as linear_memory
+from sklearn_cl.linear import _memory as linear_memory
 from sklearn_cl.neural import memory as net_memory
 
 PACKAGE = Path(sklearn_cl.__file__).parent
@@ -17,10 +17,11 @@ TREES = {
 }
 # A part may import only from the rows above its own.
 LAYERS = [
-    {"_utils", "_version"},
+    {"_typing", "_sklearn_compat", "_version"},
     {"_storage"},
-    {"_base", "curvature", "datasets", "reading"},
-    {"_memory", "features", "theory"},
+    {"_core"},
+    {"curvature", "datasets", "reading"},
+    {"features", "theory"},
     {"linear", "neural", "stand_ins"},
     {"_compose"},
     {"metrics"},
@@ -68,11 +69,21 @@ def test_imports_run_one_way_within_a_family(family):
         own = path.parts[1].removesuffix(".py")
         inner = (n.split(".")[2] for n in imports_of(path) if n.startswith(f"sklearn_cl.{family}."))
         needs.setdefault(own, set()).update(set(inner) - {own})
-    assert needs["_backend"] >= {"memory"}
+    assert needs["_backend"] & {"memory", "_memory"}
     try:
         TopologicalSorter(needs).prepare()
     except CycleError as error:
         pytest.fail(str(error))
+
+
+def test_no_estimator_has_over_five_of_our_classes_as_ancestors():
+    classes = (getattr(sklearn_cl, name) for name in sklearn_cl.__all__)
+    counts = {
+        cls.__name__: sum(each.__module__.startswith("sklearn_cl") for each in cls.__mro__[1:])
+        for cls in classes
+        if isinstance(cls, type)
+    }
+    assert max(counts.values()) == 5, counts
 
 
 def test_only_the_nets_import_torch():
@@ -100,7 +111,8 @@ def test_no_package_touches_anothers_private_attributes():
     # Named tuples, a parent's constraints, and what an estimator inherits from the base.
     allowed = {"_replace", "_fields", "_parameter_constraints"}
     inherited = {
-        "_base": {"_state"},
+        "_storage": {"_for_serving"},
+        "_core": {"_state"},
         "linear": {"_state", "_with_state", "_as_of_now", "_check_parameters"},
         "features": {"_state", "_with_state"},
         "stand_ins": {"_as_of_now", "_with_state"},
@@ -110,14 +122,16 @@ def test_no_package_touches_anothers_private_attributes():
         (str(path), name)
         for path, name in used
         if name not in allowed | defined[part_of(path)] | inherited.get(part_of(path), set())
-        and path.name != "sklearn_compat.py"
+        and path.name != "_sklearn_compat.py"
     }
-    assert foreign == {(str(Path("_utils", "remote_rows.py")), "_meta")}  # Dask's, and documented
+    assert foreign == {
+        (str(Path("_core", "rows.py")), n) for n in ("_meta", "_meta_nonempty")
+    }  # Dask's
 
 
 def test_only_a_table_knows_a_penalty_by_name():
     names = {*linear_memory.PENALTIES, *net_memory.PENALTIES} - {"auto", "none", "sketch"}
-    is_code = {"_base", "_memory", "_compose", "curvature", "linear", "neural"}.__contains__
+    is_code = {"_core", "_compose", "curvature", "linear", "neural"}.__contains__
     knowing = {
         path.as_posix()
         for path, tree in TREES.items()
@@ -127,7 +141,7 @@ def test_only_a_table_knows_a_penalty_by_name():
         for leaf in ast.walk(node)
         if isinstance(leaf, ast.Constant) and leaf.value in names
     }
-    assert knowing == {"linear/memory/_table.py", "neural/memory/_table.py"}
+    assert knowing == {"linear/_memory.py", "neural/memory/_collection.py"}
 
 
 def test_nothing_reads_the_call_stack():

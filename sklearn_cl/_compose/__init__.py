@@ -1,7 +1,6 @@
 """``TaskSequence``, which gives any incremental learner, or Pipeline, a sense of tasks."""
 
-from ._chain import Chain
-from ._learners import all_classes
+from ._chain import Chain, all_classes
 from ._merge import merge
 from ._task_sequence import TaskSequence, fitted_jointly, freeze_transformers, transformed
 

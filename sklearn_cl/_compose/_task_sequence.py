@@ -12,19 +12,22 @@ from sklearn.base import MetaEstimatorMixin, clone
 from sklearn.dummy import DummyClassifier
 from sklearn.utils import Tags, get_tags
 
-from .._base import BaseContinualClassifier, Outlook, TaskRows, fitted, state_of, takes_new_columns
+from .._core.backend import CallSize, TaskRows
+from .._core.checks import describe, has_learned
+from .._core.classifier import BaseContinualClassifier
+from .._core.frames import column_names
+from .._core.state import fitted
+from .._core.stateful import state_of, takes_new_columns
+from .._core.tables import as_table, drop_column, get_column, read_pair, take_pair
+from .._core.task_ids import split_by_task
+from .._sklearn_compat import HasMethods
 from .._storage import stored_estimator
-from .._utils.checks import has_learned
-from .._utils.describe import describe
-from .._utils.frames import column_names
-from .._utils.sklearn_compat import HasMethods
-from .._utils.tables import as_table, drop_column, get_column, read_pair, take_pair
-from .._utils.task_ids import split_by_task
-from .._utils.typing import Array, Table
+from .._typing import Array, Table
 from ..features import reads_tables, warn_of_unknown_columns
 from ..stand_ins import ContinualClassifier
-from ._chain import Chain
-from ._learners import (
+from ._chain import (
+    Chain,
+    SequenceState,
     all_classes,
     check_incremental,
     classes_of,
@@ -32,8 +35,7 @@ from ._learners import (
     follow_parameters,
     teach,
 )
-from ._running import RunningSequence
-from ._state import SequenceState
+from ._responses import RunningSequence
 
 
 @stored_estimator
@@ -233,7 +235,7 @@ class TaskSequence(MetaEstimatorMixin, RunningSequence):
             )
         return ids
 
-    def _learn(self, state: SequenceState, task: TaskRows, outlook: Outlook) -> Any:
+    def _learn(self, state: SequenceState, task: TaskRows, call_size: CallSize) -> Any:
         chain, template = Chain(state.model).detached(), Chain(self.estimator).learner
         follow_parameters(chain.learner, template, state.learner_params)
         # Rows of no weight are left out, or a transformer might learn from them.

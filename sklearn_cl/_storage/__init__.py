@@ -6,11 +6,18 @@ A class registers itself here, so this package imports no learner.
 from typing import Any
 
 from ._api import load, save
-from ._format_2 import ridge_in_place_of
-from ._formats import FORMAT, upgraded
-from ._registry import estimator_class, estimator_name, record, register_on_demand, stored_estimator
-from ._state import STATE, from_plain, to_plain
-from ._task_ids import storable_id
+from ._formats import FORMAT, ridge_in_place_of, upgraded
+from ._json import storable_id
+from ._records import (
+    STATE,
+    estimator_class,
+    estimator_name,
+    from_plain,
+    record,
+    register_on_demand,
+    stored_estimator,
+    to_plain,
+)
 from ._values import booster_of, packed_booster
 
 __all__ = [

@@ -6,9 +6,8 @@ from typing import Any
 
 from .._version import __version__
 from ._container import damaged, read_file, write_file
-from ._decode import Decoder, ObjectError
-from ._encode import Encoder
-from ._registry import estimator_name
+from ._json import Decoder, Encoder, ObjectError
+from ._records import estimator_name
 
 
 def save(estimator: Any, path: str | os.PathLike[str], *, predict_only: bool = False) -> None:

@@ -1,14 +1,218 @@
-"""The number of the stored format, and the steps that lead to it from older ones.
+"""The number of the stored format, and the migrations from older ones."""
 
-A change to a record's name or fields needs a new ``FORMAT``, an entry in ``MIGRATIONS``, and
-new test fixtures beside the old ones.
-"""
-
+import datetime as dt
 from collections.abc import Callable
 from typing import Any
 
-from ._format_1 import to_format_2
-from ._format_2 import to_format_3
+import numpy as np
+from scipy import fft
+
+from .._typing import Array
+
+# From format 1, which held a fitted estimator attribute by attribute, to format 2.
+#
+# This works on plain data alone, so that it stays right whatever becomes of the classes.
+
+Plain = dict[str, Any]
+
+_RECORD = "__record__"
+_PENALTY_OF_CURVATURE = {"identity": "l2", "diagonal": "ewc"}
+_DERIVED = ("classes_", "memory_bytes_", "n_features_out")
+
+
+def to_format_2(stored: Plain) -> Plain:
+    old = dict(stored["fitted"])
+    if "replay_size" in stored["params"]:  # a net, which goes on as it was set up
+        added = {"rehearsal": False, "max_groups": 512, "min_group_size": 20}
+        stored = stored | {"params": stored["params"] | added}
+    if "estimator_" in old:
+        state = _sequence(old)
+    elif "random_weights_" in old:
+        state = _record("relu_state", columns=_columns(old), weights=old.pop("random_weights_"))
+    elif "penalty_" in old:
+        state = _ridge(old, stored["params"])
+    elif "history_" in old:
+        state = _net(old)
+    else:
+        return stored
+    # What is left are the routing requests, and attributes that the user has set.
+    others = {name: value for name, value in old.items() if name not in _DERIVED}
+    return stored | {"fitted": others | {"__state__": state}}
+
+
+def _record(name: str, /, **fields: Any) -> Plain:
+    return {_RECORD: name} | fields
+
+
+def _columns(old: Plain) -> Plain:
+    labels = old.get("column_names", {}).get("X")
+    names = old.pop("feature_names_in_", None)
+    labels = labels if names is None else names.tolist()
+    count = old.pop("n_features_in_", None)
+    return _record("columns", count=count, names=names, labels=labels and tuple(labels))
+
+
+def _tasks(old: Plain) -> Plain:
+    columns, targets = _columns(old), old.pop("column_names", {}).get("y")
+    return {
+        "columns": columns,
+        "target_names": targets and tuple(targets),
+        "structure": old.pop("first_structure"),
+        "tasks": tuple(old.pop("tasks_")),
+        "snapshots": old.pop("snapshots"),
+    }
+
+
+def _sequence(old: Plain) -> Plain:
+    return _record(
+        "sequence_state",
+        **_tasks(old),
+        model=old.pop("estimator_"),
+        is_frozen=old.pop("is_frozen"),
+        learner_params=old.pop("learner_params"),
+    )
+
+
+def _learner(old: Plain) -> Plain:
+    totals = old.pop("class_totals", None)
+    return _tasks(old) | {
+        "model": old.pop("model"),
+        "seed": old.pop("seed"),
+        "n_calls": old.pop("n_calls"),
+        "estimated_forgetting": old.pop("estimated_forgetting_"),
+        "labels": old.pop("labels", None),
+        "class_totals": totals,
+        "total_weight": 0.0 if totals is None else float(totals.sum()),
+        "n_targets": old.pop("n_outputs_", None),
+    }
+
+
+def _ridge(old: Plain, params: Plain) -> Plain:
+    penalty, memory = old.pop("penalty_"), old.pop("memory")
+    name = f"linear.{penalty if memory else 'none'}"
+    fields = _learner(old)
+    n_tasks, n_outputs = len(fields["tasks"]), len(fields["model"]["coef"])
+    # Only the parameters of the last call are known, and are taken to have held all along.
+    ledger = _record(
+        "ledger",
+        weights=np.full(n_tasks, np.nan),
+        factors=np.full(n_tasks, 1.0 if params["decay"] == 1 else np.nan),
+        is_pooled=bool(params["lam"] == 1 and params["damping"] in {0, "auto"}),
+    )
+    return _record(
+        "ridge_state",
+        **fields,
+        ledger=ledger,
+        knows_each_noise=n_outputs == 1,
+        memories=((memory or {}) | _record(name),),
+        penalty=penalty,
+        features=old.pop("features_"),
+        alpha=old.pop("alpha_"),
+        squares=np.full(n_outputs, old.pop("squares") / n_outputs),
+        weight_squares=old.pop("weight_squares"),
+    )
+
+
+def _net(old: Plain) -> Plain:
+    fields, target_scaling = _learner(old), old.pop("target_scaling", None)
+    fields["model"] = _network(fields["model"], target_scaling)
+    fields["snapshots"] = tuple(_network(each, target_scaling) for each in fields["snapshots"])
+    memory, replay = old.pop("memory"), old.pop("replay")
+    positions = {_key(task): position for position, task in enumerate(fields["tasks"])}
+    return _record(
+        "net_state",
+        **fields,
+        memories=(_net_penalty(memory), *([_record("net.replay", buffer=replay)] * bool(replay))),
+        moments=memory and memory | _record("input_moments"),
+        history=tuple(row | {"task": positions[_key(row["task"])]} for row in old.pop("history_")),
+        row_shape=old.pop("row_shape", None),
+        calibration_losses=old.pop("calibration_losses", None),
+        is_of_format_1=True,
+        last_digest=old.pop("last_digest"),
+        has_warned_of_repeat=old.pop("has_warned_of_repeat"),
+    )
+
+
+def _key(task: Any) -> Any:
+    """A date and its midnight were one task."""
+    return dt.datetime.combine(task, dt.time()) if type(task) is dt.date else task
+
+
+def _network(old: Plain, target_scaling: Plain | None) -> Plain:
+    new = old | {"temperature": 1 / old["sharpness"]}
+    if target_scaling is not None:
+        new["target_scaling"] = target_scaling
+    return new | _record("ntk_net") if old.get("readout") is not None else new
+
+
+def _net_penalty(memory: Plain | None) -> Plain:
+    if memory is None:
+        return _record("net.none")
+    whole = memory["whole"]
+    if whole is None:
+        return _record("net.kfac", outputs=memory["outputs"])
+    penalty = _PENALTY_OF_CURVATURE.get(whole[_RECORD], whole[_RECORD])
+    return _record(f"net.{penalty}", curvature=whole, inherited=memory["inherited"])
+
+
+# From format 2 to format 3. This works on plain data alone, as the step from format 1 does.
+
+_RECORD, _STATE = "__record__", "__state__"
+
+
+def to_format_3(stored: Plain) -> Plain:
+    if (state := stored["fitted"].get(_STATE)) is None:
+        return stored
+    state = _with_notations(state)
+    if state[_RECORD] == "ridge_state":  # which could hold its rows' features one by one
+        is_count_sketch = stored["params"]["sketch"] == "count"
+        state = state | {"memories": tuple(_rotated(m, is_count_sketch) for m in state["memories"])}
+    return stored | {"fitted": stored["fitted"] | {_STATE: state}}
+
+
+def _with_notations(plain: Any) -> Any:
+    """A column's categories were hashed as they were spelled, and must go on being so."""
+    if type(plain) is tuple:
+        return tuple(map(_with_notations, plain))
+    if type(plain) is not dict or _RECORD not in plain:
+        return plain
+    if plain[_RECORD] != "table_column":
+        return {field: _with_notations(value) for field, value in plain.items()}
+    is_zoned = plain["is_zoned"] if plain["kind"] == "date" else None
+    notation = {_RECORD: "notation", "is_zoned": is_zoned, "is_verbatim": plain["kind"] != "empty"}
+    return plain | {"notation": notation | {"decimal_mark": "." if plain["low"] else None}}
+
+
+def _rotated(memory: Plain, is_count_sketch: bool) -> Plain:
+    curvature = memory.get("curvature", {})
+    if memory[_RECORD] == "linear.exact" and curvature["is_factor"]:
+        curvature = curvature | {"matrix": _principal_rows(curvature["matrix"])}
+    elif memory[_RECORD] == "linear.sketch" and is_count_sketch:
+        mixed = (fft.idct(_principal_rows(b), axis=0, norm="ortho") for b in curvature["blocks"])
+        curvature = curvature | {"blocks": tuple(mixed)}
+    else:
+        return memory
+    return memory | {"curvature": curvature}
+
+
+def _principal_rows(rows: Array) -> Array:
+    return np.linalg.eigh(rows @ rows.T).eigenvectors.T[::-1] @ rows
+
+
+RIDGES = {"ContinualClassifier": "ContinualRidgeClassifier", "ContinualRegressor": "ContinualRidge"}
+"""In format 2 these two were ridges under other defaults, and so that is what they open as."""
+
+
+def ridge_in_place_of(cls: type, params: Plain) -> str | None:
+    """Return the name of the ridge that a stored estimator of this class is, if it is one."""
+    names = (RIDGES.get(each.__name__) for each in cls.__mro__ if "penalty" in params)
+    return next(filter(None, names), None)
+
+
+# The number of the stored format, and the steps that lead to it from older ones.
+#
+# A change to a record's name or fields needs a new ``FORMAT``, an entry in ``MIGRATIONS``, and
+# new test fixtures beside the old ones.
 
 FORMAT = 3
 MIGRATIONS: dict[int, Callable[[dict[str, Any]], dict[str, Any]]] = {1: to_format_2, 2: to_format_3}

@@ -17,7 +17,7 @@ from scipy.interpolate import BSpline
 from sklearn.compose import make_column_selector
 from sklearn.utils.metadata_routing import MetadataRequest
 
-from .._utils.sklearn_compat import list_requests, make_requests
+from .._sklearn_compat import list_requests, make_requests
 
 
 class Codec(NamedTuple):

@@ -1,13 +1,15 @@
 """The interface that every stored form of H shares."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, fields, replace
+from functools import reduce
 from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
+from scipy import sparse
 
-from .._utils.typing import Array
+from .._typing import Array
 
 Vectors = TypeVar("Vectors", bound=Any)
 
@@ -24,7 +26,7 @@ class Parts(NamedTuple):
 class Curvature(ABC):
     """A positive semi-definite p × p matrix H that can be multiplied and measured.
 
-    Curvatures are immutable. The forms that an estimator keeps also have ``absorb``,
+    Curvatures are immutable. The forms that an estimator keeps also have ``plus``,
     ``scaled`` and ``padded``, which return new objects, so a call that fails half-way
     has changed nothing.
     """
@@ -69,7 +71,7 @@ class StoredCurvature(Curvature):
     """A curvature that an estimator keeps between calls."""
 
     @abstractmethod
-    def absorb(self, new: Any) -> Self:
+    def plus(self, new: Any) -> Self:
         """Add the curvature of new rows, keeping as much of it as this form can."""
 
     @abstractmethod
@@ -107,3 +109,92 @@ def pad_columns(array: Array, count: int) -> Array:
 def column_squares(rows: Array) -> Array:
     """Return diag(rowsᵀ·rows)."""
     return np.einsum("ij,ij->j", rows, rows)
+
+
+# A sum of curvatures, for one that is used once and not stored.
+
+
+@dataclass(frozen=True, eq=False)
+class Sum(Curvature):
+    """H = Σ terms."""
+
+    terms: tuple[Curvature, ...]
+
+    def dot(self, vectors: Vectors) -> Vectors:
+        product = self.terms[0].dot(vectors)
+        for term in self.terms[1:]:
+            product += term.dot(vectors)
+        return product
+
+    def diagonal(self) -> Array:
+        return reduce(np.add, (term.diagonal() for term in self.terms))
+
+    def parts(self) -> Parts:
+        parts = [term.parts() for term in self.terms]
+        return Parts(
+            diagonal=sum(part.diagonal for part in parts),
+            factors=tuple(factor for part in parts for factor in part.factors),
+            grams=tuple(gram for part in parts for gram in part.grams),
+        )
+
+
+# The curvature of rows that are too many and too wide to sum up.
+
+
+@dataclass(frozen=True, eq=False)
+class Streamed(Curvature):
+    """H = Σ w·(x − mean)(x − mean)ᵀ, multiplied by reading the rows again.
+
+    ``blocks()`` yields (rows, weights). Sparse rows stay sparse: the mean is taken off
+    the products, not off the rows.
+    """
+
+    blocks: Callable[[], Iterable[tuple[Any, Array]]]
+    mean: Array
+
+    def dot(self, vectors: Vectors) -> Any:
+        columns = np.ascontiguousarray(np.atleast_2d(vectors).T)
+        offsets = self.mean @ columns
+        product = np.zeros_like(columns)
+        totals = np.zeros_like(offsets)
+        for rows, weights in self.blocks():
+            along = (rows @ columns - offsets) * weights[:, None]
+            product += rows.T @ along
+            totals += along.sum(axis=0)
+        product -= np.outer(self.mean, totals)
+        return product.T.reshape(vectors.shape)
+
+    def diagonal(self) -> Array:
+        squares = np.zeros_like(self.mean)
+        for rows, weights in self.blocks():
+            if sparse.issparse(rows):
+                squares += weights @ rows.power(2)
+                squares += self.mean * (weights.sum() * self.mean - 2 * (weights @ rows))
+            else:
+                squares += weights @ (rows - self.mean) ** 2
+        return np.maximum(squares, 0)
+
+
+# The curvature of one layer as a Kronecker product.
+
+
+@dataclass(frozen=True, eq=False)
+class Kronecker(Curvature):
+    """H = (outputs + damping·I) ⊗ inputs, on a weight matrix flattened output by output."""
+
+    shape: tuple[int, int]
+    outputs: Curvature | None
+    """None stands for zero."""
+    inputs: Curvature
+    damping: float = 0.0
+
+    def dot(self, vectors: Vectors) -> Vectors:
+        moved = self.inputs.dot(vectors.reshape(*vectors.shape[:-1], *self.shape))
+        product = moved * self.damping
+        if self.outputs is not None:
+            product += self.outputs.dot(moved.mT).mT
+        return product.reshape(vectors.shape)
+
+    def diagonal(self) -> Array:
+        outputs = np.zeros(self.shape[0]) if self.outputs is None else self.outputs.diagonal()
+        return np.kron(outputs + self.damping, self.inputs.diagonal())

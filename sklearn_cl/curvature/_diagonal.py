@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from .._storage import record
-from .._utils.typing import Array
+from .._typing import Array
 from ._base import Curvature, Parts, StoredCurvature, Vectors, pad_columns, stretch_columns
 
 
@@ -27,7 +27,7 @@ class Identity(StoredCurvature):
     def parts(self) -> Parts:
         return Parts(diagonal=self.scale)
 
-    def absorb(self, new: object) -> Self:
+    def plus(self, new: object) -> Self:
         return replace(self, scale=1.0)
 
     def scaled(self, factor: float) -> Self:
@@ -60,7 +60,7 @@ class Diagonal(StoredCurvature):
     def parts(self) -> Parts:
         return Parts(diagonal=self.values)
 
-    def absorb(self, new: Curvature) -> Self:
+    def plus(self, new: Curvature) -> Self:
         return replace(self, values=self.values + new.diagonal())
 
     def scaled(self, factor: float) -> Self:
@@ -104,7 +104,7 @@ class Layerwise(StoredCurvature):
     def parts(self) -> Parts:
         return Parts(diagonal=self.diagonal())
 
-    def absorb(self, new: Curvature) -> Self:
+    def plus(self, new: Curvature) -> Self:
         means = self.means.copy()
         remaining = new.diagonal()
         for row, (n_outputs, n_inputs, has_bias) in zip(means, self.layers, strict=True):

@@ -8,10 +8,9 @@ import numpy as np
 from scipy import fft, sparse
 
 from .._storage import record
-from .._utils.typing import Array
+from .._typing import Array
 from ._base import Parts, StoredCurvature, Vectors, column_squares, pad_columns, stretch_columns
-from ._eigh import eigh
-from ._exact import principal_rows
+from ._exact import eigh, principal_rows
 
 # A block whose rows have decayed to this share of their weight is dropped.
 _NEGLIGIBLE = 1e-6
@@ -72,7 +71,7 @@ class Sketch(StoredCurvature):
         n_dropped = max(self.positions, default=-1) + 1 - len(self.blocks)
         return n_tasks - max(n_dropped - 1, 0)
 
-    def absorb(self, new: tuple[int, Array]) -> Self:
+    def plus(self, new: tuple[int, Array]) -> Self:
         """Add ``(task position, sketch)``: independent sketches sum to one of all their rows."""
         position, block = new
         entries = {entry[1]: entry for entry in self._entries()}

@@ -8,10 +8,10 @@ from typing import Any, Self, TypeAlias, overload
 import numpy as np
 from sklearn.model_selection import train_test_split
 
-from .._utils.seeds import draw_seed
-from .._utils.tables import concatenate, read_pair, take_pair
-from .._utils.task_ids import split_by_task
-from .._utils.typing import Array, Pair, Seed, Table
+from .._core.checks import draw_seed
+from .._core.tables import concatenate, read_pair, take_pair
+from .._core.task_ids import split_by_task
+from .._typing import Array, Pair, Seed, Table
 
 Loader: TypeAlias = Callable[[], Pair]
 Task: TypeAlias = tuple[Table, Any, Hashable]

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from sklearn.utils import check_array, check_scalar
 
-from .._utils.seeds import draw_seed
-from .._utils.typing import Array, Pair, Seed
+from .._core.checks import draw_seed
+from .._typing import Array, Pair, Seed
 from ._stream import TaskStream, sizes_per_task
 
 Sampler = Callable[[Array, float, int, np.random.Generator], Pair]

@@ -1,15 +1,16 @@
 """Transformers from raw rows to features. Import them from ``sklearn_cl``."""
 
+from ._encoder import ProbeCounts
 from ._for_learners import (
     FeatureGroups,
     automatic_features,
     column_probes,
     count_admitted,
     count_inputs,
-    disowned,
     feature_groups,
     grown,
     is_growing,
+    merged_features,
     reads_tables,
     reads_text,
     rows_ahead,
@@ -17,11 +18,9 @@ from ._for_learners import (
     warn_of_unknown_columns,
     warn_of_unmeasured_columns,
     with_scales,
+    without_owner,
 )
-from ._merging import merged_features
-from ._net_inputs import NetInputs
-from ._plain_numbers import has_one_unit, has_wild_values, is_complete, plain_numbers
-from ._probes import ProbeCounts
+from ._net_inputs import NetInputs, has_one_unit, has_wild_values, is_complete, plain_numbers
 from ._random_relu import RandomReLUFeatures
 from ._table import TableFeatures, as_rows
 from ._text import TextFeatures
@@ -38,7 +37,6 @@ __all__ = [
     "column_probes",
     "count_admitted",
     "count_inputs",
-    "disowned",
     "feature_groups",
     "grown",
     "has_one_unit",
@@ -54,4 +52,5 @@ __all__ = [
     "warn_of_unknown_columns",
     "warn_of_unmeasured_columns",
     "with_scales",
+    "without_owner",
 ]

@@ -9,12 +9,13 @@ import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags, check_array
 
-from .._base import State, StatefulEstimator, fitted
+from .._core.checks import draw_seed
+from .._core.state import State, fitted
+from .._core.stateful import StatefulEstimator
+from .._core.tables import check_numeric_columns
+from .._sklearn_compat import Interval, validate_params
 from .._storage import record, stored_estimator
-from .._utils.seeds import draw_seed
-from .._utils.sklearn_compat import Interval, validate_params
-from .._utils.tables import check_numeric_columns
-from .._utils.typing import Array, Seed, Table
+from .._typing import Array, Seed, Table
 
 _FLOATS = [np.float64, np.float32]
 

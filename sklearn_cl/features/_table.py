@@ -9,16 +9,15 @@ from scipy import sparse
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags, check_array
 
-from .._base import State, StatefulEstimator, fitted
+from .._core.checks import check_structure_kept, describe, draw_seed, read_weights
+from .._core.frames import column_names
+from .._core.rows import take_rows
+from .._core.state import State, fitted
+from .._core.stateful import StatefulEstimator
+from .._core.tables import as_table, records_as_frame
+from .._sklearn_compat import Interval, validate_params
 from .._storage import record, stored_estimator
-from .._utils.checks import read_weights
-from .._utils.describe import check_structure_kept, describe
-from .._utils.frames import column_names
-from .._utils.rows import take_rows
-from .._utils.seeds import draw_seed
-from .._utils.sklearn_compat import Interval, validate_params
-from .._utils.tables import as_table, records_as_frame
-from .._utils.typing import Array, Seed, Table
+from .._typing import Array, Seed, Table
 from ..reading import (
     CHOICE_CONSTRAINTS,
     IGNORED,
@@ -28,8 +27,7 @@ from ..reading import (
     read_choices,
 )
 from ._encoder import ColumnEncoder
-from ._layout import Layout, layout_of
-from ._table_map import TableMap
+from ._table_map import Layout, TableMap, layout_of
 
 
 @record("table_state")

@@ -1,22 +1,27 @@
 """Random nonlinear features of raw strings."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
+from scipy import fft
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags
 
-from .._base import State, StatefulEstimator, fitted
+from .._core.checks import draw_seed
+from .._core.frames import as_frame, as_series
+from .._core.hashing import Draws
+from .._core.state import State, fitted
+from .._core.stateful import StatefulEstimator
+from .._core.tables import as_table
+from .._sklearn_compat import Interval, validate_params
 from .._storage import record, stored_estimator
-from .._utils.frames import as_frame, as_series
-from .._utils.seeds import draw_seed
-from .._utils.sklearn_compat import Interval, validate_params
-from .._utils.tables import as_table
-from .._utils.typing import Array, Seed, Table
-from ..reading import TEXT, Notation, read_column
-from ._ngrams import projected
+from .._typing import Array, Seed, Table
+from ..reading import TEXT, Notation, ngram_hashes, read_column
+from ._tuned import TEXT_BUCKETS, WORD_WEIGHT
 
 # A block of hashed n-grams takes 16 MB.
 _BLOCK_ROWS = 128
@@ -126,3 +131,47 @@ def _texts(X: Table) -> list[str]:
     words = read_column(np.ravel(X) if series is None else series, name, TEXT, Notation()).words
     assert words is not None
     return [words.keys[code] if code >= 0 else "" for code in words.codes]
+
+
+# From hashed n-grams to a dense random projection.
+
+_ROW_SHIFT = np.uint64(40)
+
+
+def ngram_rows(texts: Sequence[str]) -> Array:
+    """Return a row of length 1 for each text, with a signed entry for each n-gram that it holds."""
+    characters, words = ngram_hashes(texts)
+    rows = _bucketed(*characters, len(texts)) + WORD_WEIGHT * _bucketed(*words, len(texts))
+    lengths = np.linalg.norm(rows, axis=1, keepdims=True)
+    return rows / np.where(lengths > 0, lengths, 1)
+
+
+def projected(texts: Sequence[str], count: int, seed: int, name: str = "") -> Array:
+    """Return ``count`` random projections of each text's n-grams, each of variance 1.
+
+    Random signs and a cosine transform, twice over, act as a Gaussian matrix and need no memory.
+    """
+    rows, parts = ngram_rows(texts) * TEXT_BUCKETS**0.5, []
+    for start in range(0, max(count, 1), TEXT_BUCKETS):
+        values = rows
+        for signs in _signs(seed, name, start):
+            values = fft.dct(values * signs, norm="ortho", overwrite_x=True)
+        parts.append(values[:, : count - start])
+    return np.hstack(parts)
+
+
+@lru_cache(maxsize=16)
+def _signs(seed: int, name: str, start: int) -> tuple[Array, Array]:
+    draws = Draws(seed, "text", name, start)
+    return draws.signs(TEXT_BUCKETS), draws.signs(TEXT_BUCKETS)
+
+
+def _bucketed(rows: Array, hashes: Array, n_rows: int) -> Array:
+    """Count each n-gram once in its row, so that the row has a length of about 1."""
+    low_bits = (np.uint64(1) << _ROW_SHIFT) - np.uint64(1)
+    distinct = np.unique(rows.astype(np.uint64) << _ROW_SHIFT | hashes & low_bits)
+    rows, bits = (distinct >> _ROW_SHIFT).astype(np.intp), (distinct & low_bits).astype(np.int64)
+    values = np.where(bits & TEXT_BUCKETS, 1.0, -1.0) / np.sqrt(np.bincount(rows)[rows])
+    places = rows * TEXT_BUCKETS + bits % TEXT_BUCKETS
+    sums = np.bincount(places, values, n_rows * TEXT_BUCKETS).astype(np.float64, copy=False)
+    return sums.reshape(n_rows, TEXT_BUCKETS)

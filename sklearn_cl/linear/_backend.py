@@ -8,36 +8,30 @@ from typing import Any
 import numpy as np
 from sklearn.utils import check_array
 
-from .._base import Backend, Call
-from .._memory import check_budget, with_companions
-from .._utils.distinct import distinct_rows
-from .._utils.remote_rows import RemoteRows, header_of, is_dask
-from .._utils.rows import take_rows
-from .._utils.sklearn_compat import num_samples
-from .._utils.tables import as_table, check_numeric_columns, is_numeric
-from .._utils.typing import Array, Table
+from .._core.backend import Backend, Call
+from .._core.hashing import distinct_rows
+from .._core.memory import check_budget, with_companions
+from .._core.rows import RemoteRows, header_of, is_dask, take_rows
+from .._core.tables import as_table, check_numeric_columns, is_numeric
+from .._sklearn_compat import num_samples
+from .._typing import Array, Table
 from ..features import count_admitted, reads_tables, reads_text, warn_of_unknown_columns
-from ._absorbing import absorbed
-from ._backlog import caught_up, has_room, may_wait, waiting
-from ._conclusion import concluded
-from ._features import count_probes, first_features, next_features
-from ._settings import RidgeSettings
-from ._state import RidgeState
-from .editing import relabelled
-from .memory import (
-    COMPANIONS,
-    PENALTIES,
-    LinearMemory,
-    penalty_name,
-    smaller_settings,
-)
-from .sums import (
+from ._design import (
     Design,
     LinearJacobian,
-    LinearModel,
     apply_features,
+    count_probes,
+    first_features,
+    next_features,
 )
-from .uncertainty import forecasts_of
+from ._editing import relabelled
+from ._learning import calibrated, learned_now
+from ._memory import COMPANIONS, PENALTIES, LinearMemory, penalty_name, smaller_settings
+from ._model import LinearModel
+from ._settings import RidgeSettings
+from ._small_calls import caught_up, has_room, may_wait, waiting
+from ._state import RidgeState
+from ._uncertainty import forecasts_of
 
 # A classifier makes a few copies of a block of outputs.
 _OUTPUT_COPIES = 8
@@ -111,14 +105,14 @@ class RidgeBackend(Backend):
             return waiting(state, call, design, settings, forecasts, inverse)
         del inverse  # which is large
         state = replace(state, memories=_with_companions(state.memories, width, settings))
-        return absorbed(state, call, design, settings, forecasts, ranks=ranks)[0]
+        return learned_now(state, call, design, settings, forecasts, ranks=ranks)[0]
 
     def age_factor(self, state: RidgeState, position: int, decay: float) -> float:
         factor = float(state.ledger.factors[position])
         return super().age_factor(state, position, decay) if np.isnan(factor) else factor
 
     def relabelled(self, state: RidgeState) -> RidgeState:
-        return concluded(relabelled(state, self.settings), self.settings)
+        return calibrated(relabelled(state, self.settings), self.settings)
 
     def output_blocks(self, state: RidgeState, model: LinearModel, X: Table) -> Iterator[Array]:
         design = self.design(state, X)
@@ -174,7 +168,7 @@ class RidgeBackend(Backend):
             kept = memories
             if settings is not self.settings:
                 kept = _with_companions((_start_penalty(width, settings),), width, settings)
-            return sum(each.projected_bytes(call.outlook, width, settings) for each in kept)
+            return sum(each.projected_bytes(call.call_size, width, settings) for each in kept)
 
         remedies: list[dict[str, Any]] = []
         if call.is_first:  # afterwards the penalty cannot change

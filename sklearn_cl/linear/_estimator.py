@@ -7,18 +7,22 @@ import numpy as np
 from sklearn.base import clone
 from sklearn.utils import check_consistent_length
 
-from .._base import BaseContinualLearner, DriftReport, check_mergeable, digest_of, fitted
-from .._utils.checks import check_targets_present, read_weights
-from .._utils.remote_rows import gathered
-from .._utils.sklearn_compat import num_samples
-from .._utils.task_ids import split_by_task
-from .._utils.typing import Array, Table
+from .._core.checks import check_targets_present, read_weights
+from .._core.drift import DriftReport
+from .._core.hashing import digest_of
+from .._core.learner import BaseContinualLearner, shared_docs
+from .._core.rows import gathered
+from .._core.state import fitted
+from .._core.task_estimator import check_mergeable
+from .._core.task_ids import split_by_task
+from .._sklearn_compat import num_samples
+from .._typing import Array, Table
 from ._backend import RidgeBackend
-from ._conclusion import concluded
+from ._design import Design
+from ._editing import Rows, check_exact, merged_states, unlearned
+from ._learning import calibrated
 from ._settings import RidgeSettings
-from .editing import Rows, check_exact, merged_states, unlearned
-from .sums import Design
-from .uncertainty import Posterior, drift_report, noise_variance
+from ._uncertainty import Posterior, drift_report, noise_variance
 
 # These have no bearing on what a model has learned, or show in its features.
 _FREE_IN_A_MERGE = {"features", "keep_snapshots", "max_memory_bytes", "random_state", "verbose"}
@@ -109,7 +113,7 @@ class RidgeMixin(_Learner):
             digests = [digest_of(X, rows, y, weight) for _, rows in tasks or ()]
             rows = Rows(now._design(X), targets, weight * class_weight, tasks, digests)
             settings = now._backend().settings
-            self._state = concluded(unlearned(now._state, rows, settings), settings)
+            self._state = calibrated(unlearned(now._state, rows, settings), settings)
         return self
 
     def _backend(self) -> RidgeBackend:
@@ -163,4 +167,56 @@ def merged_learners(learners: Sequence[Any]) -> Any:
     check_mergeable(learners, _FREE_IN_A_MERGE)
     backend = first._backend()
     state = merged_states([learner._state for learner in learners], backend.settings)
-    return clone(first)._with_state(concluded(state, backend.settings))
+    return clone(first)._with_state(calibrated(state, backend.settings))
+
+
+# Descriptions of the parameters that the closed-form estimators share.
+
+_PARAMETERS = """
+    penalty : {"auto", "exact", "lowrank", "sketch", "ewc", "layerwise", "l2", "none"} or None, \
+default="auto"
+        How H is stored. For D features, "exact" keeps at most D² floats, "lowrank"
+        (s + 1)·D, "sketch" s·D per task, "ewc" D and the others next to none. "auto" is
+        "exact", or "lowrank" if ``sketch_size`` is set or D exceeds 16,384. If that would
+        exceed ``max_memory_bytes``, it takes the best form that does not.
+    %(lam)s
+    sketch_size : int, default=None
+        s, for "sketch" and "lowrank". None takes 400, or fewer if s·D floats would
+        exceed 128 MiB.
+    sketch : {"gaussian", "count"}, default="gaussian"
+        The kind of random matrix, for "sketch".
+    damping : float or "auto", default="auto"
+        Each old row adds ``damping``·I to H, which protects the directions that a sketch
+        misses. "auto" spreads evenly what "sketch" left out, and a part of what "lowrank"
+        left out when new classes arrive. It is 0 for the other penalties.
+    alpha : float or "auto", default=1.0
+        α, the ridge, as in :class:`sklearn.linear_model.Ridge`. Under the exact penalty,
+        "auto" chooses it from the sums of all rows so far, by a guarded form of
+        cross-validation. Small calls keep the last choice until a fifth of the rows are new.
+        With :class:`TableFeatures` or :class:`TextFeatures` it goes by the evidence instead,
+        and for a table learns which columns and kinds of feature matter. A classifier's outputs
+        are then read as a linear discriminant, except for a table of more than 20 classes.
+    %(decay)s
+    fit_intercept : bool, default=True
+        Whether to fit an intercept, on which there is no ridge.
+    features : "auto" or transformer, default=None
+        Maps X to the features. "auto" is :class:`TextFeatures` for a sequence of strings, and
+        otherwise :class:`TableFeatures`, which goes on taking new categories and columns. A copy
+        of any other transformer is fitted on the first call and frozen. It gets frames and text
+        as they are, in blocks of rows. Where its ``random_state`` is None it is seeded from the
+        estimator's. None takes X as it is.
+    %(bookkeeping)s
+    """
+_ATTRIBUTES = """
+    penalty_ : str
+        The penalty in use, with "auto" resolved.
+    alpha_ : float
+        The α of the last call.
+    features_ : transformer or None
+        The fitted copy of ``features``. Table features are scaled by how much they matter, so
+        that ``coef_`` and ``alpha_`` apply to them.
+    %(fitted)s
+    """
+
+
+ridge_docs = shared_docs(parameters=_PARAMETERS, attributes=_ATTRIBUTES)

@@ -4,26 +4,21 @@ from typing import Any
 
 import numpy as np
 
-from .._base import (
-    BaseContinualClassifier,
-    BaseContinualRegressor,
-    check_coverage,
-    fitted,
-    of_targets,
-    plain_label,
-)
-from .._memory import DEFAULT_MAX_MEMORY_BYTES, MEMORY_CONSTRAINTS
+from .._core.classifier import BaseContinualClassifier
+from .._core.labels import plain_label
+from .._core.learner import BaseContinualRegressor, check_coverage, of_targets
+from .._core.memory import DEFAULT_MAX_MEMORY_BYTES, MEMORY_CONSTRAINTS
+from .._core.state import fitted
+from .._sklearn_compat import HasMethods, StrOptions
 from .._storage import stored_estimator
-from .._utils.sklearn_compat import HasMethods, StrOptions
-from .._utils.typing import Array, Seed, Table
+from .._typing import Array, Seed, Table
 from ..features import rows_ahead
-from ._docs import ridge_docs
-from ._estimator import RidgeMixin
+from ._estimator import RidgeMixin, ridge_docs
+from ._holdout import N_FEATURES
+from ._memory import PENALTIES
+from ._model import coded
 from ._state import RidgeState
-from .holdout import N_FEATURES
-from .memory import PENALTIES
-from .sums import coded
-from .uncertainty import noise_variance
+from ._uncertainty import noise_variance
 
 _CONSTRAINTS = MEMORY_CONSTRAINTS | {
     "penalty": [StrOptions(PENALTIES.keys()), None],
@@ -194,7 +189,8 @@ class ContinualRidge(RidgeMixin, BaseContinualRegressor):
         posterior = now._posterior("predict_interval")
         if now._state.held_out is None:
             raise ValueError(f"This model can give no interval. {_AFTER_NEXT_CALL}")
-        state, design = now._state, now._design(X)
+        state: Any = now._state
+        design = now._design(X)
         noise, usual = state.noise, state.held_out.quantile(coverage)
         blocks = [
             (outputs, leverage, noise.scales(features) if noise else np.ones_like(outputs))
@@ -305,7 +301,7 @@ class ContinualRidgeClassifier(RidgeMixin, BaseContinualClassifier):
         return np.sum((outputs - nearest) ** 2, axis=1) + noise * leverage
 
     def _coded(self, y: Any, must_be_known: bool) -> tuple[Array, Any]:
-        state = self._state
+        state: Any = self._state
         is_own, names = self._as_indicators(y)
         known = state.labels.by_output.tolist()
         met = [names[column] for column in np.flatnonzero(is_own.any(axis=0))]

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from .._memory import MemorySettings
-from .._utils.describe import describe
+from .._core.checks import describe
+from .._core.memory import MemorySettings
 from ._tuned import DEFAULT_FACTOR_VALUES, DEFAULT_SKETCH_SIZE
 
 

@@ -34,7 +34,7 @@ MAX_SIGNAL_TO_NOISE = 1e4
 FAMILY_PRIOR = 0.3
 INPUT_PRIOR = 1.0
 # Compared on tables with many irrelevant columns: the well-settled weights that an input must earn.
-INPUT_TOLL = 2.0
+INPUT_THRESHOLD = 2.0
 # Compared. The evidence takes a class's noise to be the same everywhere, and so shrinks too much.
 CLASS_EASING = 2.0
 # Compared, on few tables: the discriminant did better up to 11 classes, and worse from 26.

@@ -3,7 +3,7 @@
 R is the score matrix: R[i, j] is the score on task j after learning task i.
 """
 
-from .._base import DriftReport
+from .._core.drift import DriftReport
 from ._matrix import (
     average_incremental_score,
     average_score,

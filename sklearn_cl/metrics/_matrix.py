@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .._utils.typing import Array
+from .._typing import Array
 
 _REFERENCES = ("learned", "best_before", "best")
 

@@ -9,13 +9,12 @@ from sklearn import get_config
 from sklearn.metrics import check_scoring
 from sklearn.utils.metadata_routing import MetadataRequest
 
-from .._base import stages_of
 from .._compose import Chain
-from .._utils.id_values import find_task
-from .._utils.rows import take_rows
-from .._utils.tables import get_column, read_pair, take_pair
-from .._utils.task_ids import HOW_TO_ROUTE_IDS, split_by_task
-from .._utils.typing import Array, Table
+from .._core.rows import take_rows
+from .._core.tables import get_column, read_pair, take_pair
+from .._core.task_estimator import stages_of
+from .._core.task_ids import HOW_TO_ROUTE_IDS, find_task, split_by_task
+from .._typing import Array, Table
 from ._matrix import (
     LazyScores,
     average_incremental_score,

@@ -17,8 +17,8 @@ from sklearn.metrics import (
     roc_auc_score,
 )
 
-from .._utils.sklearn_compat import scorer_parts
-from .._utils.typing import Array, Table
+from .._sklearn_compat import scorer_parts
+from .._typing import Array, Table
 
 _NEED_TWO_CLASSES = (average_precision_score, matthews_corrcoef, roc_auc_score)
 

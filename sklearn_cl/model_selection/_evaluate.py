@@ -1,8 +1,8 @@
 """Learning a stream while scoring every task along the way."""
 
 import pickle
-from collections.abc import Hashable, Iterable, Sequence
-from contextlib import nullcontext
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from time import perf_counter
 from typing import Any
 
@@ -11,12 +11,18 @@ from sklearn.base import clone, is_classifier
 from sklearn.pipeline import Pipeline
 from tqdm.auto import tqdm
 
-from .._compose import Chain, TaskSequence, all_classes, fitted_jointly
-from .._utils.tables import concatenate
-from .._utils.typing import Array, Table
+from .._compose import (
+    Chain,
+    TaskSequence,
+    all_classes,
+    fitted_jointly,
+    freeze_transformers,
+    transformed,
+)
+from .._core.tables import concatenate
+from .._typing import Array, Table
 from ..datasets import TaskStream
 from ..metrics._task_score import ScoringError, score_task
-from ._curves import recording_losses
 from ._result import StreamResult
 
 Stream = TaskStream | Iterable[tuple[Table, Any, Hashable]]
@@ -158,3 +164,24 @@ def _memory_bytes(model: TaskSequence) -> int:
     if hasattr(model, "memory_bytes_"):
         return model.memory_bytes_
     return len(pickle.dumps(Chain(model.estimator_).learner))
+
+
+# Each task's loss, measured while a net trains.
+
+
+@contextmanager
+def recording_losses(
+    model: TaskSequence, train: TaskStream, measured: TaskStream, every: int | None
+) -> Iterator[Any]:
+    """Have the net in a new ``model`` measure its loss on each task while it learns ``train``."""
+    from ..neural import LossRecorder, is_net  # only now, as it imports torch
+
+    template = Chain(model.estimator).learner
+    if not is_net(template):
+        raise ValueError(f"curves needs one of this library's nets, not {type(template).__name__}.")
+    freeze_transformers(model, *train[0][:2])
+    net = Chain(model.estimator_).learner
+    recorder = LossRecorder([(transformed(model, X), y) for X, y, _ in measured], every)
+    own_callbacks, net.callbacks = net.callbacks, [*(net.callbacks or ()), recorder]
+    yield recorder
+    Chain(model.estimator_).learner.callbacks = own_callbacks

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .._utils.typing import Array
+from .._typing import Array
 from ..metrics import average_incremental_score, average_score, forgetting, intransigence
 
 

@@ -9,11 +9,11 @@ import numpy as np
 from sklearn.model_selection import BaseCrossValidator
 from sklearn.utils import check_consistent_length, check_scalar, metadata_routing
 
-from .._utils.seeds import draw_seed
-from .._utils.sklearn_compat import num_samples
-from .._utils.tables import as_table, get_column
-from .._utils.task_ids import HOW_TO_ROUTE_IDS, split_by_task
-from .._utils.typing import Array, Seed, Table
+from .._core.checks import draw_seed
+from .._core.tables import as_table, get_column
+from .._core.task_ids import HOW_TO_ROUTE_IDS, split_by_task
+from .._sklearn_compat import num_samples
+from .._typing import Array, Seed, Table
 
 
 class TaskKFold(BaseCrossValidator):

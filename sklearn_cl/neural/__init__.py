@@ -1,13 +1,8 @@
 """The neural learners, and the only package that imports torch. Import them from ``sklearn_cl``."""
 
-from .estimators import (
-    ContinualMLPClassifier,
-    ContinualMLPRegressor,
-    ContinualNetClassifier,
-    ContinualNetRegressor,
-    SketchedJacobianRegressor,
-    is_net,
-)
+from ._estimator import is_net
+from ._mlp import ContinualMLPClassifier, ContinualMLPRegressor, SketchedJacobianRegressor
+from ._module import ContinualNetClassifier, ContinualNetRegressor
 from .training import LossRecorder
 
 __all__ = [

@@ -1,4 +1,4 @@
-"""A call of a net: grow, train under the memories, and let them absorb the rows."""
+"""A call of a net: grow, train under the memories, and let them remember the rows."""
 
 import warnings
 from collections.abc import Iterator
@@ -11,22 +11,22 @@ import numpy as np
 import torch
 from scipy import sparse
 
-from .._base import Backend, Call
-from .._utils.distinct import distinct_rows
-from .._utils.typing import Array, Table
+from .._core.backend import Backend, Call
+from .._core.hashing import distinct_rows
+from .._typing import Array, Table
 from ..features import as_rows
 from . import _tuned
+from ._architecture import Architecture
+from ._derivatives import Jacobian
+from ._devices import RandomStream, backward_in_this_thread, full_precision, resolve_device
 from ._heads import Head
-from ._limits import check_width, within_budget
-from ._planning import planned, without_sampling_noise
+from ._network import Network
+from ._planning import check_width, planned, within_budget, without_sampling_noise
 from ._reading import read_call, read_query, warn_of_unknown_columns, with_inputs
 from ._renewal import with_renewed_units
 from ._settings import NetSettings
 from ._state import NetState
-from .derivatives import Jacobian
 from .memory import Memories, memory_structure
-from .networks import Architecture, Network
-from .tensors import RandomStream, backward_in_this_thread, full_precision, resolve_device
 from .training import Objective, Plan, Ridge, Subject, Unseen, train
 
 
@@ -99,7 +99,7 @@ class NetBackend(Backend):
             flat.autocast = nullcontext
             state = self._remembering(state, network, memories, jacobian, call)
             with flat.random_stream.installed():
-                return self.relabelled(self.head.concluded(state, call, unseen, device))
+                return self.relabelled(self.head.calibrated(state, call, unseen, device))
 
     def relabelled(self, state: NetState) -> NetState:
         offsets = self.head.suiting(state).offsets(state, is_balanced=self.settings.is_balanced)
@@ -196,7 +196,7 @@ class NetBackend(Backend):
         context = memories.context(call, self.settings, after)
         code = partial(self.head.coded, call, after)
         rise = memories.estimated_rise(after.theta - before.theta, context, jacobian, code)
-        memories = memories.absorbed(jacobian, self.head.groups(call), context)
+        memories = memories.with_rows(jacobian, self.head.groups(call), context)
         return replace(
             state,
             model=after,

@@ -8,15 +8,15 @@ import numpy as np
 import torch
 from scipy.special import logit
 
-from .._base import Call, MarginCounts, class_sums
-from .._utils.typing import Array
-from ._calibration import TEMPERATURES, log_losses
+from .._core.backend import Call
+from .._core.calibration import MarginCounts
+from .._core.classifier import class_sums
+from .._typing import Array
 from ._losses import RowLoss
-from ._state import NetState
-from ._target_units import TargetMoments, in_fitting_units
+from ._network import Network
+from ._rows import Scaling
+from ._state import NetState, TargetMoments, in_fitting_units
 from ._tuned import CLASSIFIER_TRAINING, REGRESSOR_TRAINING, TrainingDefaults
-from .networks import Network
-from .tensors import Scaling
 from .training import Unseen
 
 # Rows come in random order, and this many fix one temperature well enough.
@@ -57,7 +57,7 @@ class Head(ABC):
         """
         return state, 1.0
 
-    def concluded(
+    def calibrated(
         self, state: NetState, call: Call, unseen: Unseen | None, device: torch.device
     ) -> NetState:
         """Keep whatever else is needed of the call's rows, once they have been learned."""
@@ -136,7 +136,7 @@ class ClassHead(Head):
         shares = np.where(totals > 0, totals / (totals.max() or 1), 1)
         return -state.model.temperature * np.log(shares)
 
-    def concluded(
+    def calibrated(
         self, state: NetState, call: Call, unseen: Unseen | None, device: torch.device
     ) -> NetState:
         if not self.is_calibrated or (call.n_outputs == 1 and not call.is_multilabel):
@@ -253,3 +253,22 @@ class ValueHead(Head):
         pooled = old.followed_by(call, kept)
         network, gain = in_fitting_units(state.model, old, pooled, call, device)
         return replace(state, model=network, target_moments=pooled), gain
+
+
+# Probabilities for losses that give none: softmax(outputs / temperature), fitted on the stream.
+
+# Stored models hold a loss for each of these, so they are part of the format.
+TEMPERATURES = 1 / np.geomspace(0.25, 16, 49)
+
+
+def log_losses(outputs: Array, targets: Array, weight: Array) -> Array:
+    """Return the rows' mean log loss at each of the temperatures. Sums of these need no rows.
+
+    Labels are smoothed as in Platt scaling, so that a few rows cannot argue for certainty.
+    """
+    n_rows = len(outputs)
+    doubt = 2 / (n_rows + 2)
+    below_top = np.ascontiguousarray((outputs - outputs.max(axis=1, keepdims=True)).T)
+    wanted = (1 - doubt) * below_top[targets, np.arange(n_rows)] + doubt * below_top.mean(axis=0)
+    by_row = [np.log(np.exp(s * below_top).sum(axis=0)) - s * wanted for s in 1 / TEMPERATURES]
+    return np.average(by_row, axis=1, weights=weight)

@@ -5,14 +5,14 @@ from dataclasses import replace
 import numpy as np
 from scipy import sparse
 
-from .._base import Call
-from .._utils.frames import column_names
-from .._utils.rows import take_rows
-from .._utils.typing import Array, Table
+from .._core.backend import Call
+from .._core.frames import column_names
+from .._core.rows import take_rows
+from .._typing import Array, Table
 from ..features import NetInputs, has_one_unit, has_wild_values, is_complete, plain_numbers
+from ._network import Network
 from ._state import NetState
 from .memory import Memories
-from .networks import Network
 
 # A small call whose values all lie within so many units needs no closer look.
 _FEW_ROWS = 1024

@@ -11,13 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from .._base import Call
-from .._utils.rows import to_dense
-from .._utils.typing import Array
+from .._core.backend import Call
+from .._core.rows import to_dense
+from .._typing import Array
 from ..curvature import Exact, Sketch
 from . import _tuned
+from ._perceptron import Perceptron
 from ._state import NetState
-from .networks import Perceptron
 
 _SAMPLE_ROWS = 2048
 

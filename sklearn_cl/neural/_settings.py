@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 
-from .._memory import MemorySettings
-from .._utils.describe import describe
+from .._core.checks import describe
+from .._core.memory import MemorySettings
 from ._tuned import DEFAULT_MAX_GROUPS, DEFAULT_MIN_GROUP_SIZE
 
 

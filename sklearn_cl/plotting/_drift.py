@@ -4,7 +4,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from .._utils.typing import Table
+from .._typing import Table
 from ..metrics import DriftReport
 from ._axes import axes_of
 

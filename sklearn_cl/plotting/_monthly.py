@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from .._utils.typing import Table
+from .._typing import Table
 from ._axes import axes_of
 
 _MAX_TICKS = 24

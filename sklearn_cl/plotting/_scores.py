@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from .._utils.typing import Array
+from .._typing import Array
 from ..model_selection import StreamResult, evaluate_stream
 from ._axes import axes_of
 

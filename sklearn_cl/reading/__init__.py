@@ -1,18 +1,5 @@
 """From a raw frame to typed cells: what each column is, and what its cells hold."""
 
-from ._columns import (
-    CHOICE_CONSTRAINTS,
-    MAX_COLUMNS,
-    Choices,
-    ColumnList,
-    check_width,
-    chosen_kinds,
-    columns_by_name,
-    described_choices,
-    holds_texts,
-    read_choices,
-    warn_of_unknown,
-)
 from ._kinds import (
     BOOLEAN,
     CATEGORY,
@@ -29,9 +16,37 @@ from ._kinds import (
     read_column,
 )
 from ._ngrams import ngram_hashes
-from ._schema import ARRAY, FRAME, SHARED, SPARSE, TEXTS, Column, Schema
-from ._typed import RARE, Bag, TypedTable, in_name_order, positions_in, stacked
-from ._wild_values import LEAST_DATE_RANGE, lies_far_from, ordinary_range
+from ._schema import (
+    ARRAY,
+    CHOICE_CONSTRAINTS,
+    FRAME,
+    MAX_COLUMNS,
+    SHARED,
+    SPARSE,
+    TEXTS,
+    Choices,
+    Column,
+    ColumnList,
+    Schema,
+    check_width,
+    chosen_kinds,
+    columns_by_name,
+    described_choices,
+    holds_texts,
+    read_choices,
+    warn_of_unknown,
+)
+from ._typed import (
+    LEAST_DATE_RANGE,
+    RARE,
+    Bag,
+    TypedTable,
+    in_name_order,
+    lies_far_from,
+    ordinary_range,
+    positions_in,
+    stacked,
+)
 
 __all__ = [
     "ARRAY",

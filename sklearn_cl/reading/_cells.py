@@ -17,9 +17,9 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from .._utils.frames import is_missing
-from .._utils.spelling import canonical, seconds_of, spelled_moment, spelled_number
-from .._utils.typing import Array
+from .._core.frames import is_missing
+from .._core.spelling import canonical, seconds_of, spelled_moment, spelled_number
+from .._typing import Array
 
 NUMERAL, FLAG, TIME, MOMENT, ZONED_MOMENT, STRING = (
     "numbers",

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._core.spelling import FLAGS, SHORT_FLAGS, are_codes, canonical, folded, tidied
 from .._storage import record
-from .._utils.spelling import FLAGS, SHORT_FLAGS, are_codes, canonical, folded, tidied
-from .._utils.typing import Array
+from .._typing import Array
 from ._cells import (
     FLAG,
     MOMENT,

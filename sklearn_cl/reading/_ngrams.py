@@ -7,9 +7,9 @@ from itertools import pairwise
 
 import numpy as np
 
-from .._utils.hashing import mixed
-from .._utils.spelling import words_of
-from .._utils.typing import Array
+from .._core.hashing import mixed
+from .._core.spelling import words_of
+from .._typing import Array
 
 # Compared on Banking77 alone.
 CHARACTER_NGRAMS = (2, 3, 4)

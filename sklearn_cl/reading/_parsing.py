@@ -11,8 +11,8 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 import pandas as pd
 
-from .._utils.spelling import FLAGS
-from .._utils.typing import Array
+from .._core.spelling import FLAGS
+from .._typing import Array
 from ._cells import FLAG, MOMENT, NUMERAL, STRING, TIME
 
 _CURRENCY = r"[$€£¥₹]|USD|EUR|GBP|CHF|JPY|CAD|AUD|INR"

@@ -13,14 +13,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import optimize, sparse
 
+from .._core.rows import block_slices, turns_within
 from .._storage import record
-from .._utils.rows import block_slices, turns_within
-from .._utils.typing import Array
+from .._typing import Array
 from ..reading import TypedTable
 from . import _tuned
 from ._boosting import Boosted, Trees, boosted
-from ._inputs import Inputs, Scaling
-from ._losses import CLASSES, LABELS, VALUES, Targets
+from ._inputs import CLASSES, LABELS, VALUES, Inputs, Scaling, Targets
 from ._smooth import Layer, Smooth, activations, linear_layer, net_layers
 from ._trend import Clock, clocks_of, scores_ahead, trending
 

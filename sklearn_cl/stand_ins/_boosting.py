@@ -1,17 +1,21 @@
 """Boosted trees. All calls of LightGBM's training are here."""
 
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from importlib import import_module
 from typing import Any, NamedTuple
 
 import numpy as np
+from joblib import cpu_count
+from threadpoolctl import ThreadpoolController
 
 from .._storage import booster_of, packed_booster, record
-from .._utils.typing import Array
+from .._typing import Array
 from . import _tuned
-from ._inputs import Inputs
-from ._losses import CLASSES, LABELS, VALUES, Targets
+from ._inputs import CLASSES, LABELS, VALUES, Inputs, Targets
 
 _OBJECTIVES = {VALUES: "l2", LABELS: "binary", CLASSES: "multiclass"}
 # With fewer cells, a second thread costs more than it gains.
@@ -121,3 +125,42 @@ def boosted(
         importance[columns] += boosters[-1].feature_importance("gain")
     counts = tuple(each.best_iteration or each.current_iteration() for each in boosters)
     return Boosted(boosters, columns, counts, importance)
+
+
+# Sharing the cores out among the candidates of a blend.
+#
+# One candidate gains little from a second thread, as its steps are small. So they run side by side.
+
+_GUARD = threading.Lock()
+_holders: list[Any] = []
+
+
+@cache
+def _libraries() -> Any:
+    lightgbm()
+    return ThreadpoolController()
+
+
+def usual_threads() -> int:
+    """OpenMP's number follows ``OMP_NUM_THREADS`` and a search's workers."""
+    counts = (each["num_threads"] for each in _libraries().select(user_api="openmp").info())
+    return max(min(max(counts, default=1), _cores()), 1)
+
+
+@cache
+def _cores() -> int:
+    return cpu_count(only_physical_cores=False)
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """The limit is the whole process's, so the first to come sets it, and the last lifts it."""
+    with _GUARD:
+        _holders.append(_holders[0] if _holders else _libraries().limit(limits=1, user_api="blas"))
+    try:
+        yield
+    finally:
+        with _GUARD:
+            limit = _holders.pop()
+            if not _holders:
+                limit.restore_original_limits()

@@ -6,8 +6,8 @@ import numpy as np
 from scipy import sparse
 from sklearn.neighbors import NearestNeighbors
 
-from .._utils.hashing import mixed
-from .._utils.typing import Array
+from .._core.hashing import mixed
+from .._typing import Array
 from ..reading import TypedTable, stacked
 from . import _tuned
 from ._grouping import coordinates
@@ -23,7 +23,7 @@ def for_small_classes(
     points: Array,
     group_size: int,
     n_rounds: int,
-    unique_rows: Array,
+    rare_rows: Array,
     rng: np.random.Generator,
 ) -> Rows:
     """The smaller a class, the more cells come from the nearest rows of other classes.
@@ -45,7 +45,7 @@ def for_small_classes(
                 subjects.append(member)
                 own.append(donors[np.concatenate(slots)])
                 lenders.append(np.resize(near[rows.y[near] != label][: group_size - 1], group_size))
-    table = _filled(rows.table, np.array(own), np.array(lenders), unique_rows, rng)
+    table = _filled(rows.table, np.array(own), np.array(lenders), rare_rows, rng)
     return replace(rows.take(np.array(subjects)), table=table)
 
 

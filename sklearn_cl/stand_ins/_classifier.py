@@ -9,20 +9,13 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 
-from .._base import (
-    Labels,
-    TaskRows,
-    accuracy_on,
-    fitted,
-    is_multilabel,
-    margins,
-    read_indicators,
-    relabelled,
-)
+from .._core.backend import TaskRows
+from .._core.classifier import accuracy_on, margins
+from .._core.labels import Labels, is_multilabel, read_indicators, read_labels, relabelled
+from .._core.state import fitted
+from .._sklearn_compat import StrOptions
 from .._storage import stored_estimator
-from .._utils.labels import read_labels
-from .._utils.sklearn_compat import StrOptions
-from .._utils.typing import Array, Seed, Table
+from .._typing import Array, Seed, Table
 from ..reading import ColumnList, TypedTable
 from ._docs import stand_in_docs
 from ._estimator import StandInEstimator

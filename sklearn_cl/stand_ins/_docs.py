@@ -1,6 +1,13 @@
-"""Descriptions of the parameters and attributes that the two estimators share."""
+"""What the two estimators share of their docstrings and their view in a notebook."""
 
-from .._utils.docstrings import shared_docs
+from html import escape
+from typing import Any
+
+import pandas as pd
+
+from .._core.learner import shared_docs
+
+# Descriptions of the parameters and attributes that the two estimators share.
 
 stand_in_docs = shared_docs(
     estimator="""
@@ -62,3 +69,24 @@ stand_in_docs = shared_docs(
         Their names, if X had string column names.
     """,
 )
+
+
+# What a notebook shows of a fitted model, below scikit-learn's diagram.
+
+_MAX_ROWS = 24
+
+
+def summary_html(history: list[dict[str, Any]], column_kinds: dict[Any, str]) -> str:
+    tasks = pd.DataFrame(history).astype({"task": object})
+    tables = {
+        "Tasks, each scored before it was learned": tasks,
+        "Columns": pd.DataFrame(column_kinds.items(), columns=["column", "read as"]),
+    }
+    # The class keeps a notebook from typesetting what stands between two dollar signs.
+    return "".join(
+        f"<details open class='tex2jax_ignore mathjax_ignore'><summary>{escape(title)} "
+        f"({len(table)})</summary>"
+        f"{table.to_html(index=False, max_rows=_MAX_ROWS, na_rep='', float_format='{:.4g}'.format)}"
+        "</details>"
+        for title, table in tables.items()
+    )

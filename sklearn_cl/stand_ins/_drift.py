@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._base import Allowance, BatchErrors, DriftReport, ProbeMeans, Probes, compare_batch
-from .._utils.rows import block_slices
-from .._utils.typing import Array
+from .._core.drift import Allowance, BatchErrors, DriftReport, ProbeMeans, Probes, compare_batch
+from .._core.rows import block_slices
+from .._typing import Array
 from ..reading import FRAME, SPARSE, TEXTS, Schema, TypedTable
 from . import _tuned
 from ._rows import Rows

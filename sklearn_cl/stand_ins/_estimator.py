@@ -13,25 +13,18 @@ from sklearn.base import is_classifier
 from sklearn.utils import Bunch, Tags, check_array, check_consistent_length
 from tqdm.auto import tqdm
 
-from .._base import (
-    DriftReport,
-    Outlook,
-    TaskEstimator,
-    TaskRows,
-    check_mergeable,
-    fitted,
-    of_targets,
-)
-from .._utils.checks import check_targets_present
-from .._utils.describe import describe
-from .._utils.frames import column_names
-from .._utils.id_values import find_task, plain_id
-from .._utils.remote_rows import RemoteRows, example_of, gathered, is_dask
-from .._utils.rows import take_rows
-from .._utils.seeds import draw_seed
-from .._utils.sklearn_compat import HasMethods, Interval
-from .._utils.tables import as_table
-from .._utils.typing import Array, Table
+from .._core.backend import CallSize, TaskRows
+from .._core.checks import check_targets_present, describe, draw_seed
+from .._core.drift import DriftReport
+from .._core.frames import column_names
+from .._core.learner import of_targets
+from .._core.rows import RemoteRows, example_of, gathered, is_dask, take_rows
+from .._core.state import fitted
+from .._core.tables import as_table
+from .._core.task_estimator import TaskEstimator, check_mergeable
+from .._core.task_ids import find_task, plain_id
+from .._sklearn_compat import HasMethods, Interval
+from .._typing import Array, Table
 from ..reading import (
     CHOICE_CONSTRAINTS,
     TEXTS,
@@ -42,10 +35,10 @@ from ..reading import (
     read_choices,
 )
 from ._blend import Blend
-from ._notebook import summary_html
+from ._docs import summary_html
 from ._rows import Labelling, Rows, read_rows
-from ._settings import Settings
 from ._state import StandInState
+from ._training_set import Settings
 from ._tuned import SMALL_CALL
 from ._user_estimator import prepared, presentation_for
 
@@ -284,7 +277,9 @@ class StandInEstimator(TaskEstimator):
         state, y = self._read_targets(state, y)
         return state, RemoteRows(X, must_be_finite=False) if is_dask(X) else checked, y
 
-    def _learn(self, state: StandInState, task: TaskRows, outlook: Outlook) -> StandInState | None:
+    def _learn(
+        self, state: StandInState, task: TaskRows, call_size: CallSize
+    ) -> StandInState | None:
         (state, task), choices = self._counted(state, task), read_choices(self)
         if not (n_rows := len(task.rows)):
             return None

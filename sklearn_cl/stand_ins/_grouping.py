@@ -8,7 +8,7 @@ from scipy.stats import rankdata
 from sklearn.feature_extraction.text import TfidfTransformer
 from sklearn.utils.extmath import randomized_svd
 
-from .._utils.typing import Array
+from .._typing import Array
 from ..reading import TypedTable
 from . import _tuned
 from ._inputs import Inputs, importance_factors

@@ -1,16 +1,19 @@
-"""A typed table as the numbers that the learners take: one form for trees, and one for the rest."""
+"""What the learners fit: inputs made of a typed table, and targets with their loss."""
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
+from scipy.special import expit, log_softmax, logit
 from sklearn.preprocessing import normalize
 
 from .._storage import record
-from .._utils.typing import Array
+from .._typing import Array
 from ..reading import LEAST_DATE_RANGE, TypedTable, ordinary_range
 from . import _tuned
+
+# A typed table as the numbers that the learners take: one form for trees, and one for the rest.
 
 DAY = 86_400
 DATE_PARTS = ("weekday", "hour", "day of month", "day of year")
@@ -198,3 +201,56 @@ def _bag_weights(matrix: Any) -> tuple[Array, Array]:
         return columns, np.log((1 + matrix.shape[0]) / (1 + counts[columns])) + 1
     length = np.linalg.norm(matrix.data) / matrix.shape[0] ** 0.5
     return columns, np.full(len(columns), 1 / length)
+
+
+# What the learners fit, and by which loss.
+
+VALUES, LABELS, CLASSES = "values", "labels", "classes"
+
+
+class Targets(NamedTuple):
+    kind: str
+    """Values take the squared error. Labels, each true or false, and classes take the log loss."""
+    y: Array
+    """A column for each output, or for classes the number of each row's."""
+    weight: Array
+    n_outputs: int
+
+    @classmethod
+    def of(cls, y: Array, weight: Array) -> Self:
+        """Two classes are one label. Classes are numbered from 0, and all have rows."""
+        if y.ndim == 1 and y.max() > 1:
+            return cls(CLASSES, y, weight, int(y.max()) + 1)
+        columns = y.reshape(len(y), -1)
+        kind = VALUES if y.dtype.kind == "f" else LABELS
+        return cls(kind, columns.astype(float), weight, columns.shape[1])
+
+    def take(self, rows: Array) -> Self:
+        return self._replace(y=self.y[rows], weight=self.weight[rows])
+
+    def baseline(self) -> Array:
+        """Return the scores that fit best if nothing is known of a row."""
+        weight = self.weight / self.weight.sum()
+        floor = 0.5 / (len(weight) + 1)
+        if self.kind == CLASSES:
+            return np.log(np.maximum(np.bincount(self.y, weight, self.n_outputs), floor**2))
+        mean = weight @ self.y
+        return mean if self.kind == VALUES else logit(np.clip(mean, floor, 1 - floor))
+
+    def loss(self, scores: Array) -> tuple[float, Array]:
+        """Return the weighted sum over the rows, and its gradient, both in the scores' type."""
+        if self.kind == CLASSES:
+            own, logs = (np.arange(len(scores)), self.y), log_softmax(scores, axis=1)
+            losses, gradient = -logs[own], np.exp(logs)
+            gradient[own] -= 1
+        elif self.kind == LABELS:
+            y = self.y.astype(scores.dtype)
+            losses, gradient = (
+                np.sum(np.logaddexp(0, scores) - scores * y, axis=1),
+                expit(scores) - y,
+            )
+        else:
+            gradient = scores - self.y.astype(scores.dtype)
+            losses = np.sum(gradient**2, axis=1) / 2
+        gradient *= self.weight[:, None].astype(scores.dtype)
+        return float(self.weight @ losses), gradient

@@ -5,16 +5,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from .._utils.rows import turns_within
-from .._utils.typing import Array
+from .._core.rows import turns_within
+from .._typing import Array
 from . import _tuned
 from ._borrowing import for_small_classes
-from ._fold_bias import fold_losses
 from ._grouping import coordinates, cut_into_groups, ranks
 from ._pooling import hide_lone_values
 from ._rows import Batch, Rows, cell_hashes, content_order, joined
 from ._shuffling import shuffled
-from ._task_model import TaskModel, task_model
+from ._task_model import TaskModel, fold_losses, task_model
 
 # With fewer coordinates, the rounds are too short to gain from running side by side.
 _CELLS_FOR_THREADS = 200_000
@@ -27,7 +26,8 @@ def make_stand_ins(
     order, digest = content_order(rows)
     rows, rng = hide_lone_values(rows.take(order)), np.random.default_rng([seed, digest])
     hashes, counts = np.unique(cell_hashes(rows.table), return_counts=True)
-    unique_rows = hashes[counts == 1]
+    # A whole row that a few share still points at them, unless it has only a few cells.
+    rare_rows = hashes[counts < np.clip(len(rows.table.names), 2, group_size)]
 
     strata = _strata(rows, group_size)
     is_validation = _validation_fold(strata, group_size, rng)
@@ -43,16 +43,14 @@ def make_stand_ins(
         places = np.hstack([points * jitter[sources], target_points], dtype=np.float32)
         groups = cut_into_groups(places[mixable], parts[mixable], group_size, rng)
         members = mixable[np.argsort(groups, kind="stable")]
-        mixed = shuffled(rows, members, np.sort(groups), parts, model, unique_rows, rng)
+        mixed = shuffled(rows, members, np.sort(groups), parts, model, rare_rows, rng)
         return mixed, is_validation[members]
 
     with ThreadPoolExecutor(n_threads if points.size > _CELLS_FOR_THREADS else 1) as pool:
         rounds = list(pool.map(one_round, rng.spawn(n_rounds if len(mixable) else 0)))
     made, folds = [mixed for mixed, _ in rounds], [fold for _, fold in rounds]
     if is_small.any():
-        made.append(
-            for_small_classes(rows, is_small, points, group_size, n_rounds, unique_rows, rng)
-        )
+        made.append(for_small_classes(rows, is_small, points, group_size, n_rounds, rare_rows, rng))
         folds.append(np.zeros(len(made[-1]), bool))
 
     stand_ins, fold = joined(made), np.concatenate(folds)

@@ -8,17 +8,15 @@ import numpy as np
 from scipy.special import expit, logit, softmax
 from threadpoolctl import threadpool_limits
 
+from .._core.labels import in_one_type
 from .._storage import record
-from .._utils.labels import in_one_type
-from .._utils.typing import Array
+from .._typing import Array
 from ..reading import Schema, TypedTable, positions_in
 from ._blend import Blend, Choice, Problem, choose, fit_blend, posed
-from ._presenting import header_of
+from ._boosting import one_blas_thread, usual_threads
 from ._rows import RETIRED, Rows
-from ._settings import Settings
-from ._threads import one_blas_thread, usual_threads
-from ._training_set import TrainingSet
-from ._user_estimator import UserFit, fit_user_estimator
+from ._training_set import Settings, TrainingSet
+from ._user_estimator import UserFit, fit_user_estimator, header_of
 
 
 @record("refitted_model")

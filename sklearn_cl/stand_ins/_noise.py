@@ -11,12 +11,11 @@ import numpy as np
 from scipy.optimize import nnls
 
 from .._storage import record
-from .._utils.typing import Array
+from .._typing import Array
 from ..reading import TypedTable
 from . import _tuned
 from ._boosting import Trees, boosted
-from ._inputs import Inputs, ordinary_days
-from ._losses import Targets
+from ._inputs import Inputs, Targets, ordinary_days
 
 # Stored models hold the noise at these shares, so they are part of the format.
 _SHARES = (1 - np.cos(np.linspace(0, np.pi, 201))) / 2
@@ -141,7 +140,7 @@ def _with(table: TypedTable, predictions: Array) -> Inputs:
 def _size_trees(
     held_out: Residuals, target: int, is_clock: Array, seed: int, n_threads: int
 ) -> Trees | None:
-    """They do without the clock, as one day's luck says nothing of the next's."""
+    """They do without the clock, as one day's noise says nothing of the next's."""
     sizes, weight = np.abs(held_out.values[:, [target]]), held_out.weight / held_out.weight.mean()
     mean, n_rows = np.average(sizes[:, 0], weights=weight), len(weight)
     if not mean or n_rows < 2 * _tuned.NOISE_LEAF:

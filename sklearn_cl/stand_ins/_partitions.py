@@ -4,9 +4,9 @@ from collections.abc import Callable
 from functools import partial, reduce
 from typing import NamedTuple
 
-from .._utils.remote_rows import RemoteRows
-from .._utils.tables import as_table
-from .._utils.typing import Array, Table
+from .._core.rows import RemoteRows
+from .._core.tables import as_table
+from .._typing import Array, Table
 from ..reading import Choices, Schema
 from . import _tuned
 from ._history import TaskRecord

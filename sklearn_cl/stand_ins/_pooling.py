@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 from scipy import sparse
 
-from .._utils.typing import Array
+from .._typing import Array
 from ..reading import RARE, SHARED, Bag, TypedTable
 from . import _tuned
 from ._rows import Rows

@@ -9,9 +9,10 @@ import numpy as np
 from sklearn.base import RegressorMixin
 from sklearn.utils import Tags
 
-from .._base import check_coverage, fitted, of_targets, read_targets
+from .._core.learner import check_coverage, of_targets, read_targets
+from .._core.state import fitted
 from .._storage import stored_estimator
-from .._utils.typing import Array, Seed, Table
+from .._typing import Array, Seed, Table
 from ..reading import ColumnList
 from ._docs import stand_in_docs
 from ._estimator import StandInEstimator

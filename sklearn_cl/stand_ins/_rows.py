@@ -8,11 +8,11 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from scipy import sparse
 
+from .._core.hashing import mixed
+from .._core.labels import in_one_type
+from .._core.rows import block_slices
 from .._storage import record
-from .._utils.hashing import mixed
-from .._utils.labels import in_one_type
-from .._utils.rows import block_slices
-from .._utils.typing import Array, Table
+from .._typing import Array, Table
 from ..reading import Bag, Choices, Schema, TypedTable, in_name_order, positions_in, stacked
 from ._inputs import LARGEST_NUMBER
 

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from scipy import sparse
 
-from .._utils.rows import block_slices, turns_within
-from .._utils.typing import Array
+from .._core.rows import block_slices, turns_within
+from .._typing import Array
 from ..reading import TypedTable
 from . import _tuned
 from ._borrowing import assembled, n_slots
@@ -65,7 +65,7 @@ def shuffled(
     groups: Array,
     parts: Array,
     model: TaskModel,
-    unique_rows: Array,
+    rare_rows: Array,
     rng: np.random.Generator,
 ) -> Rows:
     """Return a stand-in for each of the ``members``, which are rows listed group after group."""
@@ -73,7 +73,7 @@ def shuffled(
     bags = (b._replace(matrix=_shuffled_entries(b.matrix, spans, rng)) for b in rows.table.bags)
     values = _shuffled_cells(rows.table.values, spans, rng)
     table = replace(rows.table, values=values, bags=tuple(bags))
-    table = _without_copies(table, rows.table, spans, unique_rows, rng)
+    table = _without_copies(table, rows.table, spans, rare_rows, rng)
 
     # A weight and an age go with their row's first target.
     y, dealt = rows.y.copy(), spans.permutation(rng)
@@ -136,12 +136,12 @@ def _without_copies(
     table: TypedTable,
     real: TypedTable,
     groups: Groups,
-    unique_rows: Array,
+    rare_rows: Array,
     rng: np.random.Generator,
 ) -> TypedTable:
-    """A stand-in that equals a unique row draws each cell anew from its group, a few times over."""
+    """A stand-in that equals a rare row draws each cell anew from its group, a few times over."""
     for _ in range(_tuned.REDRAWS):
-        copies = np.flatnonzero(np.isin(cell_hashes(table), unique_rows))
+        copies = np.flatnonzero(np.isin(cell_hashes(table), rare_rows))
         if not len(copies):
             break
         turns = rng.integers(groups.size[copies, None], size=(len(copies), n_slots(real)))

@@ -9,10 +9,9 @@ from scipy import optimize, sparse
 from sklearn.linear_model import ridge_regression
 
 from .._storage import record
-from .._utils.typing import Array
+from .._typing import Array
 from . import _tuned
-from ._inputs import Inputs, Scaling
-from ._losses import VALUES, Targets
+from ._inputs import VALUES, Inputs, Scaling, Targets
 
 Layer = tuple[Array, Array]
 

@@ -8,24 +8,25 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from .._base import Labels, TaskState, joined_digests, margins, of_tasks
+from .._core.classifier import margins
+from .._core.hashing import joined_digests, of_tasks
+from .._core.labels import Labels
+from .._core.rows import RemoteRows
+from .._core.state import TaskState
+from .._core.task_ids import find_task
 from .._storage import record
-from .._utils.id_values import find_task
-from .._utils.remote_rows import RemoteRows
-from .._utils.typing import Array
+from .._typing import Array
 from ..reading import FRAME, SPARSE, Choices, Schema, TypedTable, stacked
 from . import _tuned
 from ._blend import Choice
-from ._explaining import contributions
 from ._history import TaskRecord
 from ._model import Model, Trainer
-from ._monitoring import Monitor, Served
+from ._monitoring import Monitor, Served, contributions
 from ._noise import Noise
 from ._partitions import summarised
 from ._rows import RETIRED, Batch, Labelling, Rows
-from ._settings import Settings
 from ._store import TOO_FEW_TO_HIDE, Recipe, Store
-from ._training_set import TrainingSet
+from ._training_set import Settings, TrainingSet
 
 _ONE_WHOLE = "A wide sparse matrix is read as one whole, and not column by column."
 

@@ -1,6 +1,6 @@
 """Predicting for dates that lie beyond those learned.
 
-The last day has had its own luck, such as the weather, which must not be taken for the future's.
+The last day has had its own noise, as from the weather, which must not be taken for the future's.
 So a later row is predicted as if it lay in each of the last few weeks. A straight trend goes on
 from there, if that would have helped in the past.
 """
@@ -12,11 +12,10 @@ from typing import NamedTuple
 import numpy as np
 
 from .._storage import record
-from .._utils.typing import Array
+from .._typing import Array
 from ..reading import TypedTable
 from . import _tuned
-from ._inputs import Inputs, Scaling, ordinary_days
-from ._losses import VALUES, Targets
+from ._inputs import VALUES, Inputs, Scaling, Targets, ordinary_days
 from ._smooth import linear_layer
 
 # A trend is tried on the rows between each two of these quantiles of a date, from those before.

@@ -33,7 +33,7 @@ PATTERN_GROUPS = 4
 PATTERN_NOISE = 0.1
 # Set by hand: rows whose logs of the noise differ by less than about this swap residuals freely.
 NOISE_JITTER = 0.2
-# A budget: how often a stand-in that equals a unique row is drawn again.
+# A budget: how often a stand-in that equals a rare row is drawn again.
 REDRAWS = 12
 
 # Compared: the task's model is these trees, on top of a share of a ridge regression.

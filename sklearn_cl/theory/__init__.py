@@ -10,18 +10,19 @@ from ._descent import (
     effective_step_size,
     generalization_gap_bound,
     self_bounded_gap_bound,
+    simulate_quadratic_net,
     train_forgetting_bound,
     xor_requirements,
 )
-from ._diagnostics import sketch_error, suggest_sketch_size
 from ._mixtures import mixture_risk, mixture_solution
-from ._quadratic import simulate_quadratic_net
 from ._sketching import (
     effective_rank,
     kernel_complexity,
     regression_error_bound,
     relu_tangent_kernel,
+    sketch_error,
     sketched_descent_bound,
+    suggest_sketch_size,
     wide_net_risk_bound,
     wide_net_steps,
 )

@@ -7,7 +7,7 @@ from scipy import linalg
 from scipy.special import ndtr
 from sklearn.utils import check_array
 
-from .._utils.typing import Array
+from .._typing import Array
 from ._checks import check_positive
 
 _STAND_INS = {

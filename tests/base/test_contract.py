@@ -17,9 +17,7 @@ from scipy import sparse
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 
-from sklearn_cl import (
-    ContinualRidge,
-)
+from sklearn_cl import ContinualRidge
 
 PENALISED = ["ridge-c", "net-c", "ridge-r", "net-r"]
 
@@ -250,8 +248,8 @@ def test_an_interrupt_after_two_of_three_tasks_changes_nothing(model, monkeypatc
     before = pickle.dumps(learn(model, 0))
     real = type(model)._learn
 
-    def interrupted(self, state, task, outlook):
-        state = real(self, state, task, outlook)
+    def interrupted(self, state, task, call_size):
+        state = real(self, state, task, call_size)
         if task.id == 1:
             raise KeyboardInterrupt
         return state

@@ -22,7 +22,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
 
 from sklearn_cl import ContinualRidge, ContinualRidgeClassifier, TaskSequence, load, save
-from sklearn_cl._base import takes_new_columns
+from sklearn_cl._core.stateful import takes_new_columns
 
 CLASSIFIERS = [model for model in EVERY_ESTIMATOR if is_classifier(model)]
 REGRESSORS = [model for model in EVERY_ESTIMATOR if is_regressor(model)]

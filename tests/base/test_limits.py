@@ -17,7 +17,7 @@ from sklearn_cl import (
     ContinualRidgeClassifier,
     SketchedJacobianRegressor,
 )
-from sklearn_cl.curvature import _eigh
+from sklearn_cl.curvature import _exact as _eigh
 
 
 def remedies(error):

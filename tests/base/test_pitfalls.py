@@ -13,7 +13,7 @@ from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.metrics import log_loss
 
 import sklearn_cl as cl
-from sklearn_cl._base import MarginCounts
+from sklearn_cl._core.calibration import MarginCounts
 
 ridge = partial(cl.ContinualRidge, features=cl.TableFeatures(300), alpha="auto", random_state=0)
 net = partial(cl.ContinualMLPRegressor, hidden_layer_sizes=32, device="cpu", random_state=0)

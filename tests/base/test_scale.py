@@ -17,7 +17,7 @@ from sklearn_cl import (
     RandomReLUFeatures,
     SketchedJacobianRegressor,
 )
-from sklearn_cl._utils import rows as row_blocks
+from sklearn_cl._core import rows as row_blocks
 
 NET = {"hidden_layer_sizes": 2, "max_epochs": 1, "batch_size": 32, "device": "cpu"}
 
@@ -44,7 +44,7 @@ def peak_bytes(model, X, y):
 )
 def test_sparse_rows_are_never_densified_whole(model, monkeypatch):
     monkeypatch.setattr(row_blocks, "_BLOCK_VALUES", 2**17)
-    monkeypatch.setattr("sklearn_cl.linear.sums._summing._MAX_HELD_VALUES", 2**17)
+    monkeypatch.setattr("sklearn_cl.linear._sums._MAX_HELD_VALUES", 2**17)
     X = sparse.random_array((600, 17_000), density=5e-4, format="csr", random_state=0)
     assert peak_bytes(model, X, np.arange(600) % 3) < 8 * np.prod(X.shape) / 5
 

@@ -15,7 +15,7 @@ from sklearn.exceptions import NotFittedError
 from skorch.callbacks import Callback
 
 from sklearn_cl import ContinualRidge, RandomReLUFeatures, TaskSequence, load, save
-from sklearn_cl._base import fitted
+from sklearn_cl._core.state import fitted
 
 
 @pytest.fixture(params=EVERY_ESTIMATOR, ids=name_of)

@@ -13,7 +13,7 @@ from sklearn.base import clone, is_classifier
 from sklearn.linear_model import Ridge
 
 from sklearn_cl import ContinualNetClassifier, ContinualRidge, TaskSequence
-from sklearn_cl._base import takes_new_columns
+from sklearn_cl._core.stateful import takes_new_columns
 
 MODELS = [make(random_state=0) for make in CLASSIFIERS + REGRESSORS]
 MODELS.append(ContinualNetClassifier(lazy_mlp, max_epochs=3, random_state=0, device="cpu"))

@@ -16,10 +16,10 @@ from sklearn_cl.curvature import (
     RowAccumulator,
     Sketch,
     Streamed,
-    _lowrank,
     count_buckets,
     sketch_matrix,
 )
+from sklearn_cl.curvature import _exact as _lowrank
 
 SIZE = 12
 
@@ -38,11 +38,11 @@ def stored(request, rng):
     rows = Exact(decaying_rows(rng, 30))
     return {
         "identity": Identity(SIZE),
-        "diagonal": Diagonal(np.zeros(SIZE)).absorb(rows),
-        "factor": Exact.empty(SIZE).absorb(Exact(rows.matrix[:5])),
-        "gram": Exact.empty(SIZE).absorb(rows),
-        "lowrank": LowRank.empty(SIZE, 3).absorb(rows),
-        "sketch": Sketch().absorb((0, rows.matrix[:4])).absorb((1, rows.matrix[4:8])),
+        "diagonal": Diagonal(np.zeros(SIZE)).plus(rows),
+        "factor": Exact.empty(SIZE).plus(Exact(rows.matrix[:5])),
+        "gram": Exact.empty(SIZE).plus(rows),
+        "lowrank": LowRank.empty(SIZE, 3).plus(rows),
+        "sketch": Sketch().plus((0, rows.matrix[:4])).plus((1, rows.matrix[4:8])),
     }[request.param]
 
 
@@ -69,7 +69,7 @@ def test_exact_keeps_everything_in_the_smaller_form(rng, n_rows, block_rows):
     rows = decaying_rows(rng, n_rows)
     absorbed, accumulator = Exact.empty(SIZE), RowAccumulator()
     for block in np.split(rows, range(block_rows, n_rows, block_rows)):
-        absorbed = absorbed.absorb(Exact(block))
+        absorbed = absorbed.plus(Exact(block))
         accumulator.add(block)
     for curvature in (absorbed, accumulator.result()):
         assert_allclose(dense(curvature), rows.T @ rows, atol=1e-12)
@@ -86,13 +86,13 @@ def test_lowrank_is_the_top_of_all_tasks_plus_the_diagonal_of_the_rest(
     H = first.T @ first + second.T @ second
     values, vectors = np.linalg.eigh(H)
     top = vectors[:, -4:] * values[-4:] @ vectors[:, -4:].T
-    stored = LowRank.empty(40, 4).absorb(Exact(first)).absorb(Exact(second))
+    stored = LowRank.empty(40, 4).plus(Exact(first)).plus(Exact(second))
     assert_allclose(dense(stored, 40), top + np.diag(np.diag(H - top)), atol=atol)
 
 
 def test_layerwise_averages_weights_and_biases_apart():
     stored = Layerwise(((2, 2, True), (1, 2, True)), np.zeros((2, 2)))
-    stored = stored.absorb(Diagonal(np.array([1.0, 3, 10, 5, 7, 20, 2, 4, 9]))).scaled(2)
+    stored = stored.plus(Diagonal(np.array([1.0, 3, 10, 5, 7, 20, 2, 4, 9]))).scaled(2)
     assert_allclose(stored.padded(3).diagonal(), [8, 8, 30, 8, 8, 30, 6, 6, 18, 6, 6, 18])
 
 
@@ -122,9 +122,7 @@ def test_sketches_added_into_one_block_are_unbiased_with_error_one_over_root_s(r
         stored = Sketch()
         for call in (slice(500), slice(500, None)):
             buckets = count_buckets(len(rows[call]), size, rng) if kind == "count" else None
-            stored = stored.absorb(
-                (0, sketch_matrix(weight[call], size, rng, buckets) @ rows[call])
-            )
+            stored = stored.plus((0, sketch_matrix(weight[call], size, rng, buckets) @ rows[call]))
         assert stored.nbytes == 8 * size * SIZE
         return dense(stored)
 

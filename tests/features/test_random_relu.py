@@ -12,7 +12,7 @@ from sklearn.linear_model import Ridge
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
 
 from sklearn_cl import ContinualRidge, ContinualRidgeClassifier, RandomReLUFeatures
-from sklearn_cl._utils import rows as row_blocks
+from sklearn_cl._core import rows as row_blocks
 
 
 def test_random_features_have_the_arc_cosine_kernel():

@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from sklearn_cl import TextFeatures
-from sklearn_cl.features._ngrams import ngram_rows, projected
+from sklearn_cl.features._text import ngram_rows, projected
 
 TEXTS = ["my card is lost", "i lost my cards", "where is the refund", "a", "refund refund please"]
 

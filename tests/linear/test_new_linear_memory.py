@@ -9,7 +9,7 @@ from sklearn.linear_model import RidgeClassifier
 from sklearn_cl import ContinualRidgeClassifier, load, save
 from sklearn_cl._storage import record
 from sklearn_cl.curvature import Exact
-from sklearn_cl.linear.memory import PENALTIES, LinearMemory, Quadratic
+from sklearn_cl.linear._memory import PENALTIES, LinearMemory, Quadratic
 
 
 @record("tests.raw_moments")
@@ -39,7 +39,7 @@ class RawMoments(LinearMemory):
         scatter = self.moments[:-1, :-1] - self.old_weight * np.outer(mean, mean)
         return Quadratic((Exact(scatter, is_factor=False),), mean, self.old_weight)
 
-    def absorbed(self, new, context):
+    def with_rows(self, new, context):
         mean = np.append(new.summary.mean, 1)
         added = np.pad(new.summary.scatter.gram(), (0, 1)) + new.summary.weight * np.outer(
             mean, mean

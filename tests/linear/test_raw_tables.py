@@ -20,14 +20,7 @@ from sklearn.linear_model import Ridge, RidgeClassifier
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 
-from sklearn_cl import (
-    ContinualRidge,
-    TableFeatures,
-    TaskSequence,
-    TextFeatures,
-    load,
-    save,
-)
+from sklearn_cl import ContinualRidge, TableFeatures, TaskSequence, TextFeatures, load, save
 from sklearn_cl.metrics import make_continual_scorer
 from sklearn_cl.model_selection import TaskKFold
 

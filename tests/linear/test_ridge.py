@@ -7,11 +7,11 @@ from scipy import sparse
 from sklearn.linear_model import Ridge, RidgeClassifier
 
 from sklearn_cl import ContinualRidge, ContinualRidgeClassifier, RandomReLUFeatures
-from sklearn_cl._utils import rows as row_blocks
+from sklearn_cl._core import rows as row_blocks
 from sklearn_cl.datasets import make_split_tasks
-from sklearn_cl.linear.memory import _auto
-from sklearn_cl.linear.solvers import _solve
-from sklearn_cl.linear.sums import _summing
+from sklearn_cl.linear import _memory as _auto
+from sklearn_cl.linear import _solvers as _solve
+from sklearn_cl.linear import _sums as _summing
 
 PENALTIES = ["none", "l2", "layerwise", "ewc", "sketch", "lowrank", "exact"]
 TIGHT = {"rtol": 0, "atol": 1e-8}
@@ -274,8 +274,8 @@ def test_tiny_calls_with_one_column_in_huge_units(rng):
 def test_float32_is_multiplied_as_such_only_where_the_ridge_hides_it(
     rng, monkeypatch, scale, alpha, is_single
 ):
-    monkeypatch.setattr("sklearn_cl.linear.sums._summing._MIN_SINGLE_WIDTH", 1)
-    monkeypatch.setattr("sklearn_cl._utils.rows._MAX_BLOCK_ROWS", 100)
+    monkeypatch.setattr("sklearn_cl.linear._sums._MIN_SINGLE_WIDTH", 1)
+    monkeypatch.setattr("sklearn_cl._core.rows._MAX_BLOCK_ROWS", 100)
     X = np.tile(1000 + rng.normal(size=(600, 10)), 2).astype(np.float32)
     X[500:] = (X[500:] - 1000) * scale + 1000  # the first block does not show this
     y, weight = 1e6 + X[:, 0].astype(float) + rng.normal(size=600), rng.uniform(0.5, 2, 600)

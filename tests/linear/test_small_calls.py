@@ -30,7 +30,7 @@ TABLE = {"features": cl.TableFeatures(120), "random_state": 0}
 @pytest.fixture(autouse=True)
 def _narrow_sums_wait_too(monkeypatch):
     monkeypatch.setattr(_tuned, "MIN_ORDER_TO_WAIT", 50)
-    monkeypatch.setattr("sklearn_cl.linear.solvers._inverse._BLOCK", 32)
+    monkeypatch.setattr("sklearn_cl.linear._solvers._BLOCK", 32)
 
 
 def learned(model, *, in_turn=False, calls=CALLS, has_ids=False):
@@ -56,7 +56,7 @@ def test_it_is_ridge_on_all_rows(fit_intercept, decay, in_turn):
     ages = np.repeat(np.arange(15, -1, -1), [600] + [4] * 15)
     ridge = Ridge(fit_intercept=fit_intercept)
     ridge.fit(X[:660], VALUES[:660], WEIGHT[:660] * decay**ages)
-    assert model._state.backlog.blocks
+    assert model._state.pending.blocks
     assert_allclose(model.coef_, ridge.coef_, atol=1e-10)
     assert_allclose(model.intercept_, ridge.intercept_, atol=1e-10)
 
@@ -77,7 +77,7 @@ def test_it_equals_solving_at_every_call(template, in_turn, monkeypatch):
     model = learned(template, in_turn=in_turn, has_ids=True)
     monkeypatch.setattr(_tuned, "MIN_ORDER_TO_WAIT", np.inf)
     eager = learned(template, has_ids=True)
-    assert model._state.backlog.blocks
+    assert model._state.pending.blocks
     assert_allclose(outputs(model), outputs(eager), atol=1e-7)
     assert_allclose(model.estimated_forgetting_, eager.estimated_forgetting_, rtol=1e-5)
     assert_allclose(model.novelty_score(X), eager.novelty_score(X), rtol=1e-6)
@@ -98,7 +98,7 @@ def test_a_stored_model_predicts_alike_and_holds_no_row(template):
     method = "predict_proba" if is_classifier(model) else "predict_interval"
     before, stored = getattr(model, method)(X), pickle.dumps(model)
     assert_array_equal(getattr(pickle.loads(stored), method)(X), before)
-    assert model._state.backlog.blocks[-1].call.X[0, :4].tobytes() not in stored
+    assert model._state.pending.blocks[-1].call.X[0, :4].tobytes() not in stored
 
 
 def test_only_a_prediction_factorises_and_only_once(monkeypatch):
@@ -132,7 +132,7 @@ def test_alpha_and_intervals_keep_up_with_a_stream_of_small_calls():
 def test_fewer_rows_than_features():
     wide = np.hstack([X, X**2, X**3])
     model = cl.ContinualRidge().fit(wide[:100], VALUES[:100])
-    assert model.partial_fit(wide[100:110], VALUES[100:110])._state.backlog.blocks
+    assert model.partial_fit(wide[100:110], VALUES[100:110])._state.pending.blocks
     assert_allclose(model.coef_, Ridge().fit(wide[:110], VALUES[:110]).coef_, atol=1e-9)
 
 
@@ -148,7 +148,7 @@ def test_a_row_far_from_all_others_is_solved_afresh():
     rows = np.vstack([X[:600], 1e7 * X[600:602]])
     model = cl.ContinualRidge().fit(rows[:600], VALUES[:600])
     model.partial_fit(rows[600:], VALUES[600:602])
-    assert model._state.backlog.model is model._state.backlog.absorbed.model
+    assert model._state.pending.model is model._state.pending.absorbed.model
 
 
 def test_bad_rows_are_refused_by_their_own_call():
@@ -162,7 +162,7 @@ def test_bad_rows_are_refused_by_their_own_call():
 def test_a_call_that_outweighs_all_others_does_not_wait():
     model = learned(cl.ContinualRidge(), calls=CALLS[:3])
     model.partial_fit(X[-2:], VALUES[-2:], sample_weight=[1e6, 1e6])
-    assert not hasattr(model._state, "backlog")
+    assert not hasattr(model._state, "pending")
 
 
 def test_the_users_frame_is_let_go_and_may_be_changed():

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 from sklearn.base import clone
 
 from sklearn_cl import ContinualMLPClassifier, ContinualNetRegressor, SketchedJacobianRegressor
-from sklearn_cl._base import jacobian_of
+from sklearn_cl._core.learner import jacobian_of
 
 X = np.random.default_rng(0).normal(size=(1200, 4))
 Y = X @ [1.0, 2, 3, 4] + np.sin(2 * X[:, 0])

@@ -16,8 +16,8 @@ from sklearn.base import clone
 from sklearn.linear_model import LinearRegression
 
 import sklearn_cl as cl
-from sklearn_cl._utils import spelling
-from sklearn_cl._utils.distinct import hash_values
+from sklearn_cl._core import spelling
+from sklearn_cl._core.hashing import hash_values
 from sklearn_cl.reading import EMPTY, Learning, Notation, read_column
 
 MODELS = [

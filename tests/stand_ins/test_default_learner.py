@@ -14,7 +14,7 @@ from sklearn.metrics import log_loss
 
 from sklearn_cl import ContinualClassifier, ContinualRegressor
 from sklearn_cl.stand_ins import _model, _tuned
-from sklearn_cl.stand_ins._losses import Targets
+from sklearn_cl.stand_ins._inputs import Targets
 from sklearn_cl.stand_ins._smooth import _gradients, activations, linear_layer
 
 X = np.random.default_rng(0).normal(size=(200, 4)) + 2

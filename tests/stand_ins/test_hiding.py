@@ -9,6 +9,7 @@ from arrays import arrays_in
 from numpy.testing import assert_array_equal
 from scipy import sparse
 from sklearn.base import clone
+from sklearn.linear_model import LinearRegression
 from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
@@ -165,3 +166,10 @@ def test_the_order_of_stand_ins_shows_no_groups():
     X = np.random.default_rng(0).normal(size=(600, 3)) + np.arange(600)[:, None] // 60 * [9, 0, 0]
     kept = ContinualClassifier(KNeighborsClassifier()).fit(X, np.zeros(600, int)).stand_ins().X
     assert abs(np.corrcoef(kept[1:, 0], kept[:-1, 0])[0, 1]) < 0.15
+
+
+def test_a_row_that_only_a_few_share_is_not_copied(rng):
+    X = pd.DataFrame(rng.integers(10, size=(600, 12))).add_prefix("x")
+    X.iloc[:4] = X.iloc[0]
+    model = ContinualRegressor(LinearRegression(), random_state=0).fit(X, X.sum(axis=1))
+    assert not (X.iloc[0] == model.stand_ins().X).all(axis=1).any()

@@ -213,3 +213,23 @@ def test_a_task_sequence_follows_its_learners_window_forget_and_refit():
     assert slope_of(model.forget(3)) == pytest.approx(1.5, abs=0.1)
     model.set_params(estimator__continualregressor__decay=0)
     assert slope_of(model.refit()) == pytest.approx(2, abs=0.1)
+
+
+@pytest.mark.parametrize("n_tasks", [1, 4])
+def test_thinning_prefers_hard_rows_and_keeps_weighted_sums(rng, n_tasks):
+    X = rng.uniform(size=(8000, 3))
+    is_noisy = X[:, 0] > 0.8
+    y = X[:, 1] + rng.normal(size=8000) * np.where(is_noisy, 3, 0.1)
+    model = ContinualRegressor(LinearRegression(), max_stand_ins=3000, random_state=0)
+    kept = model.fit(X, y, task_id=np.arange(8000) % n_tasks).stand_ins()
+    looks_noisy = kept.X[:, 0] > 0.8
+    assert len(kept.y) <= 3000
+    assert looks_noisy.mean() > 0.35
+    assert np.average(looks_noisy, weights=kept.sample_weight) == pytest.approx(0.2, abs=0.02)
+    assert kept.sample_weight.sum() == pytest.approx(8000, rel=0.02)
+    assert np.average(kept.y**2, weights=kept.sample_weight) == pytest.approx(
+        np.mean(y**2), rel=0.1
+    )
+    noisy, quiet = model.predict([[0.9, 0.5, 0.5], [0.4, 0.5, 0.5]], return_std=True)[1]
+    assert noisy == pytest.approx(3, rel=0.3)
+    assert quiet < 0.5

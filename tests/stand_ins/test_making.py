@@ -14,7 +14,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn_cl import ContinualClassifier, ContinualRegressor
 from sklearn_cl.stand_ins._grouping import cut_into_groups
 from sklearn_cl.stand_ins._pooling import _pooled_dates, pooled
-from sklearn_cl.stand_ins._thinning import thinning_factors
+from sklearn_cl.stand_ins._store import thinning_factors
 
 NUMBERS = st.one_of(st.integers(-8, 8), st.floats(-1e6, 1e6), st.floats(-1e100, 1e100))
 

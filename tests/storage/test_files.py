@@ -18,7 +18,7 @@ from hypothesis import strategies as st
 from stored_models import FOLDER
 
 from sklearn_cl import ContinualRidge, load, save
-from sklearn_cl.datasets._idx import read_idx
+from sklearn_cl.datasets._mnist import read_idx
 
 WHOLE = (FOLDER / "format-1" / "lowrank.skcl").read_bytes()
 MAGIC, _, LENGTH = struct.unpack_from("<8sIQ", WHOLE)

@@ -51,7 +51,8 @@ from sklearn_cl import (
     load,
     save,
 )
-from sklearn_cl._storage import _formats, _registry
+from sklearn_cl._storage import _formats
+from sklearn_cl._storage import _records as _registry
 
 
 @pytest.fixture
@@ -152,7 +153,7 @@ def test_every_public_estimator_is_registered():
 
 def test_a_newer_format_is_refused(monkeypatch):
     model = stored.after_two_tasks("l2")
-    monkeypatch.setattr("sklearn_cl._storage._state.FORMAT", _formats.FORMAT + 1)
+    monkeypatch.setattr("sklearn_cl._core.stateful.FORMAT", _formats.FORMAT + 1)
     newer = pickle.dumps(model)
     with pytest.raises(ValueError, match=rf"format {_formats.FORMAT + 1}.*Upgrade"):
         pickle.loads(newer)

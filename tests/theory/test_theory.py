@@ -19,7 +19,7 @@ from sklearn_cl import (
     TaskSequence,
     theory,
 )
-from sklearn_cl._base import jacobian_of
+from sklearn_cl._core.learner import jacobian_of
 from sklearn_cl.datasets import make_gaussian_mixture_tasks, make_regression_tasks, make_xor_tasks
 
 PAPER_NET = {

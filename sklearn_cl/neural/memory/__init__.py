@@ -1,9 +1,24 @@
 """What a net keeps of old rows: one class for each way, and a table of them."""
 
-from ._collection import Memories, memory_structure, moments_needed
-from ._input_moments import Extent, InputMoments
-from ._interface import Context, ExtraRows, Forecast, NetMemory, NewRows, Rows, Term
-from ._table import COMPANIONS, PENALTIES, smaller_settings
+from ._collection import (
+    COMPANIONS,
+    PENALTIES,
+    Memories,
+    memory_structure,
+    moments_needed,
+    smaller_settings,
+)
+from ._interface import (
+    Context,
+    Extent,
+    ExtraRows,
+    Forecast,
+    InputMoments,
+    NetMemory,
+    NewRows,
+    Rows,
+    Term,
+)
 
 __all__ = [
     "COMPANIONS",

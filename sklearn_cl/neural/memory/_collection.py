@@ -1,23 +1,77 @@
-"""All of a net's memories, which are asked together."""
+"""The table of a net's memories, and all of them asked together."""
 
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cache, partial
-from typing import Self
+from typing import Any, Self
 
-from ..._base import Call
-from ..._memory import with_companions
-from ..._utils.typing import Array
+from ..._core.backend import Call
+from ..._core.memory import with_companions
+from ..._typing import Array
 from ...curvature import Curvature, Diagonal, Kronecker
+from .._derivatives import Jacobian
+from .._devices import CPU, aligned, full_precision, to_tensor
+from .._network import Network
 from .._settings import NetSettings
-from ..derivatives import Jacobian
-from ..networks import Network
-from ..tensors import CPU, aligned, full_precision, to_tensor
-from ._input_moments import Extent, InputMoments, InputSums
-from ._interface import Context, ExtraRows, Forecast, NetMemory, NewRows, Rows, Term
-from ._table import COMPANIONS, PENALTIES
-from .rehearsal import group_width
+from .._tuned import WIDE_FACTOR_RANK
+from ._interface import (
+    Context,
+    Extent,
+    ExtraRows,
+    Forecast,
+    InputMoments,
+    InputSums,
+    NetMemory,
+    NewRows,
+    Rows,
+    Term,
+)
+from ._penalties import (
+    Damping,
+    EWCMemory,
+    ExactMemory,
+    KFACMemory,
+    L2Memory,
+    LayerwiseMemory,
+    NoMemory,
+    SketchMemory,
+)
+from ._rehearsal import Rehearsal, group_width
+from ._replay import Replay
+
+# The one place where a net's ``penalty`` is looked up.
+
+PENALTIES: dict[str, type[NetMemory]] = {
+    "none": NoMemory,
+    "l2": L2Memory,
+    "layerwise": LayerwiseMemory,
+    "ewc": EWCMemory,
+    "sketch": SketchMemory,
+    "exact": ExactMemory,
+    "kfac": KFACMemory,
+}
+COMPANIONS: list[type[NetMemory]] = [Damping, Replay, Rehearsal]
+
+
+def smaller_settings(settings: NetSettings, *, is_first_call: bool) -> list[dict[str, Any]]:
+    """List what to advise when the memories do not fit, best first."""
+    fewer_rows: list[dict[str, Any]] = [{"replay_size": range(settings.replay_size)}]
+    fewer_rows += [{"max_groups": range(1, settings.max_groups)}]
+    if not is_first_call:  # the rest cannot change
+        return fewer_rows
+    return [
+        *fewer_rows,
+        {"sketch_size": range(1, settings.sketch_size or WIDE_FACTOR_RANK)},
+        {"penalty": "kfac", "sketch_size": None},
+        {"penalty": "kfac", "sketch_size": range(1, WIDE_FACTOR_RANK)},
+        {"penalty": "ewc"},
+        {"penalty": "l2"},
+        {"penalty": "l2", "damping": 0, "replay_size": 0},
+    ]
+
+
+# All of a net's memories, which are asked together.
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,17 +177,17 @@ class Memories:
         found = (memory.held_rows(context, jacobian) for memory in self.members)
         return [rows for rows in found if rows is not None]
 
-    def absorbed(self, jacobian: Jacobian, groups: Array, context: Context) -> Self:
+    def with_rows(self, jacobian: Jacobian, groups: Array, context: Context) -> Self:
         sums = InputSums(self.moments, jacobian)
         new = NewRows(jacobian, groups, sums, context.call)
-        members = tuple(memory.absorbed(new, context) for memory in self.members)
+        members = tuple(memory.with_rows(new, context) for memory in self.members)
         for forward in jacobian.passes(new.rng) if sums.needs_rows else ():
             sums.add(forward)
         return type(self)(members, sums.result())
 
     def projected_bytes(self, network: Network, call: Call, settings: NetSettings) -> int:
-        outlook, dtype, last = call.outlook, network.theta.dtype, network.layers[-1]
-        n_late = max(outlook.n_classes - call.n_outputs, 0)
+        call_size, dtype, last = call.call_size, network.theta.dtype, network.layers[-1]
+        n_late = max(call_size.n_classes - call.n_outputs, 0)
         n_outputs = network.n_outputs + n_late
         if network.grows_last_layer:
             last = last._replace(n_outputs=n_outputs)
@@ -141,9 +195,9 @@ class Memories:
         of_moments = self.moments.max_bytes(layers, dtype)
         inputs = network.read(call.X, call.rows[:1], CPU)
         row_bytes = inputs.row_bytes + call.targets[:1].nbytes
-        inherited = of_moments[-1] * min(n_late, outlook.n_tasks - 1) * network.grows_last_layer
+        inherited = of_moments[-1] * min(n_late, call_size.n_tasks - 1) * network.grows_last_layer
         width = group_width(call, network, inputs, settings)
-        forecast = Forecast(outlook, layers, n_outputs, dtype, row_bytes, inherited, width)
+        forecast = Forecast(call_size, layers, n_outputs, dtype, row_bytes, inherited, width)
         return sum(of_moments) + sum(m.projected_bytes(forecast, settings) for m in self.members)
 
 
@@ -173,7 +227,7 @@ def _half_square(step: Array, terms: list[Term]) -> float:
 
 def _joined(a: Curvature, b: Curvature) -> Curvature | None:
     if isinstance(a, Diagonal) and isinstance(b, Diagonal):
-        return a.absorb(b)
+        return a.plus(b)
     if isinstance(a, Kronecker) and isinstance(b, Kronecker):
         is_damping = a.inputs is b.inputs and b.outputs is None
         return replace(a, damping=a.damping + b.damping) if is_damping else None

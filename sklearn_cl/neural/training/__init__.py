@@ -1,11 +1,9 @@
 """Minimising a call's objective with skorch. Nothing here knows a penalty by name."""
 
-from ._callbacks import LossRecorder, without_tensors
-from ._for_callbacks import Subject
-from ._held_out import Ridge, Unseen
-from ._optimizers import OPTIMIZERS, OptimizerChoice
-from ._penalty_gradient import Penalty
-from ._run import Objective, Outcome, Plan, train
+from ._callbacks import LossRecorder, Subject, without_tensors
+from ._objective import Penalty
+from ._run import Objective, Outcome, Plan, Ridge, Unseen, train
+from ._trainer import OPTIMIZERS, OptimizerChoice
 
 __all__ = [
     "OPTIMIZERS",

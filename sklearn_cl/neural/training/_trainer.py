@@ -1,20 +1,136 @@
-"""The skorch net that trains on one call's rows. It lives for that call only."""
+"""The skorch net that trains on one call's rows, with its optimiser and learning rate."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import partial
+from inspect import Parameter, signature
 from typing import Any, Self
 
+import numpy as np
 import torch
 from skorch.callbacks import EpochTimer
-from torch import Tensor
+from torch import Tensor, optim
+from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LambdaLR
 
-from ._batches import Batch, Batches
-from ._for_callbacks import CallbackNet, StopTraining, Subject
-from ._optimizers import OptimizerChoice
-from ._penalty_gradient import Penalty
-from ._schedule import LinearSchedule
+from .._derivatives import Jacobian
+from .._flat_module import FlatModule
+from .._losses import SquaredError
+from .._tuned import USUAL_BATCH_ROWS, WARM_UP_SHARE, TrainingDefaults
+from ._callbacks import CallbackNet, StopTraining, Subject
+from ._objective import Batch, Batches, Penalty
+
+# The ``optimizer`` parameter, and what "auto" means for its learning rate.
+
+OPTIMIZERS = {"adam": optim.Adam, "sgd": optim.SGD}
+
+_ADAM = (optim.Adam, optim.AdamW)
+# These move every weight by about their rate, whatever the size of its gradient.
+_LIKE_ADAM = (*_ADAM, optim.Adamax, optim.NAdam, optim.RAdam, optim.RMSprop)
+_LIKE_SGD = (optim.SGD, optim.ASGD)
+# A small sketch is enough for the largest curvature, which it overestimates.
+_SKETCH_ROWS = 16
+
+
+@dataclass(frozen=True, eq=False)
+class OptimizerChoice:
+    make: Callable[..., optim.Optimizer]
+    """A class, or a ``functools.partial`` of one."""
+
+    @classmethod
+    def of(cls, setting: Any) -> Self:
+        return cls(OPTIMIZERS[setting] if isinstance(setting, str) else setting)
+
+    @property
+    def is_adam(self) -> bool:
+        return self._is_one_of(_ADAM)
+
+    @property
+    def is_like_sgd(self) -> bool:
+        return self._is_one_of(_LIKE_SGD)
+
+    @property
+    def own_rate(self) -> float | None:
+        """The rate that the user has bound to it, or its default if "auto" has no rule for it."""
+        is_bound = "lr" in getattr(self.make, "keywords", ())
+        if self._is_one_of((*_LIKE_ADAM, *_LIKE_SGD)) and not is_bound:
+            return None
+        parameter = signature(self.make).parameters.get("lr")
+        return (
+            None if parameter is None or parameter.default is Parameter.empty else parameter.default
+        )
+
+    def build(self, module: FlatModule, layer_rates: Sequence[float]) -> optim.Optimizer:
+        pairs = zip(module.layers, layer_rates, strict=True)
+        rates = [rate for layer, rate in pairs for _ in layer.parameter_names]
+        by_rate: dict[float, list[Tensor]] = {}
+        for parameter, rate in zip(module.trained, rates, strict=True):
+            by_rate.setdefault(rate, []).append(parameter)
+        groups = [{"params": parameters, "lr": rate} for rate, parameters in by_rate.items()]
+        can_fuse = self.make in (*_ADAM, optim.SGD) and module.weights.device.type in {
+            "cpu",
+            "cuda",
+        }
+        optimizer = self.make(groups, **{"fused": True} if can_fuse else {})
+        if not isinstance(optimizer, optim.Optimizer):
+            raise TypeError(
+                "optimizer must be 'adam', 'sgd' or a class of torch.optim, but it made a "
+                f"{type(optimizer).__name__}."
+            )
+        return optimizer
+
+    def _is_one_of(self, classes: tuple[type, ...]) -> bool:
+        cls = getattr(self.make, "func", self.make)
+        return isinstance(cls, type) and issubclass(cls, classes)
+
+
+def adam_move(batch_rows: float, defaults: TrainingDefaults) -> float:
+    """Larger batches make fewer steps, with less noise in each, and so take longer ones."""
+    factor = min(max(batch_rows / USUAL_BATCH_ROWS, 1), defaults.max_batch_factor)
+    return defaults.adam_move * factor
+
+
+def sgd_rate(jacobian: Jacobian, penalty: Penalty, rng: np.random.Generator) -> float:
+    """Gradient descent is stable up to 2 / (largest curvature)."""
+    # The log loss may be flat now and steep later, but never steeper than the squared error.
+    rows = replace(jacobian, loss=SquaredError()).sketch(_SKETCH_ROWS, "count", rng)
+    of_loss = np.linalg.norm(rows @ rows.T, 2) / jacobian.weight.sum()
+    return 1 / (float(of_loss) + penalty.largest_curvature() or 1.0)
+
+
+# The learning rate over a call's steps.
+
+
+def warm_up_then_fall(n_steps: int, step: int) -> float:
+    """Return the share of the peak rate, when ``step`` of the steps have been taken."""
+    rising = (step + 1) / (WARM_UP_SHARE * n_steps)
+    falling = (1 - step / n_steps) / (1 - WARM_UP_SHARE)
+    return max(min(rising, falling, 1.0), 0.0)
+
+
+class LinearSchedule(LambdaLR):
+    """Between steps the optimizer shows its peak rates, so that a callback may set those."""
+
+    def __init__(self, optimizer: Optimizer, n_steps: int) -> None:
+        super().__init__(optimizer, partial(warm_up_then_fall, n_steps))
+        self._show(self.base_lrs)
+
+    def step_optimizer(self, closure: Callable[[], Any] | None) -> None:
+        peaks = [group["lr"] for group in self.optimizer.param_groups]
+        rates = zip(self.get_last_lr(), peaks, self.base_lrs, strict=True)
+        self._show([rate * (peak / base) for rate, peak, base in rates])
+        self.optimizer.step(closure)
+        self.step()
+        self._show(peaks)
+
+    def _show(self, rates: list[Any]) -> None:
+        for group, rate in zip(self.optimizer.param_groups, rates, strict=True):
+            group["lr"] = rate
+
+
+# The skorch net that trains on one call's rows. It lives for that call only.
 
 _DIVERGED = (
     "Training diverged: the loss or the weights grew without bound. Lower learning_rate or "

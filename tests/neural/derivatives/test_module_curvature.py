@@ -10,10 +10,10 @@ from modules import Recurrent, Tangled, Transformer, cnn, odd_convolutions
 from numpy.testing import assert_allclose
 from torch import nn
 
+from sklearn_cl.neural._derivatives import Jacobian
+from sklearn_cl.neural._devices import CPU
 from sklearn_cl.neural._losses import SquaredError
-from sklearn_cl.neural.derivatives import Jacobian
-from sklearn_cl.neural.networks import UserNet
-from sklearn_cl.neural.tensors import CPU
+from sklearn_cl.neural._user_net import UserNet
 
 IMAGES = np.random.default_rng(0).normal(size=(5, 1, 8, 8))
 TOKENS = np.random.default_rng(0).integers(12, size=(5, 6))

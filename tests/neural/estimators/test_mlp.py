@@ -265,7 +265,7 @@ def test_training_works_where_the_caller_turned_gradients_off():
 
 def test_rows_too_large_for_the_device_stream_to_the_same_result(monkeypatch):
     expected = small(batch_size=16).fit(X, Y, task_id=Y).decision_function(X)
-    monkeypatch.setattr("sklearn_cl.neural.tensors._rows._MAX_RESIDENT_BYTES", 0)
+    monkeypatch.setattr("sklearn_cl.neural._rows._MAX_RESIDENT_BYTES", 0)
     assert_array_equal(small(batch_size=16).fit(X, Y, task_id=Y).decision_function(X), expected)
 
 

@@ -256,7 +256,7 @@ def test_a_module_from_a_gpu_goes_on_learning_on_a_cpu(module, X, penalty):
 @pytest.mark.parametrize("replay_size", [0, 9])
 @pytest.mark.parametrize("room", [0, 2**30])
 def test_a_gpu_is_not_waited_for_at_each_step(monkeypatch, recwarn, room, replay_size):
-    monkeypatch.setattr("sklearn_cl.neural.tensors._rows._room_for_rows", lambda device: room)
+    monkeypatch.setattr("sklearn_cl.neural._rows._room_for_rows", lambda device: room)
 
     def count(batch_size):
         recwarn.clear()

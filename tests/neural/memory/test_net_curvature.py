@@ -11,13 +11,15 @@ from scipy.linalg import block_diag
 from scipy.special import expit, softmax
 
 from sklearn_cl import ContinualMLPClassifier
-from sklearn_cl._utils import rows as row_blocks
+from sklearn_cl._core import rows as row_blocks
 from sklearn_cl.curvature import RowAccumulator
+from sklearn_cl.neural import _derivatives as _jacobian
 from sklearn_cl.neural import _tuned
+from sklearn_cl.neural._derivatives import Jacobian
+from sklearn_cl.neural._devices import CPU
 from sklearn_cl.neural._losses import LOSSES, LogLoss
-from sklearn_cl.neural.derivatives import Jacobian, _jacobian
-from sklearn_cl.neural.networks import NTKPerceptron, Perceptron, dense_layers
-from sklearn_cl.neural.tensors import CPU, DeviceRows, Scaling
+from sklearn_cl.neural._perceptron import NTKPerceptron, Perceptron, dense_layers
+from sklearn_cl.neural._rows import DeviceRows, Scaling
 
 DEEP = dense_layers([3, 4, 5, 3], has_bias=True)
 

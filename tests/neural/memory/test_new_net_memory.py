@@ -53,7 +53,7 @@ class ClassMeans(NetMemory):
 
         return [deal]
 
-    def absorbed(self, new, context):
+    def with_rows(self, new, context):
         rows = new.jacobian.inputs.take(np.arange(len(new.groups))).numpy()
         shares = np.eye(len(self.totals))[new.groups].T * context.call.weight
         return ClassMeans(self.sums + shares @ rows, self.totals + shares.sum(axis=1))

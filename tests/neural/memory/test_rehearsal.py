@@ -11,12 +11,10 @@ from sklearn.base import clone
 from sklearn.datasets import make_blobs
 
 import sklearn_cl as cl
-from sklearn_cl.neural.memory.rehearsal import Rehearsal
-from sklearn_cl.neural.memory.rehearsal._cutting import cut
-from sklearn_cl.neural.memory.rehearsal._drawing import Sampler
-from sklearn_cl.neural.memory.rehearsal._groups import Groups
-from sklearn_cl.neural.memory.rehearsal._ranges import Ranges
-from sklearn_cl.neural.tensors import CPU, DeviceRows, Scaling
+from sklearn_cl.neural._devices import CPU
+from sklearn_cl.neural._rows import DeviceRows, Scaling
+from sklearn_cl.neural.memory._groups import Groups, cut
+from sklearn_cl.neural.memory._rehearsal import Ranges, Rehearsal, Sampler
 
 X, Y = make_blobs(600, 4, centers=12, random_state=0)
 Y %= 4

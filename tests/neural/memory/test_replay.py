@@ -8,8 +8,7 @@ from sklearn.linear_model import LinearRegression
 from sklearn.metrics.pairwise import rbf_kernel
 
 from sklearn_cl import ContinualMLPClassifier, SketchedJacobianRegressor
-from sklearn_cl.neural.memory._herding import herding_order
-from sklearn_cl.neural.memory._replay_buffer import choose, draw_keys
+from sklearn_cl.neural.memory._replay import choose, draw_keys, herding_order
 
 X, Y = make_blobs([100, 60, 3, 40], 4, random_state=3)
 

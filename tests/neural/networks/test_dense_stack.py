@@ -7,9 +7,10 @@ from numpy.testing import assert_allclose
 
 from sklearn_cl import SketchedJacobianRegressor
 from sklearn_cl.curvature import Exact, Kronecker
+from sklearn_cl.neural._devices import CPU
+from sklearn_cl.neural._flat_module import FlatModule
+from sklearn_cl.neural._perceptron import Perceptron, dense_layers
 from sklearn_cl.neural.memory import Term
-from sklearn_cl.neural.networks import Perceptron, dense_layers
-from sklearn_cl.neural.tensors import CPU, FlatModule
 from sklearn_cl.neural.training import Penalty
 
 
@@ -26,7 +27,7 @@ def relative_error(found, exact):
 @pytest.mark.parametrize(("is_rounded", "tolerance"), [(False, 1e-6), (True, 0.1)])
 @pytest.mark.parametrize("widths", [(5, 2), (30, 20, 3), (30, 20, 10, 3)])
 def test_the_gradient(rng, monkeypatch, widths, is_rounded, tolerance):
-    name = "sklearn_cl.neural.networks._dense_stack.suits_bfloat16"
+    name = "sklearn_cl.neural._perceptron.suits_bfloat16"
     monkeypatch.setattr(name, lambda *_: is_rounded)
     single, double = modules(rng, widths)
     x = torch.tensor(rng.normal(size=(200, widths[0])))
@@ -37,7 +38,7 @@ def test_the_gradient(rng, monkeypatch, widths, is_rounded, tolerance):
 
 
 def test_a_rounded_penalty_is_near_the_exact_one_and_never_pushes_away(rng, monkeypatch):
-    name = "sklearn_cl.neural.training._penalty_gradient.suits_bfloat16"
+    name = "sklearn_cl.neural.training._objective.suits_bfloat16"
     monkeypatch.setattr(name, lambda like, _: like.dtype == torch.float32)
     rows = rng.normal(size=(20, 61)) + 1
     block = Kronecker((4, 61), Exact(rng.normal(size=(3, 4))), Exact(rows.T @ rows, False), 0.1)
@@ -58,5 +59,5 @@ def test_all_rows_gradients_at_once_give_the_same_sketch(rng, monkeypatch):
     X, y = rng.normal(size=(30, 4)), rng.normal(size=(30, 2))
     model = SketchedJacobianRegressor(max_epochs=2, sketch_size=7, random_state=0, device="cpu")
     at_once = model.fit(X, y)._state.memories[0].curvature.blocks[0]
-    monkeypatch.setattr("sklearn_cl.neural.derivatives._jacobian._MAX_GRADIENT_VALUES", 0)
+    monkeypatch.setattr("sklearn_cl.neural._derivatives._MAX_GRADIENT_VALUES", 0)
     assert_allclose(at_once, model.fit(X, y)._state.memories[0].curvature.blocks[0], atol=1e-5)

@@ -9,10 +9,11 @@ from modules import cnn
 from sklearn.datasets import make_blobs
 
 import sklearn_cl as cl
-from sklearn_cl.neural.derivatives import Jacobian
-from sklearn_cl.neural.tensors import CPU, _rows
+from sklearn_cl.neural import _rows
+from sklearn_cl.neural._derivatives import Jacobian
+from sklearn_cl.neural._devices import CPU
 from sklearn_cl.neural.training import Penalty
-from sklearn_cl.neural.training._batches import Batches
+from sklearn_cl.neural.training._objective import Batches
 
 META = torch.device("meta")
 X, Y = make_blobs(200, 64, centers=4, random_state=0)

@@ -15,8 +15,8 @@ from skorch.callbacks import Callback
 from torch import nn
 
 import sklearn_cl as cl
-from sklearn_cl.neural.networks import UserNet
-from sklearn_cl.neural.tensors import CPU
+from sklearn_cl.neural._devices import CPU
+from sklearn_cl.neural._user_net import UserNet
 
 X, Y = make_blobs(120, 8, centers=4, center_box=(-2, 2), cluster_std=0.3, random_state=0)
 TOKENS = (np.arange(120 * 6).reshape(120, 6) % 5 + 2 * Y[:, None]) % 12
@@ -148,7 +148,7 @@ def test_a_module_is_tried_on_the_device_where_it_will_run(monkeypatch):
     # The meta device has no generator to seed.
     monkeypatch.setattr(torch, "Generator", lambda _, real=torch.Generator: real())
     for name in "_get_state", "_set_state":
-        monkeypatch.setattr(f"sklearn_cl.neural.tensors._random_stream.{name}", lambda *_: None)
+        monkeypatch.setattr(f"sklearn_cl.neural._devices.{name}", lambda *_: None)
     with pytest.raises(Seen, match="'meta', 'meta'"):
         UserNet.build(
             OnItsDevice(8, 2), {}, X, (8,), np.random.default_rng(0), torch.device("meta")

@@ -17,11 +17,12 @@ from stored_models import FOLDER, TABLE, Y
 import sklearn_cl as cl
 from sklearn_cl.curvature import Kronecker, Sketch
 from sklearn_cl.neural import _tuned
-from sklearn_cl.neural.derivatives import Jacobian
+from sklearn_cl.neural._derivatives import Jacobian
+from sklearn_cl.neural._devices import CPU
 from sklearn_cl.neural.memory import Term
-from sklearn_cl.neural.tensors import CPU
-from sklearn_cl.neural.training import _gauss_newton, _layer_inverse
-from sklearn_cl.neural.training._penalty_gradient import Penalty
+from sklearn_cl.neural.training import _gauss_newton
+from sklearn_cl.neural.training import _gauss_newton as _layer_inverse
+from sklearn_cl.neural.training._objective import Penalty
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")

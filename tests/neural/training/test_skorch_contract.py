@@ -23,7 +23,7 @@ from skorch.callbacks import (
 )
 
 import sklearn_cl as cl
-from sklearn_cl.neural.training._schedule import LinearSchedule
+from sklearn_cl.neural.training._trainer import LinearSchedule
 
 X, BLOB = make_blobs(150, 4, centers=3, random_state=0)
 NAMES, PRICES = np.array(["owl", "cat", "dog"])[BLOB], 1000 + 50 * X[:, 0]

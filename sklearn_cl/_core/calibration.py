@@ -1,0 +1,151 @@
+"""Probabilities for the ridges and the nets, whose scores are no logits.
+
+A temperature scales the scores, and an offset for each class gives a rare one its own rate. Both
+are fitted to rows that were held out, from summaries that add up and decay.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+from scipy.special import expit, log_expit
+
+from .._storage import record
+from .._typing import Array
+
+# Stored models hold sums in these bins of a margin, so they are part of the format.
+_EDGES = np.sinh(np.linspace(-7, 7, 113)) / 100
+# Set by hand: how hard an offset, and the log of the factor on the temperature, are drawn to 0.
+_OFFSET_PULL = 0.02
+_PULL_AMONG_MANY = 2.0
+_SLOPE_PULL = 1.0
+# Rules of thumb. Offsets need this many held-out rows of yes and of no, in a mix of classes that
+# differs from all rows' by at most this much in total variation.
+_LEAST_ROWS = 10
+_MAX_SHIFT = 0.1
+_NEWTON_STEPS = 30
+# What is left of a margin, where an offset would overturn the prediction.
+_SLIVER = 1e-3
+
+
+@record("calibration")
+class Calibration(NamedTuple):
+    """The logits are slope·outputs + offsets."""
+
+    slope: float
+    offsets: Array
+
+
+@record("margin_counts")
+@dataclass(frozen=True, eq=False)
+class MarginCounts:
+    """For each output, a histogram of how far held-out rows scored it above the others."""
+
+    sums: Array
+    """In each bin: the rows, those of them that were of the class, and their summed margins."""
+    n_rows: float
+    """How many were scored, whatever they weigh."""
+
+    @classmethod
+    def of(
+        cls,
+        scores: Array,
+        is_own: Array,
+        weight: Array,
+        totals: Array,
+        n_rows: float,
+        temperature: float | None,
+    ) -> Self:
+        """Count a sample of a call's rows, whose classes weigh ``totals`` in the whole call.
+
+        Without a temperature, each score is a label's own margin.
+        """
+        margins = scores
+        if temperature is not None:
+            margins, sampled = _margins(scores, temperature), weight @ is_own
+            weight = weight * (is_own @ (totals / np.where(sampled > 0, sampled, 1)))
+        shape = scores.shape[1], len(_EDGES) + 1
+        bins = (np.searchsorted(_EDGES, margins) + shape[1] * np.arange(shape[0])).ravel()
+        parts = (weight[:, None] * each for each in (np.ones_like(margins), is_own, margins))
+        sums = [np.bincount(bins, part.ravel(), shape[0] * shape[1]) for part in parts]
+        return cls(np.reshape(sums, (3, *shape)), n_rows)
+
+    def scaled(self, factor: float) -> Self:
+        return type(self)(factor * self.sums, factor * self.n_rows)
+
+    def __add__(self, other: Self) -> Self:
+        """Margins over other classes mean something else once there is one more."""
+        if self.sums.shape != other.sums.shape:
+            return other
+        return type(self)(self.sums + other.sums, self.n_rows + other.n_rows)
+
+    def calibration(self, temperature: float, shares: Array | None) -> Calibration | None:
+        """``shares`` are the classes' of all rows, or None for a multilabel target."""
+        n_rows, n_own, totals = self.sums * (self.n_rows / (self.sums[0, 0].sum() or 1))
+        count, own = n_rows[0].sum(), n_own.sum(axis=1)
+        is_known = np.minimum(own, count - own) >= _LEAST_ROWS
+        if shares is not None and count:
+            is_known &= np.abs(own / count - shares).sum() / 2 <= _MAX_SHIFT
+        if not (temperature and is_known.any()):
+            return None
+        rows = np.flatnonzero(is_known)[-1 if shares is not None and len(own) == 2 else 0 :]
+        logits = totals[rows] / np.maximum(n_rows[rows], 1e-300) / temperature
+        # Among many classes the margins hang on the temperature, which so must stay.
+        is_free = shares is None or len(own) == 2
+        factor, fitted = _logistic_fit(logits, n_rows[rows], n_own[rows], is_free)
+        offsets = np.zeros(len(own))
+        offsets[rows] = fitted if is_free else fitted * (1 - own[rows] / count)
+        return Calibration(factor / temperature, offsets)
+
+
+def agreeing(logits: Array, scores: Array, is_multilabel: bool) -> Array:
+    """Keep the class that is predicted the likeliest, by the least change."""
+    if is_multilabel:
+        return np.where((logits > 0) == (scores > 0), logits, _SLIVER * scores)
+    if scores.shape[1] < 2:
+        return logits
+    best, logits, ordered = (
+        (np.arange(len(scores)), scores.argmax(axis=1)),
+        logits.copy(),
+        np.sort(scores),
+    )
+    own, logits[best] = logits[best], -np.inf
+    lead = np.minimum(ordered[:, -1] - ordered[:, -2], 1e6)
+    logits[best] = np.maximum(own, logits.max(axis=1) + _SLIVER * lead)
+    return logits
+
+
+def _margins(scores: Array, temperature: float) -> Array:
+    """Return each score less the soft maximum of the others."""
+    logits = scores / temperature
+    nothing = np.full((len(scores), 1), -np.inf)
+    before = np.logaddexp.accumulate(np.hstack([nothing, logits[:, :-1]]), axis=1)
+    after = np.logaddexp.accumulate(np.hstack([nothing, logits[:, :0:-1]]), axis=1)[:, ::-1]
+    return scores - temperature * np.logaddexp(before, after)
+
+
+def _logistic_fit(logits: Array, n_rows: Array, n_own: Array, is_free: bool) -> tuple[float, Array]:
+    """Fit one factor on the logits, and an offset for each of their rows, by Newton's method."""
+    pull = _OFFSET_PULL if is_free else _PULL_AMONG_MANY
+
+    def loss(factor: float, offsets: Array) -> float:
+        z = factor * logits + offsets[:, None]
+        fit = np.sum(n_own * log_expit(z) + (n_rows - n_own) * log_expit(-z))
+        return float(pull * offsets @ offsets + _SLOPE_PULL * np.log(factor) ** 2) / 2 - fit
+
+    factor, offsets = 1.0, np.zeros(len(logits))
+    for _ in range(_NEWTON_STEPS):
+        chances = expit(factor * logits + offsets[:, None])
+        errors, bends = n_rows * chances - n_own, n_rows * chances * (1 - chances)
+        slopes, own = errors.sum(axis=1) + pull * offsets, bends.sum(axis=1) + pull
+        cross = np.sum(bends * logits, axis=1)
+        slope = np.sum(errors * logits) + _SLOPE_PULL * np.log(factor) / factor
+        bend = np.sum(bends * logits**2) + _SLOPE_PULL / factor**2
+        step = is_free * (slope - cross @ (slopes / own)) / (bend - cross @ (cross / own))
+        steps, now = (slopes - cross * step) / own, loss(factor, offsets)
+        trials = ((factor - size * step, offsets - size * steps) for size in 0.5 ** np.arange(12))
+        better = next((t for t in trials if t[0] > 0 and loss(*t) < now - 1e-4), None)
+        if better is None:
+            break
+        factor, offsets = better
+    return float(factor), offsets

@@ -1,0 +1,391 @@
+"""What all classifiers share."""
+
+from collections.abc import Iterator, Mapping
+from copy import copy
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import ClassifierMixin
+from sklearn.metrics import accuracy_score
+from sklearn.utils import Tags
+from sklearn.utils.metaestimators import available_if
+
+from .._sklearn_compat import StrOptions
+from .._typing import Array, Table
+from .backend import Call, ClassMix
+from .calibration import agreeing
+from .labels import Labels, is_multilabel, plain_label, read_indicators, read_labels, relabelled
+from .learner import BaseContinualLearner
+from .state import LearnerState, fitted
+from .stateful import state_of
+
+# A budget: a task's rows times the classes take 4 GB.
+_MAX_TARGETS = 500_000_000
+
+
+def score_of_unmet_class(scores: Array) -> Array:
+    """Return a score that loses to every class met, and is finite, as metrics require."""
+    return scores.min(axis=1, keepdims=True) - 1
+
+
+def margins(scores: Array, is_multilabel: bool, scale: float = 1.0) -> Array:
+    """Turn scores, with minus infinity for classes not met, into ``decision_function``'s form."""
+    is_met = scores[0] > -np.inf
+    is_relative = is_met.any() and not is_multilabel
+    scores[:, ~is_met] = score_of_unmet_class(scores[:, is_met]) if is_relative else -1
+    if scores.shape[1] != 2 or is_multilabel:
+        return scores
+    return (scores[:, 1] - scores[:, 0]) * scale
+
+
+# The method ``score`` of every classifier.
+def accuracy_on(self: Any, X: Table, y: Any, sample_weight: Any = None) -> float:
+    """Return the share of the rows whose labels are predicted right.
+
+    Parameters
+    ----------
+    X : array-like, sparse matrix or data frame
+        The rows.
+    y : array-like of shape (n_samples,) or (n_samples, n_labels)
+        Their labels, in any spelling that ``partial_fit`` would take for the same.
+    sample_weight : array-like of shape (n_samples,), default=None
+        The weight of each row.
+
+    Returns
+    -------
+    score : float
+        The accuracy.
+    """
+    predictions = self.predict(X)
+    if predictions.dtype.kind == "U":
+        y = self._state.labels.respelled(read_labels(y))
+    return accuracy_score(y, predictions, sample_weight=sample_weight)
+
+
+def _is_calibrated(estimator: "BaseContinualClassifier") -> bool:
+    return estimator._why_not("predict_proba") is None
+
+
+class BaseContinualClassifier(ClassifierMixin, BaseContinualLearner):
+    """Classes that may arrive at any time."""
+
+    _parameter_constraints = BaseContinualLearner._parameter_constraints | {
+        "class_weight": [dict, StrOptions({"balanced"}), None]
+    }
+
+    classes_ = fitted(lambda state: state.labels.classes)
+    score = accuracy_on
+
+    def partial_fit(
+        self,
+        X: Table,
+        y: Any,
+        task_id: Any = None,
+        *,
+        classes: Any = None,
+        sample_weight: Any = None,
+    ) -> Self:
+        """Learn these rows, and protect all earlier calls without needing their rows again.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            The rows. A call that repeats an earlier one under the same id is skipped.
+        y : array-like of shape (n_samples,) or (n_samples, n_labels)
+            The labels. They may be new, and may all be the same. A multilabel target has a
+            column of 0 and 1 for each label. A frame's are matched by name, an array may append
+            new ones, and a late label is false on all earlier rows.
+        task_id : scalar or array-like of shape (n_samples,), default=None
+            The task of all rows or of each. A new id starts a task, and a known one adds
+            rows to it. Calls without an id share one task, which decays at every call.
+        classes : array-like of shape (n_classes,), default=None
+            Never required. Once it is given, a label outside it is an error.
+        sample_weight : array-like of shape (n_samples,), default=None
+            A row of weight 2 counts as that row twice.
+
+        Returns
+        -------
+        self : object
+            The estimator, unchanged if the call failed.
+        """
+        return self._learn_tasks(X, y, task_id, sample_weight, classes=classes)
+
+    def decision_function(self, X: Table) -> Array:
+        """Score each class, whichever task the rows come from.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            The rows.
+
+        Returns
+        -------
+        scores : ndarray of shape (n_samples, n_classes) or (n_samples,)
+            Columns follow ``classes_``. With two classes there is one score per row,
+            positive for ``classes_[1]``. For a multilabel target, a label applies where its
+            score is positive.
+        """
+        now, X = self._read_query(X, only_predicts=True)
+        return now._decide(now._state.model, X)
+
+    def predict(self, X: Table) -> Array:
+        """Predict among all classes met so far, whichever task the rows come from.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            The rows.
+
+        Returns
+        -------
+        y : ndarray of shape (n_samples,) or (n_samples, n_labels)
+            The labels, or for a multilabel target 0 and 1 in the order of ``classes_``.
+        """
+        now, X = self._read_query(X, only_predicts=True)
+        return now._predict(now._state.model, X)
+
+    def staged_decision_function(self, X: Table) -> Iterator[Array]:
+        """Yield what ``decision_function`` gave after each task. See ``keep_snapshots``.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            The rows.
+
+        Returns
+        -------
+        stages : iterator of ndarray
+            One array per entry of ``tasks_``. Columns follow the final ``classes_``, and
+            a class that had not yet arrived scores below all that had.
+        """
+        now, X = self._read_query(X, only_predicts=True)
+        return (now._decide(model, X) for model in now._state.stages)
+
+    def staged_predict(self, X: Table) -> Iterator[Array]:
+        """Yield what ``predict`` gave after each task. See ``keep_snapshots``.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            The rows.
+
+        Returns
+        -------
+        stages : iterator of ndarray
+            One array of labels per entry of ``tasks_``.
+        """
+        now, X = self._read_query(X, only_predicts=True)
+        return (now._predict(model, X) for model in now._state.stages)
+
+    @available_if(_is_calibrated)
+    def predict_proba(self, X: Table) -> Array:
+        """Estimate the probability of each class.
+
+        It is a softmax of the scores, with a temperature and offsets that were fitted to the labels
+        of all calls. A ridge scores each row for that as if it had been left out, which needs the
+        exact penalty. Each label of a multilabel target has its own sigmoid.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            The rows.
+
+        Returns
+        -------
+        probabilities : ndarray of shape (n_samples, n_classes)
+            Columns follow ``classes_``.
+        """
+        now, X = self._read_query(X, only_predicts=True)
+        return now._probabilities(now._state.model, X)
+
+    @available_if(_is_calibrated)
+    def staged_predict_proba(self, X: Table) -> Iterator[Array]:
+        """Yield what ``predict_proba`` gave after each task. See ``keep_snapshots``.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            The rows.
+
+        Returns
+        -------
+        stages : iterator of ndarray
+            One array per entry of ``tasks_``. Columns follow the final ``classes_``, and
+            a class that had not yet arrived has probability 0.
+        """
+        now, X = self._read_query(X, only_predicts=True)
+        if not all(model.temperature for model in now._state.stages):
+            raise ValueError("The first snapshots are from a release that gave no probabilities.")
+        return (now._probabilities(model, X) for model in now._state.stages)
+
+    def relabel(self, mapping: Mapping[Any, Any]) -> Self:
+        """Rename, merge or retire classes, in the snapshots too.
+
+        Classes that get one name become one. The closed form is then the model that those labels
+        would have given from the start, and a net adds up their probabilities. A retired class is
+        never predicted, and its rows still count as examples of no class. If its name comes
+        again, that is a new class.
+
+        Parameters
+        ----------
+        mapping : dict
+            From an old label to its new one, or to None to retire it. Other labels stay.
+
+        Returns
+        -------
+        self : object
+            The estimator, unchanged if the call failed.
+        """
+        with self._writers_turn():
+            now = self._as_of_now()
+            before = now._state.labels
+            labels = relabelled(before, mapping)
+            retired = before.by_output[(labels.output_roles < 0) & (before.output_roles >= 0)]
+            state = replace(
+                now._state, labels=labels, retired=(*now._state.retired, *retired.tolist())
+            )
+            self._state = now._backend().relabelled(state)
+        return self
+
+    def _score_blocks(self, model: Any, X: Table) -> Iterator[Array]:
+        for outputs in self._backend().output_blocks(self._state, model, X):
+            yield self._state.labels.by_class(outputs, model.temperature)
+
+    def _decide(self, model: Any, X: Table) -> Array:
+        scores = np.vstack(list(self._score_blocks(model, X)))
+        return margins(scores, self._state.labels.is_multilabel, self._backend().margin_scale)
+
+    def _predict(self, model: Any, X: Table) -> Array:
+        predictions = map(self._state.labels.predictions, self._score_blocks(model, X))
+        return np.concatenate(list(predictions))
+
+    def _probabilities(self, model: Any, X: Table) -> Array:
+        labels, parts = self._state.labels, []
+        for outputs in self._backend().output_blocks(self._state, model, X):
+            logits = labels.by_class(outputs, model.temperature) / model.temperature
+            if model.calibration is not None:
+                slope, offsets = model.calibration
+                shifted = labels.by_class(slope * outputs + offsets, 1.0)
+                logits = agreeing(shifted, logits, labels.is_multilabel)
+            parts.append(labels.probabilities(logits))
+        return np.vstack(parts)
+
+    def _matches_labels_by_name(self) -> bool:
+        return True
+
+    def _read(self, state: LearnerState, X: Table, y: Any) -> tuple[LearnerState, Table, Array]:
+        if not is_multilabel(state.labels, y):
+            return super()._read(state, X, y)
+        labels, indicators = read_indicators(state.labels, y)
+        return *self._read_rows(replace(state, labels=labels), X), indicators
+
+    def _read_targets(self, state: LearnerState, y: Any) -> Array:
+        return read_labels(y)
+
+    def _prepare(
+        self, state: LearnerState, X: Table, y: Array, classes: Any, is_stream: bool
+    ) -> Any:
+        labels = state.labels or Labels()
+        if labels.is_multilabel:  # its columns are its classes
+            return state
+        if classes is not None:
+            labels = labels.declare(classes)
+        if is_stream and self._backend().has_fixed_outputs(state, X):
+            labels = labels.admit(
+                labels.respelled(y)
+            )  # fit takes no classes, so it tells them all itself
+        return replace(state, labels=labels)
+
+    def _count_classes(self, state: LearnerState, y: Array, weight: Array) -> int:
+        assert state.labels is not None
+        return y.shape[1] if y.ndim == 2 else len(state.labels.admit(y[weight > 0]).by_output)
+
+    def _encode(self, state: LearnerState, call: Call) -> tuple[LearnerState, Call]:
+        labels, outputs, weight = state.labels, call.targets, call.weight
+        assert labels is not None
+        if not labels.is_multilabel:
+            labels = labels.admit(outputs)
+            outputs = labels.encode(outputs)
+        n_outputs, unbalanced = len(labels.by_output), None
+        if len(weight) * n_outputs > _MAX_TARGETS:
+            raise ValueError(
+                f"A task of {len(weight):,} rows and {n_outputs:,} classes has too many targets to "
+                f"hold. Pass it in calls of at most {_MAX_TARGETS // n_outputs:,} rows."
+            )
+        old = call.decay * padded(state.class_totals, n_outputs)
+        if isinstance(self.class_weight, dict) and self.class_weight:
+            weight = weight * labels.weights(self.class_weight)[outputs]
+        elif self.class_weight == "balanced" and self._backend().balances_by_weight:
+            before = state.unbalanced_totals
+            unbalanced = old if before is None else call.decay * padded(before, n_outputs)
+            unbalanced = unbalanced + class_sums(outputs, weight, n_outputs)
+            if not labels.is_multilabel:
+                totals = labels.pooled(unbalanced)
+                n_classes = np.count_nonzero(totals[labels.first_outputs])
+                weight = weight * unbalanced.sum() / n_classes / totals[outputs]
+        new = class_sums(outputs, weight, n_outputs)
+        counts = class_sums(outputs, 1.0 * (weight > 0), n_outputs)
+        is_mixed = old.any() and new.any()
+        state = replace(state, labels=labels, class_totals=old + new, unbalanced_totals=unbalanced)
+        state = replace(state, total_weight=call.decay * state.total_weight + weight.sum())
+        return state, replace(
+            call,
+            targets=outputs,
+            weight=weight,
+            n_outputs=n_outputs,
+            labels=labels,
+            mix=ClassMix.of(labels.by_role(old), labels.by_role(counts)),
+            label_shift=float(np.abs(old / old.sum() - new / new.sum()).sum() / 2)
+            if is_mixed
+            else 0.0,
+        )
+
+    def _encode_known(self, state: LearnerState, y: Any) -> Array | None:
+        assert state.labels is not None
+        if is_multilabel(state.labels, y):
+            labels, indicators = read_indicators(state.labels, y)
+            return indicators if len(labels.by_output) == len(state.labels.by_output) else None
+        y = state.labels.respelled(read_labels(y))
+        return state.labels.encode(y) if state.labels.holds(y) else None
+
+    def _as_indicators(self, y: Any) -> tuple[Array, list[Any]]:
+        """Return a column for each output and then for each unknown label, and all their names."""
+        labels = replace(self._state.labels, is_declared=False)
+        if is_multilabel(labels, y):
+            labels, indicators = read_indicators(labels, y)
+        else:
+            labels = labels.admit(y := labels.respelled(read_labels(y)))
+            indicators = labels.encode(y)[:, None] == np.arange(len(labels.by_output))
+        return indicators, labels.by_output.tolist()
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        return tags
+
+
+def is_multilabel_learner(learner: Any) -> bool:
+    labels = getattr(state_of(learner), "labels", None)
+    return labels is not None and labels.is_multilabel
+
+
+def relabel_stage(
+    stage: BaseContinualClassifier, final: BaseContinualClassifier, mapping: Mapping[Any, Any]
+) -> BaseContinualClassifier:
+    """Relabel an earlier stage of ``final``. If it would have no class left, it gets the first."""
+    mapping = {plain_label(old): new for old, new in mapping.items()}
+    own = {old: mapping.get(old, old) for old in stage.classes_.tolist()}
+    if all(new is None for new in own.values()):
+        own[next(iter(own))] = final._state.labels.by_output[final._state.labels.first_outputs[0]]
+    return copy(stage).relabel(own)
+
+
+def class_sums(targets: Array, weight: Array, n_outputs: int) -> Array:
+    """Return the weight of each output's rows."""
+    return weight @ targets if targets.ndim == 2 else np.bincount(targets, weight, n_outputs)
+
+
+def padded(totals: Array | None, count: int) -> Array:
+    """Append zeros for the outputs that have come since."""
+    return np.zeros(count) if totals is None else np.pad(totals, (0, count - len(totals)))

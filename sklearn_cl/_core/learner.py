@@ -1,0 +1,339 @@
+"""A learner: it hands each task's rows, validated and encoded, to its family's backend."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from numbers import Real
+from typing import Any, Self, TypeVar
+
+import numpy as np
+from sklearn.base import RegressorMixin
+from sklearn.utils import Tags, check_array
+
+from .._sklearn_compat import Interval
+from .._typing import Array, Table
+from .backend import Backend, Call, CallSize, TaskRows
+from .checks import draw_seed
+from .frames import DATE, DURATION, ZONED_DATE, column_kinds
+from .state import LearnerState, fitted
+from .tables import as_table
+from .task_estimator import TaskEstimator
+
+_NEED_EXACT_SUMS = {"predict_interval", "novelty_score", "drift_report", "unlearn"}
+
+
+class BaseContinualLearner(TaskEstimator):
+    """A subclass supplies its parameters and a ``Backend``. Classes or values are read below."""
+
+    _parameter_constraints = TaskEstimator._parameter_constraints | {
+        "decay": [Interval(Real, 0, 1, closed="both")],
+        "random_state": ["random_state"],
+        "verbose": ["verbose"],
+    }
+
+    memory_bytes_ = fitted(lambda state: state.settled().memory_bytes)
+    estimated_forgetting_ = fitted(lambda state: state.settled().estimated_forgetting)
+
+    @abstractmethod
+    def _backend(self) -> Backend:
+        """Return what does the learning, set up by the parameters as they are now."""
+
+    @abstractmethod
+    def _read_targets(self, state: LearnerState, y: Any) -> Array:
+        """Validate y."""
+
+    @abstractmethod
+    def _encode(self, state: LearnerState, call: Call) -> tuple[LearnerState, Call]:
+        """Put a call's targets into the form that a backend takes, and note new classes."""
+
+    @abstractmethod
+    def _encode_known(self, state: LearnerState, y: Any) -> Array | None:
+        """Return targets as in a ``Call`` and learn nothing of them, or None for new labels."""
+
+    def fit(self, X: Table, y: Any, *, task_id: Any = None, sample_weight: Any = None) -> Self:
+        """Forget everything, then learn the tasks in ``task_id`` one after another.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            The rows.
+        y : array-like of shape (n_samples,) or (n_samples, n_targets)
+            The labels, or for a regressor one or several targets.
+        task_id : scalar or array-like of shape (n_samples,), default=None
+            The task of all rows or of each. Numbers and dates are learned in ascending
+            order, ordered categoricals in their order, and strings as they appear.
+        sample_weight : array-like of shape (n_samples,), default=None
+            A row of weight 2 counts as that row twice.
+
+        Returns
+        -------
+        self : object
+            The estimator, unchanged if the call failed.
+        """
+        return self._learn_tasks(X, y, task_id, sample_weight, is_fit=True)
+
+    def _structure(self) -> dict[str, str]:
+        return self._backend().structure()
+
+    def _takes_new_columns(self) -> bool:
+        return self._backend().takes_new_columns()
+
+    def _first_state(self, X: Table) -> LearnerState:
+        return replace(self._backend().first_state(X), seed=draw_seed(self.random_state))
+
+    def _read(self, state: LearnerState, X: Table, y: Any) -> tuple[LearnerState, Table, Array]:
+        state, X = self._read_rows(state, X)
+        return state, X, self._read_targets(state, y)
+
+    def _read_rows(self, state: LearnerState, X: Table) -> tuple[LearnerState, Table]:
+        return self._read_columns(state, X, partial(self._backend().read_rows, self, state))
+
+    def _learn(
+        self, state: LearnerState, task: TaskRows, call_size: CallSize
+    ) -> LearnerState | None:
+        is_late = not task.is_new and task.id is not None
+        age_factor = self._backend().age_factor(state, task.position, self.decay) if is_late else 1
+        state, call = self._encode(
+            replace(state, n_calls=state.n_calls + 1),
+            Call(
+                X=task.X,
+                rows=task.rows,
+                targets=task.y[task.rows],
+                weight=task.weight[task.rows] * age_factor,
+                task=task.id,
+                position=task.position,
+                is_first=state.model is None,
+                decay=float(self.decay) if task.is_new or task.id is None else 1.0,
+                call_size=call_size,
+                seed=(state.seed, state.n_calls + 1),
+                starts_named_task=task.is_new and task.id is not None,
+            ),
+        )
+        counted = call.weight > 0
+        if not counted.any():
+            return None
+        call = replace(
+            call.select(counted, call.weight[counted]),
+            read_rows=lambda X: self._read_rows(state, X)[1],
+            read_targets=partial(self._encode_known, state),
+        )
+        return self._backend().learn(state, call)
+
+    def _read_query(self, X: Table, *, only_predicts: bool = False) -> tuple[Self, Table]:
+        """Return the estimator as it is at this moment, and X validated."""
+        now = self._as_of_now(only_predicts=only_predicts)
+        return now, now._read_rows(now._state, X)[1]
+
+    def __getattr__(self, name: str) -> Any:
+        if reason := self._why_not(name):
+            raise AttributeError(f"This {type(self).__name__} has no {name}. {reason}")
+        return object.__getattribute__(self, name)
+
+    def _why_not(self, method: str) -> str | None:
+        """Explain why there is no such method, if other learners have one."""
+        if method not in _NEED_EXACT_SUMS:
+            return None
+        if method == "unlearn":
+            return "That needs the exact sums of ContinualRidge or ContinualRidgeClassifier."
+        wanted = "" if method == "predict_interval" else "ContinualClassifier, "
+        return f"That needs stand-ins or exact sums. Use {wanted}ContinualRegressor or a ridge."
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        tags.input_tags.allow_nan = self._takes_new_columns()
+        return tags
+
+
+def jacobian_of(learner: BaseContinualLearner, X: Table) -> Any:
+    """Return a learner's Jacobian on these rows, as an object with ``dot`` and ``sketch``."""
+    now, X = learner._read_query(X)
+    return now._backend().jacobian(now._state, X)
+
+
+def for_predicting(learner: BaseContinualLearner) -> BaseContinualLearner:
+    """Return a light copy that predicts as the learner does now, and is not meant to learn."""
+    return learner._with_state(learner._state.ready_to_predict().for_predicting())
+
+
+# What all regressors share.
+
+_TIMES = {DATE, ZONED_DATE, DURATION, "m", "M"}
+
+
+class BaseContinualRegressor(RegressorMixin, BaseContinualLearner):
+    """One or several numeric targets."""
+
+    n_outputs_ = fitted(lambda state: state.n_targets)
+
+    def partial_fit(
+        self, X: Table, y: Any, task_id: Any = None, *, sample_weight: Any = None
+    ) -> Self:
+        """Learn these rows, and protect all earlier calls without needing their rows again.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            The rows. A call that repeats an earlier one under the same id is skipped.
+        y : array-like of shape (n_samples,) or (n_samples, n_targets)
+            The targets.
+        task_id : scalar or array-like of shape (n_samples,), default=None
+            The task of all rows or of each. A new id starts a task, and a known one adds
+            rows to it. Calls without an id share one task, which decays at every call.
+        sample_weight : array-like of shape (n_samples,), default=None
+            A row of weight 2 counts as that row twice.
+
+        Returns
+        -------
+        self : object
+            The estimator, unchanged if the call failed.
+        """
+        return self._learn_tasks(X, y, task_id, sample_weight)
+
+    def predict(self, X: Table) -> Array:
+        """Predict the targets, whichever task the rows come from.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            The rows.
+
+        Returns
+        -------
+        y : ndarray of shape (n_samples,) or (n_samples, n_targets)
+            The predictions.
+        """
+        now, X = self._read_query(X, only_predicts=True)
+        return now._predict(now._state.model, X)
+
+    def staged_predict(self, X: Table) -> Iterator[Array]:
+        """Yield what ``predict`` gave after each task. See ``keep_snapshots``.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            The rows.
+
+        Returns
+        -------
+        stages : iterator of ndarray
+            One prediction per entry of ``tasks_``.
+        """
+        now, X = self._read_query(X, only_predicts=True)
+        return (now._predict(model, X) for model in now._state.stages)
+
+    def _predict(self, model: Any, X: Table) -> Array:
+        return of_targets(np.vstack(list(self._backend().output_blocks(self._state, model, X))))
+
+    def _read_targets(self, state: LearnerState, y: Any) -> Array:
+        return read_targets(y, state.n_targets, self)
+
+    def _encode(self, state: LearnerState, call: Call) -> tuple[LearnerState, Call]:
+        n_targets = call.targets.shape[1]
+        return replace(state, n_targets=n_targets), replace(call, n_outputs=n_targets)
+
+    def _encode_known(self, state: LearnerState, y: Any) -> Array:
+        return self._read_targets(state, y)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
+
+def read_targets(y: Any, n_targets: int | None, estimator: Any) -> Array:
+    """Return y with a column for each target."""
+    y = as_table(y)
+    if {*column_kinds(y), getattr(getattr(y, "dtype", None), "kind", "")} & _TIMES:
+        raise ValueError(
+            "y holds dates or durations, whose unit would change with their type. Pass numbers, "
+            "such as y.dt.total_seconds()."
+        )
+    y = check_array(y, ensure_2d=False, dtype=np.float64, input_name="y", estimator=estimator)
+    y = y.reshape(len(y), -1)
+    if n_targets not in {None, y.shape[1]}:
+        raise ValueError(
+            f"y has {y.shape[1]} targets, but earlier calls had {n_targets}. "
+            "Pass the same targets every time, or start anew with fit."
+        )
+    return y
+
+
+def check_coverage(coverage: Any) -> None:
+    if not (isinstance(coverage, Real) and 0 < float(coverage) < 1):
+        raise ValueError(f"coverage must lie between 0 and 1, such as 0.9. Got {coverage!r}.")
+
+
+def of_targets(values: Array) -> Array:
+    """Drop the axis of targets if there is only one."""
+    return values[:, 0] if values.shape[1] == 1 else values
+
+
+# Descriptions of the parameters that all learners share, written once.
+
+Class = TypeVar("Class", bound=type)
+
+_COMMON = {
+    "lam": """
+    lam : float, default=1.0
+        λ, the weight of the penalty. At 1, old rows count as much as new ones under
+        every penalty but "l2". At 0 nothing is protected.
+    """,
+    "decay": """
+    decay : float in [0, 1], default=1.0
+        H is multiplied by it when a task starts, and at each call without a task id.
+        1 remembers everything.
+    """,
+    "bookkeeping": """
+    keep_snapshots : bool or "auto", default="auto"
+        Whether to keep the weights after each task, for the ``staged_`` methods. "auto"
+        keeps them in ``fit``, and drops them when ``partial_fit`` starts a task.
+    max_memory_bytes : float, default=8 GiB
+        A call that would take ``memory_bytes_`` past this is refused before it trains.
+        Working memory is a few times the stored size.
+    random_state : int, RandomState instance or None, default=None
+        Read at the first call. None takes fresh entropy, not numpy's global state.
+    verbose : int, default=0
+        Whether to show progress bars.
+    """,
+    "class_weight": """
+    class_weight : dict or "balanced", default=None
+        A weight per label, 1 where there is none. It may name classes yet to come. "balanced"
+        lets every class count equally, by its share of the whole stream.
+    """,
+    "classes": """
+    classes_ : ndarray of shape (n_classes,)
+        The labels met or declared so far, sorted. Those of a multilabel target are the names
+        or positions of its columns, in order of arrival.
+    """,
+    "fitted": """
+    tasks_ : list
+        The task ids, in the order learned.
+    memory_bytes_ : int
+        The size of what is kept to remember old tasks, without weights and snapshots.
+    estimated_forgetting_ : float
+        ½·ΔᵀHΔ for the last call's change of weights Δ: the rise in the old rows' summed loss
+        that the penalty predicts, in the objective's units. It is NaN under "none", and only
+        a distance under "l2". A net that has rehearsed measures it on drawn rows.
+    n_features_in_ : int
+        The number of columns of X.
+    feature_names_in_ : ndarray of shape (n_features,)
+        Their names, if X had string column names.
+    """,
+}
+
+
+def shared_docs(**sections: str) -> Callable[[Class], Class]:
+    """Make a class decorator that fills ``%(name)s`` from ``sections`` and the common ones."""
+    common = {name: text.strip() for name, text in _COMMON.items()}
+    texts = common | {name: text.strip() % common for name, text in sections.items()}
+
+    def fill(cls: Class) -> Class:
+        if cls.__doc__:
+            # Python 3.13 strips the indentation of docstrings, but not that of these texts.
+            indent = "    " if "\n    Parameters" in cls.__doc__ else ""
+            cls.__doc__ %= {k: text.replace("\n    ", "\n" + indent) for k, text in texts.items()}
+        return cls
+
+    return fill

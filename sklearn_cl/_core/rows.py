@@ -1,0 +1,197 @@
+"""Reading rows in blocks, from memory or from the workers of a Dask cluster."""
+
+from collections.abc import Callable, Iterable, Iterator
+from copy import copy
+from importlib import import_module
+from typing import Any, Self
+
+import numpy as np
+from narwhals.dependencies import is_pandas_like_dataframe, is_pandas_like_series
+from numpy.typing import DTypeLike
+from scipy import sparse
+from sklearn.utils import check_array
+
+from .._sklearn_compat import safe_indexing
+from .._typing import Array, Table
+
+# Dask arrays and frames as rows that stay on the workers. Dask is imported only if X is one.
+
+
+def is_dask(X: Any) -> bool:
+    return _is_dask_array(X) or type(X).__module__.startswith(("dask.dataframe", "dask_expr"))
+
+
+def gathered(values: Any) -> Any:
+    return values.compute() if is_dask(values) else values
+
+
+def header_of(X: Any) -> Any:
+    """Return a frame in memory that has the columns of a Dask frame, and anything else as it is."""
+    return X._meta if is_dask(X) and not _is_dask_array(X) else X
+
+
+def example_of(X: Any) -> Any:
+    """Return made-up rows with a Dask collection's columns and types, or anything else as it is."""
+    if not _is_dask_array(X):
+        return X._meta_nonempty if is_dask(X) else X
+    row = np.full((1, *X.shape[1:]), "" if X.dtype.kind in "OU" else 0, X.dtype)
+    return sparse.csr_array(row) if sparse.issparse(X._meta) else row
+
+
+class RemoteRows:
+    """A Dask array or frame in chunks of whole rows. Indexing it fetches those rows.
+
+    Rows that are asked for in ascending order cost one read of each chunk.
+    """
+
+    def __init__(self, X: Any, *, must_be_finite: bool) -> None:
+        if _is_dask_array(X):
+            X = X.rechunk({1: -1}) if X.ndim == 2 and not np.isnan(X.shape).any() else X
+            self.header, sizes, row_shape = None, X.chunks[0] if X.ndim else (), X.shape[1:]
+            chunks = X.to_delayed().ravel()
+        else:
+            self.header, sizes = header_of(X), X.map_partitions(len).compute()
+            chunks, row_shape = X.to_delayed(), self.header.shape[1:]
+        self.shape = (np.sum(sizes).item(), *row_shape)
+        is_flat = not row_shape and not must_be_finite and X.dtype.kind not in "biuf"
+        if not (len(row_shape) == 1 or is_flat) or not np.prod(self.shape) > 0:
+            raise ValueError(
+                f"X must have rows and columns of known number, but has shape {self.shape}. If the "
+                "sizes of a Dask array are unknown, call X.compute_chunk_sizes() first."
+            )
+        self.dtype = np.dtype(
+            float if must_be_finite else object if self.header is not None else X.dtype
+        )
+        prepare = import_module("dask").delayed(_checked if must_be_finite else _by_row)
+        self._chunks, self._ends = list(map(prepare, chunks)), np.cumsum(np.asarray(sizes))
+        self._fetched: tuple[int, Any] = (-1, None)
+
+    def __len__(self) -> int:
+        return int(self.shape[0])
+
+    def __getitem__(self, rows: Array | slice) -> Any:
+        rows = np.arange(*rows.indices(len(self))) if isinstance(rows, slice) else rows
+        parts = list(self._by_chunk(rows))
+        blocks = [_taken(self._chunk(chunk), within) for chunk, _, within in parts]
+        if len(blocks) == 1:
+            return blocks[0]
+        order = np.argsort(np.concatenate([positions for _, positions, _ in parts]))
+        return _taken(_stacked(blocks), order)
+
+    def persisted(self) -> Self:
+        """Return rows whose chunks stay in the workers' memory, for a reader of many passes."""
+        kept = copy(self)
+        kept._chunks = list(import_module("dask").persist(*self._chunks))
+        return kept
+
+    def reduce(
+        self,
+        rows: Array,
+        summarise: Callable[..., Any],
+        merge: Callable[[Any, Any], Any],
+        *by_row: Array,
+    ) -> Any:
+        """Merge ``summarise(chunk, its rows, *their values)`` over the chunks, on the workers."""
+        delayed = import_module("dask").delayed
+        function = delayed(summarise)
+        parts = [
+            function(self._chunks[chunk], within, *(values[positions] for values in by_row))
+            for chunk, positions, within in self._by_chunk(rows)
+        ]
+        while len(parts) > 1:
+            pairs = [parts[i : i + 2] for i in range(0, len(parts), 2)]
+            parts = [delayed(merge)(*pair) if len(pair) == 2 else pair[0] for pair in pairs]
+        return parts[0].compute()
+
+    def pieces(self, rows: Array, least: int) -> list[Array]:
+        """Cut the positions in ``rows`` between chunks, into runs of at least so many rows."""
+        ends = [0]
+        for end in np.searchsorted(rows, self._ends).tolist():
+            if end - ends[-1] >= least and len(rows) - end >= least:
+                ends.append(end)
+        return np.split(np.arange(len(rows)), ends[1:])
+
+    def on_workers(self, jobs: Iterable[tuple[Callable[[Any], Any], Array]]) -> tuple[Any, ...]:
+        """Return what each function makes of its ascending rows, which only a worker gets."""
+        dask = import_module("dask")
+        take, stack = dask.delayed(_taken), dask.delayed(_stacked)
+        return dask.compute(
+            *(
+                dask.delayed(function)(
+                    stack([take(self._chunks[c], within) for c, _, within in self._by_chunk(rows)])
+                )
+                for function, rows in jobs
+            )
+        )
+
+    def _chunk(self, number: int) -> Any:
+        if self._fetched[0] != number:  # readers take small blocks, one after another
+            self._fetched = number, self._chunks[number].compute()
+        return self._fetched[1]
+
+    def _by_chunk(self, rows: Array) -> Iterator[tuple[int, Array, Array]]:
+        """Yield each chunk that is needed, the positions in ``rows``, and the rows within it."""
+        chunks = np.searchsorted(self._ends, rows, side="right")
+        order = np.argsort(chunks, kind="stable")
+        needed, starts = np.unique(chunks[order], return_index=True)
+        for chunk, positions in zip(needed.tolist(), np.split(order, starts[1:]), strict=True):
+            yield chunk, positions, rows[positions] - (self._ends[chunk - 1] if chunk else 0)
+
+
+def _is_dask_array(X: Any) -> bool:
+    return type(X).__module__.startswith("dask.array")
+
+
+def _is_pandas(chunk: Any) -> bool:
+    return is_pandas_like_dataframe(chunk) or is_pandas_like_series(chunk)
+
+
+def _taken(chunk: Any, rows: Array) -> Any:
+    return chunk.iloc[rows] if _is_pandas(chunk) else chunk[rows]
+
+
+def _stacked(blocks: list[Any]) -> Any:
+    if _is_pandas(blocks[0]):
+        # Unlike pandas, Dask keeps a categorical type where the chunks differ in their categories.
+        return import_module("dask.dataframe.dispatch").concat(blocks)
+    return sparse.vstack(blocks, "csr") if sparse.issparse(blocks[0]) else np.concatenate(blocks)
+
+
+def _by_row(chunk: Any) -> Any:
+    return chunk.tocsr() if sparse.issparse(chunk) else chunk
+
+
+def _checked(chunk: Any) -> Any:
+    return check_array(chunk, accept_sparse="csr", ensure_min_samples=0, input_name="X")
+
+
+# Reading rows of X in blocks.
+
+# Large enough for BLAS to run at full speed, small enough not to show in peak memory.
+_BLOCK_VALUES = 2**24
+_MAX_BLOCK_ROWS = 8192
+
+
+def block_slices(n_rows: int, width: int) -> Iterator[slice]:
+    """Cut rows of the given width into blocks of bounded size."""
+    step = min(max(_BLOCK_VALUES // max(width, 1), 1), _MAX_BLOCK_ROWS)
+    return (slice(start, min(start + step, n_rows)) for start in range(0, n_rows, step))
+
+
+def take_rows(X: Table, rows: Array | slice) -> Table:
+    """Select rows by position."""
+    is_plain = isinstance(X, np.ndarray | RemoteRows) or sparse.issparse(X)
+    return X[rows] if is_plain else safe_indexing(X, rows)
+
+
+def to_dense(block: Any, dtype: DTypeLike) -> Array:
+    """Return a block of rows as a C-ordered array, which may be the caller's own."""
+    return np.ascontiguousarray(block.toarray() if sparse.issparse(block) else block, dtype=dtype)
+
+
+def turns_within(groups: Array) -> Array:
+    """Return for each row how many earlier ones are of its group."""
+    order = np.argsort(groups, kind="stable")
+    turns = np.empty(len(order), np.intp)
+    turns[order] = np.arange(len(order)) - np.searchsorted(groups[order], groups[order])
+    return turns

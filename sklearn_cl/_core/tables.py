@@ -1,0 +1,152 @@
+"""Columns and concatenation for arrays, sparse matrices and data frames."""
+
+from collections.abc import Mapping, Sequence
+from numbers import Number
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from sklearn.utils import check_consistent_length
+
+from .._sklearn_compat import num_samples, safe_indexing
+from .._typing import Array, Pair, Table
+from .frames import (
+    EMPTY,
+    NUMBERS,
+    as_frame,
+    as_series,
+    column_kinds,
+    column_names,
+    is_frame_or_series,
+)
+from .rows import gathered, take_rows
+
+
+def as_table(X: Any) -> Table:
+    """Return X in a form whose rows and columns can be indexed, without copying an array."""
+    X = gathered(X)
+    if isinstance(nw.from_native(X, pass_through=True), nw.LazyFrame):
+        raise TypeError("X is a lazy frame. Call its collect method, or pass a Dask frame.")
+    if sparse.issparse(X):
+        return X.tocsr()
+    if not hasattr(X, "shape") and (series := as_series(X)) is not None:  # Arrow's has none
+        return series.to_numpy()
+    if isinstance(X, np.ndarray) or is_frame_or_series(X):
+        return X
+    if isinstance(X, str):
+        raise ValueError(f"Expected rows, but got the one string {X[:40]!r}. Put it in a list.")
+    if not isinstance(X, list | tuple) or (X and isinstance(X[0], np.ndarray)):
+        return np.asarray(X)
+    # Text stays as objects: numpy would pad it all to the longest, and spell numbers out.
+    objects = np.array(X, dtype=object)
+    return np.asarray(X) if _holds_numbers(objects) else objects
+
+
+def records_as_frame(X: Any, known: Sequence[Any] = ()) -> Any:
+    """Turn a dict for each row, or one of columns, into a frame. A key that rows lack is a gap."""
+    if isinstance(X, Mapping) and not sparse.issparse(X):
+        return pd.DataFrame(X if any(map(pd.api.types.is_list_like, X.values())) else [X])
+    is_list = isinstance(X, list | tuple) or (isinstance(X, np.ndarray) and X.ndim == 1)
+    if not (is_list and len(X) and isinstance(X[0], Mapping)):
+        return X
+    frame = pd.DataFrame(list(X), dtype=object)  # which keeps long integers beside gaps
+    given = set(map(str, frame.columns))
+    return frame.reindex(columns=[*frame.columns, *(name for name in known if name not in given)])
+
+
+def read_pair(X: Any, y: Any) -> Pair:
+    X, y = as_table(X), as_table(y)
+    check_consistent_length(X, y)
+    return X, y
+
+
+def take_pair(X: Table, y: Any, rows: Array) -> Pair:
+    return take_rows(X, rows), take_rows(y, rows)
+
+
+def is_numeric(X: Table) -> bool:
+    """Whether X has rows and columns, and holds only numbers."""
+    if len(getattr(X, "shape", ())) != 2:
+        return False
+    kinds = column_kinds(X)
+    return NUMBERS.issuperset(kinds) if kinds else X.dtype.kind in "biuf"
+
+
+def check_rows_kept(transformer: Any, before: Table, after: Table) -> Table:
+    """Return ``after``. A text vectoriser reads a frame's column names as if they were its rows."""
+    if num_samples(after) != num_samples(before):
+        raise ValueError(
+            f"{type(transformer).__name__} turned {num_samples(before)} rows into "
+            f"{num_samples(after)}. If it takes text, pass df['text'], not df[['text']]."
+        )
+    return after
+
+
+def check_numeric_columns(X: Table) -> None:
+    """Say where X holds text or dates, and what to do, as scikit-learn's error does not."""
+    is_flat = isinstance(X, list | tuple) or len(getattr(X, "shape", ())) == 1
+    if is_flat and _starts_with_text(X):
+        raise ValueError(
+            "X holds text. Use ContinualClassifier or ContinualRegressor, which take it as it is, "
+            "or put TextFeatures or a HashingVectorizer first in a TaskSequence's Pipeline."
+        )
+    names = column_names(X)
+    kinds = column_kinds(X) if names else ()
+    others = [n for n, kind in zip(names, kinds, strict=True) if kind not in {*NUMBERS, EMPTY}]
+    if others:
+        raise ValueError(
+            f"The columns {others} of X do not hold numbers. Use ContinualClassifier or "
+            "ContinualRegressor, which take them as they are, or encode them with TableFeatures or "
+            "OneHotEncoder in a TaskSequence's Pipeline."
+        )
+
+
+def _starts_with_text(values: Any) -> bool:
+    return isinstance(next(iter(values), None), str)
+
+
+def _holds_numbers(objects: Array) -> bool:
+    return all(isinstance(value, Number | np.bool_) for value in objects.flat)
+
+
+def column_position(X: Table, column: str | int) -> int:
+    """Find a column by name or by position."""
+    if len(X.shape) != 2:
+        raise ValueError(f"X must have rows and columns, but its shape is {X.shape}.")
+    if isinstance(column, str):
+        names = column_names(X)
+        if column not in names:
+            found = f"its columns are {names}" if names else "it has no column names"
+            raise ValueError(f"X has no column {column!r}: {found}. Give a name or a position.")
+        return names.index(column)
+    if not -X.shape[1] <= column < X.shape[1]:
+        raise ValueError(f"X has {X.shape[1]} columns, so there is no column {column}.")
+    return int(column % X.shape[1])
+
+
+def get_column(X: Table, column: str | int) -> Any:
+    """Return one column, as a series if X is a frame."""
+    position = column_position(X, column)
+    if sparse.issparse(X):
+        return X[:, [position]].toarray().ravel()
+    return safe_indexing(X, position, axis=1)
+
+
+def drop_column(X: Table, column: str | int) -> Table:
+    position = column_position(X, column)
+    return safe_indexing(X, [i for i in range(X.shape[1]) if i != position], axis=1)
+
+
+def concatenate(parts: Sequence[Table]) -> Table:
+    """Stack tables of one kind, row after row."""
+    if as_frame(parts[0]) is not None:
+        frames = [nw.from_native(part, eager_only=True) for part in parts]
+        return nw.maybe_reset_index(nw.concat(frames, how="diagonal")).to_native()
+    if (first := as_series(parts[0])) is not None:
+        frames = [nw.from_native(part, series_only=True).alias("_").to_frame() for part in parts]
+        return nw.maybe_reset_index(nw.concat(frames))["_"].alias(first.name).to_native()
+    return (
+        sparse.vstack(parts, format="csr") if sparse.issparse(parts[0]) else np.concatenate(parts)
+    )

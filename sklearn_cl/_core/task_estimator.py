@@ -1,0 +1,231 @@
+"""The contract of a call, which the learners and ``TaskSequence`` share."""
+
+import warnings
+from abc import ABCMeta, abstractmethod
+from collections.abc import Collection, Hashable, Sequence
+from copy import copy
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import is_classifier
+from sklearn.utils import check_consistent_length
+
+from .._sklearn_compat import StrOptions, num_samples, validate_params
+from .._typing import Array, Table
+from .backend import CallSize, TaskRows
+from .checks import check_structure_kept, check_targets_present, describe, read_weights
+from .columns import check_same_order, labels_of
+from .frames import has_categorical_type
+from .hashing import digest_of, noted, tasks_with
+from .rows import gathered
+from .state import TaskState, fitted
+from .stateful import StatefulEstimator
+from .task_ids import find_task, split_by_task
+
+_CLASSES_BY_NAME = (
+    "The third argument of partial_fit is task_id. If you meant the classes, write "
+    "partial_fit(X, y, classes=classes)."
+)
+_REPEAT = (
+    "These {} rows of the task {!r} have been learned already, and are skipped. To let rows count "
+    "twice, use sample_weight. For more passes of a net, raise max_epochs."
+)
+
+
+class TaskEstimator(StatefulEstimator, metaclass=ABCMeta):
+    """Validates a call, cuts it by task, and lets ``_learn`` take one task at a time."""
+
+    # Task ids reach the estimator through a Pipeline or a search without set_fit_request.
+    __metadata_request__fit = {"task_id": True}
+    __metadata_request__partial_fit = {"task_id": True}
+
+    _parameter_constraints: dict[str, Any] = {"keep_snapshots": ["boolean", StrOptions({"auto"})]}
+
+    tasks_ = fitted(lambda state: list(state.tasks))
+
+    @abstractmethod
+    def _structure(self) -> dict[str, str]:
+        """Describe the parameters that cannot change once learning has begun."""
+
+    @abstractmethod
+    def _first_state(self, X: Table) -> Any:
+        """Return the state before any learning."""
+
+    @abstractmethod
+    def _read(self, state: Any, X: Table, y: Any) -> tuple[Any, Table, Any]:
+        """Validate X and y, and note in the state what the first call fixes about them."""
+
+    @abstractmethod
+    def _learn(self, state: Any, task: TaskRows, call_size: CallSize) -> Any:
+        """Return the next state, or None if the rows turn out to have no weight."""
+
+    def _prepare(self, state: Any, X: Table, y: Any, classes: Any, is_stream: bool) -> Any:
+        """Look at all rows before any is learned. ``is_stream`` is a ``fit`` of several tasks."""
+        return state
+
+    def _digest(self, X: Table, rows: Array, y: Any, weight: Array) -> int | None:
+        return digest_of(X, rows, y, weight)
+
+    def _respelled(self, state: Any, y: Any, is_declared: bool) -> Any:
+        """Give labels the spelling that they have had so far."""
+        labels = getattr(state, "labels", None)
+        return y if labels is None else labels.respelled(y, is_declared=is_declared)
+
+    def _count_classes(self, state: Any, y: Any, weight: Array) -> int:
+        return 0
+
+    def _matches_labels_by_name(self) -> bool:
+        return False
+
+    def _keeps_snapshots(self, is_fit: bool) -> bool:
+        return is_fit if self.keep_snapshots == "auto" else self.keep_snapshots
+
+    def _task_ids(self, X: Table, task_id: Any) -> Any:
+        return task_id
+
+    def _learn_tasks(
+        self,
+        X: Table,
+        y: Any,
+        task_id: Any,
+        sample_weight: Any,
+        *,
+        classes: Any = None,
+        is_fit: bool = False,
+    ) -> Self:
+        with self._writers_turn():
+            now = copy(self)  # its parameters stay as they are for the length of the call
+            state = now._next_state(X, y, task_id, sample_weight, classes, is_fit)
+            if state is not None:
+                self._state = state
+        return self
+
+    def _next_state(
+        self, X: Table, y: Any, task_id: Any, sample_weight: Any, classes: Any, is_fit: bool
+    ) -> TaskState | None:
+        """Return None if there is nothing to learn."""
+        y, task_id, sample_weight = map(gathered, (y, task_id, sample_weight))
+        is_declared = has_categorical_type(y)
+        state, X, y = self._begin(None if is_fit else self._state, X, y)
+        weight = read_weights(sample_weight, num_samples(y))
+        may_be_classes = not is_fit and classes is None and is_classifier(self)
+        tasks = _split(self._task_ids(X, task_id), y, may_be_classes)
+        state = self._prepare(state, X, y, classes, is_fit and len(tasks) > 1)
+        y, keeps_snapshots = self._respelled(state, y, is_declared), self._keeps_snapshots(is_fit)
+
+        tasks = [(task, rows[weight[rows] > 0]) for task, rows in tasks if weight[rows].any()]
+        n_new = sum(find_task(state.tasks, task) == len(state.tasks) for task, _ in tasks)
+        call_size = CallSize(
+            len(state.tasks) + n_new,
+            int(np.count_nonzero(weight)),
+            self._count_classes(state, y, weight),
+        )
+        learned = None
+        for task, rows in tasks:
+            before = learned or state
+            position = find_task(before.tasks, task)
+            is_new = position == len(before.tasks)
+            opened = _with_task(before, task, keeps_snapshots) if is_new else before
+            digest, known = self._digest(X, rows, y, weight), opened.tasks[position]
+            if task is not None and tasks_with(before.digests, digest, [known]):
+                warnings.warn(_REPEAT.format(len(rows), task), UserWarning, stacklevel=4)
+                continue
+            if digest is not None:
+                opened = replace(opened, digests=noted(opened.digests, known, digest))
+            is_weighted = sample_weight is not None
+            share = TaskRows(X, y, weight, is_weighted, classes, rows, task, position, is_new)
+            learned = self._learn(opened, share, call_size) or learned
+            call_size = call_size._replace(n_rows=call_size.n_rows - len(rows))
+        if learned is None and is_fit:
+            raise ValueError(
+                "Every row has weight zero, so there is nothing to fit. Give some row a positive "
+                "sample_weight and class_weight."
+            )
+        return learned
+
+    def _begin(self, state: Any, X: Table, y: Any) -> tuple[Any, Table, Any]:
+        """Check the parameters and the rows against what has been learned, if anything has."""
+        self._check_parameters(state)
+        if y is None:
+            raise ValueError(
+                f"{type(self).__name__} requires y to be passed, but the target y is None."
+            )
+        check_targets_present(y)
+        X = self._as_frame_if_records(state, X)
+        if state is None:
+            state = replace(self._first_state(X), structure=self._structure())
+        state = self._with_target_names(state, y)
+        state, X, y = self._read(state, X, y)
+        check_consistent_length(X, y)
+        return state, X, y
+
+    def _check_parameters(self, state: TaskState | None) -> None:
+        validate_params(self)
+        if state is not None:
+            check_structure_kept(state.structure, self._structure())
+
+    def _with_target_names(self, state: Any, y: Any) -> Any:
+        """Note the names of y's columns, or check them against those noted."""
+        if not (names := labels_of(y)) or self._matches_labels_by_name():
+            return state
+        check_same_order("y", state.target_names or names, names)
+        return replace(state, target_names=state.target_names or names)
+
+    def _descriptions(self) -> dict[str, dict[str, str]]:
+        return {"structure": self._structure()}
+
+
+def stages_of(estimator: TaskEstimator) -> list[Any]:
+    """Return light copies that predict as the estimator did after each task."""
+    state = estimator._state.ready_to_predict()
+    return [estimator._with_state(replace(state, model=model)) for model in state.stages]
+
+
+def check_mergeable(learners: Sequence[TaskEstimator], free: Collection[str]) -> None:
+    """The ``free`` parameters may differ, as they have no bearing on what was learned."""
+    first, *others = learners
+    settings = first.get_params(deep=False)
+    for other in others:
+        if type(other) is not type(first):
+            raise TypeError(f"A {type(first).__name__} and a {type(other).__name__} cannot merge.")
+        for name, value in other.get_params(deep=False).items():
+            ours, theirs = describe(settings[name]), describe(value)
+            if name not in free and ours != theirs and value != settings[name]:
+                raise ValueError(
+                    f"The models differ in {name}: {ours} and {theirs}. Give them the same."
+                )
+    for learner in learners:
+        learner._check_parameters(learner._state)
+    if first.decay != 1:
+        raise ValueError("merge needs decay=1, as one model's tasks have no order among another's.")
+    if len({id(learner._state) for learner in learners}) < len(learners):
+        raise ValueError(
+            f"One model is in the list twice, so some rows of the tasks "
+            f"{[task for each in learners for task in each.tasks_]} would count twice."
+        )
+
+
+def _with_task(state: TaskState, task: Hashable, keeps_snapshots: bool) -> TaskState:
+    snapshots = (*state.snapshots, state.snapshot()) if keeps_snapshots and state.tasks else ()
+    return replace(state, tasks=(*state.tasks, task), snapshots=snapshots)
+
+
+def _split(task_id: Any, y: Any, may_be_classes: bool) -> list[tuple[Hashable, Array]]:
+    """Cut by task, and catch the habit of scikit-learn's ``partial_fit(X, y, classes)``."""
+    n_rows = num_samples(y)
+    try:
+        tasks = split_by_task(task_id, n_rows)
+    except ValueError as error:
+        if may_be_classes and np.shape(np.asarray(task_id, object))[:1] not in {(), (n_rows,)}:
+            raise ValueError(f"{error} {_CLASSES_BY_NAME}") from None
+        raise
+    is_one_per_row = may_be_classes and len(tasks) == n_rows > 1
+    if is_one_per_row and {task for task, _ in tasks} >= set(np.ravel(y).tolist()):
+        warnings.warn(
+            f"task_id looks like a list of classes, and makes each row a task. {_CLASSES_BY_NAME} "
+            "If you did mean tasks, give each its own call.",
+            UserWarning,
+            stacklevel=5,
+        )
+    return tasks

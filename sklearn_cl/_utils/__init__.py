@@ -1,1 +1,0 @@
-"""Reading what users pass in: rows, tables, labels, task ids, weights and seeds."""

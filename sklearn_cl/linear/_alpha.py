@@ -1,0 +1,249 @@
+"""Choosing the ridge weight α from the sums alone."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from scipy import linalg
+
+from .._typing import Array
+from ..curvature import Parts, eigh
+from ..features import FeatureGroups
+from . import _tuned
+from ._solvers import Inverse, Problem, diagonal_of, few_rows, lower_gram
+from ._tuned import DECADES_FROM_EVIDENCE
+
+# Ridge regression on all rows so far, written out from the sums.
+
+# Below this share of the targets' sum of squares, a residual is rounding error.
+_ROUNDING_SHARE = 1e-9
+
+
+@dataclass(frozen=True, eq=False)
+class NormalEquations:
+    """(H + diag(α))·coefᵀ = crossᵀ, for centred features Z and targets Y."""
+
+    parts: Parts
+    """H = ZᵀZ."""
+    cross: Array
+    """YᵀZ."""
+    squares: float
+    """The trace of YᵀY."""
+    weight: float
+    freedom: float
+    """The number of independent rows, less one for an intercept."""
+    all_freedom: float
+    """The same with every copy of a row counted."""
+
+    @classmethod
+    def of(
+        cls, problem: Problem, squares: float, descent: Array, n_rows: float, n_independent: float
+    ) -> Self:
+        """``squares`` and ``descent`` are the RSS and minus half its gradient at the start.
+
+        With the Hessian they give the RSS of any weights, as it is quadratic.
+        """
+        start = problem.start.coef
+        hessian = problem.summed or problem.hessian
+        cross = descent + hessian.dot(start)
+        return cls(
+            hessian.parts(),
+            cross,
+            float(squares + np.sum((descent + cross) * start)),
+            problem.new.weight + problem.old_weight,
+            max(n_independent - problem.fit_intercept, 1.0),
+            n_rows - problem.fit_intercept,
+        )
+
+    @cached_property
+    def rows(self) -> Any:
+        """A matrix R with RᵀR = H, if there is one of few rows, and otherwise None."""
+        return few_rows(self.parts)
+
+    @cached_property
+    def gram(self) -> Array:
+        if not self.parts.factors and len(self.parts.grams) == 1:
+            return self.parts.grams[0]
+        rows = np.vstack(self.parts.factors)
+        matrix = rows.T @ rows
+        for gram in self.parts.grams:
+            matrix += gram
+        return matrix
+
+    @cached_property
+    def diagonal(self) -> Array:
+        return diagonal_of(self.parts)
+
+    def of_features(self, chosen: Array) -> Self:
+        if chosen.all():
+            return self
+        factors = tuple(rows[:, chosen] for rows in self.parts.factors)
+        grams = tuple(gram[np.ix_(chosen, chosen)] for gram in self.parts.grams)
+        return replace(self, parts=Parts(0.0, factors, grams), cross=self.cross[:, chosen])
+
+    def at_least_rounding(self, residual: float) -> float:
+        return max(residual, _ROUNDING_SHARE * self.squares)
+
+    def inverse(self, alphas: Array, *, is_needed_again: bool = False) -> Inverse:
+        """``alphas`` are positive, one for each feature."""
+        if self.rows is not None:
+            return Inverse.of_rows(self.rows, alphas)
+        is_kept = is_needed_again or "gram" in vars(self)
+        matrix = self.gram.copy().T if is_kept else lower_gram(self.parts)
+        return Inverse.of_lower_gram(matrix, alphas)
+
+
+# Choosing α from the kept sums alone: by cross-validation, within bounds set by the evidence.
+#
+# Generalised cross-validation (GCV) aims at the error on new rows, but is fooled by a fit that
+# passes through repeated or outlying rows. The *evidence* is not. It is the probability of the
+# targets if the weights are Gaussian, with the noise's variance over α.
+
+_STEPS_PER_DECADE = 10
+# How far the search reaches below the smallest eigenvalue, and above the largest.
+_DECADES_BELOW, _DECADES_ABOVE = 6, 3
+_NOISE = 100 * float(np.finfo(np.float64).eps)
+# Columns whose spreads differ by more than this are decomposed in the slower, safer way.
+_UNEVEN_UNITS = 1e3
+# A variance this far below the largest has decayed away.
+_VANISHED = 1e-100
+
+
+def choose_alpha(equations: NormalEquations) -> float:
+    """The evidence is greatest where (m − 1)·log(U + Σ eᵢ·α/(λᵢ + α)) + Σ log(1 + λᵢ/α) is least.
+
+    λᵢ are the eigenvalues of the rows' scatter, eᵢ is the sum of squares that each direction can
+    explain, U is what none can, and m is the number of independent rows. GCV is RSS / (n − df)².
+    """
+    values, explained = _spectrum(equations)
+    if not len(values) or equations.squares <= 0:
+        return 1.0  # no feature or no target varies, so every α gives the same model
+    # A fixed lattice, so that the choice does not depend on how the rows were cut into calls.
+    low, high = np.log10([values.min(), values.max()]) + np.array([-_DECADES_BELOW, _DECADES_ABOVE])
+    steps = np.arange(np.floor(low * _STEPS_PER_DECADE), high * _STEPS_PER_DECADE)
+    alphas = 10 ** (steps[:, None] / _STEPS_PER_DECADE)
+    left_over = alphas / (values + alphas)
+    residual = equations.at_least_rounding(equations.squares - explained.sum())
+    freedom = max(equations.freedom, len(values))
+    # A column in huge units, such as a timestamp, must not cost the others their say.
+    most = _UNEVEN_UNITS**2 * np.median(equations.diagonal[equations.diagonal > 0])
+    complexity = np.log1p(np.minimum(values, most) / alphas).sum(axis=1)
+    cost = freedom * np.log(residual + left_over @ explained) + complexity
+    near = np.abs(steps - steps[cost.argmin()]) <= DECADES_FROM_EVIDENCE * _STEPS_PER_DECADE
+    spare = equations.all_freedom - (1 - left_over).sum(axis=1)
+    if not (allowed := np.flatnonzero(near & (spare > 0))).size:
+        return float(alphas[near][-1, 0])
+    gcv = (residual + left_over[allowed] ** 2 @ explained) / spare[allowed] ** 2
+    return float(alphas[allowed[gcv.argmin()], 0])
+
+
+def _spectrum(equations: NormalEquations) -> tuple[Array, Array]:
+    """Return the positive eigenvalues, and the sum of squares that each one explains."""
+    root = np.sqrt(equations.diagonal)
+    varies = root**2 > _VANISHED * root.max() ** 2
+    if not varies.any():
+        return np.empty(0), np.empty(0)
+    equations, root = equations.of_features(varies), root[varies]
+    is_even = root.max() < _UNEVEN_UNITS * root.min()
+    # The rank is judged in equal units, or a column in large ones would drown the others.
+    scale = np.ones_like(root) if is_even else root
+    if equations.rows is None:
+        values, vectors = eigh(equations.gram / scale / scale[:, None])
+    else:
+        vectors, singular, _ = linalg.svd((equations.rows / scale).T, full_matrices=False)
+        values = singular**2
+    kept = values > _NOISE * values.max()
+    values, vectors = values[kept], vectors[:, kept]
+    along = vectors.T @ (equations.cross / scale).T / np.sqrt(values)[:, None]
+    if not is_even:  # an SVD of a square root, largest units first, keeps the small directions
+        square_root = (vectors * np.sqrt(values) * root[:, None])[np.argsort(-root)]
+        _, singular, rotation = linalg.svd(square_root, full_matrices=False, lapack_driver="gesvd")
+        values, along = singular[singular > 0] ** 2, rotation[singular > 0] @ along
+    return values, np.sum(along**2, axis=1)
+
+
+# One α for features that are all drawn alike, and too many for an eigendecomposition.
+#
+# It is kept as a ratio of noise to signal, α over a row's squared length, which changes little as
+# rows come. Each solve yields one step of MacKay's update, by which the next solve profits.
+
+# Random signs estimate the degrees of freedom d with a standard error of √(2·d / this).
+_N_PROBES = 32
+_MAX_STRIDE = 4.0
+_MAX_STEP = 10.0
+
+
+class Solution(NamedTuple):
+    coef: Array
+    inverse: Inverse
+    better_ratio: float
+
+
+def solve_at_ratio(equations: NormalEquations, ratio: float) -> Solution:
+    """Solve, and again while the ratio is far from its best. A ratio of 0 is none so far."""
+    ratio = ratio or 1 / _tuned.FIRST_SIGNAL_TO_NOISE
+    for _ in range(_tuned.RATIO_TRIES - 1):
+        solution = _solve(equations, ratio)
+        if abs(np.log(solution.better_ratio / ratio)) < np.log(_tuned.SETTLED_RATIO):
+            return solution
+        ratio = solution.better_ratio
+        del solution  # its factor is large
+    return _solve(equations, ratio)
+
+
+def _solve(equations: NormalEquations, ratio: float) -> Solution:
+    cross, n_rows = equations.cross, equations.freedom
+    alpha = float(ratio * equations.diagonal.sum() / n_rows) or 1.0
+    probes = np.random.default_rng(0).choice([-1.0, 1.0], (_N_PROBES, cross.shape[1]))
+    inverse = equations.inverse(np.full(cross.shape[1], alpha))
+    coef, solved_probes = np.split(inverse.times(np.vstack([cross, probes])), [len(cross)])
+    settled = np.sum(probes * (probes - alpha * solved_probes)) / _N_PROBES
+    size = alpha * np.sum(coef**2)
+    if not (size > 0 and settled > 0):  # no target or no feature varies
+        return Solution(coef, inverse, ratio)
+    residual = equations.at_least_rounding(equations.squares - np.sum(coef * cross) - size)
+    spare = max(n_rows - settled, 1.0)
+    # The plain update crawls when the weights leave few rows to spare.
+    step = (settled / size * residual / spare) ** min(n_rows / spare, _MAX_STRIDE)
+    better = np.clip(ratio * np.clip(step, 1 / _MAX_STEP, _MAX_STEP), *_tuned.NOISE_RATIOS)
+    return Solution(coef, inverse, float(better))
+
+
+# Learning from the sums which features matter, as a ridge weight for each.
+#
+# 1/α is the variance that a feature's weight is expected to have, in units of the noise. MacKay's
+# update raises the evidence: it multiplies that variance by the ratio of the squared weights that
+# were found to those that it predicts. Here the ratio is pooled over each family of features, and
+# over the features of each input, as a ratio for each feature alone would fit the noise.
+
+_LEAST_VARIANCE = 1e-6
+
+
+def relevance_alphas(equations: NormalEquations, groups: FeatureGroups, n_outputs: float) -> Array:
+    """``n_outputs`` is the number of targets that vary independently."""
+    families, dependence = groups
+    variance = equations.diagonal / equations.weight
+    # A column that has outgrown its first units must not drown the others' linear features.
+    prior = 1 / np.maximum(variance, 1)
+    signal = np.maximum(np.bincount(families, prior * variance), _LEAST_VARIANCE)
+    start = _tuned.FIRST_SIGNAL_TO_NOISE / len(signal) * equations.freedom / equations.weight
+    prior *= start / signal[families]
+    # A family's share of the targets' variance is measured per row, whatever a row's weight.
+    most = _tuned.MAX_SIGNAL_TO_NOISE * equations.freedom / equations.weight
+    for _ in range(_tuned.RELEVANCE_ROUNDS if equations.squares > 0 else 0):
+        inverse = equations.inverse(1 / prior, is_needed_again=True)
+        coef, settled = inverse.times(equations.cross), inverse.settled_shares()
+        del inverse  # before the next is made
+        residual = equations.at_least_rounding(equations.squares - np.sum(coef * equations.cross))
+        found = n_outputs * np.sum(coef**2, axis=0) / prior / (residual / equations.freedom)
+        due = n_outputs * settled
+        pooled = [np.bincount(families, each) + _tuned.FAMILY_PRIOR for each in (found, due)]
+        ratio = (pooled[0] / pooled[1])[families]
+        found, due = found @ dependence, (due * ratio) @ dependence
+        # An input must earn more than it would by chance, or it is pruned.
+        due += _tuned.INPUT_THRESHOLD * due / (n_outputs + due)
+        by_input = np.log((found + _tuned.INPUT_PRIOR) / (due + _tuned.INPUT_PRIOR))
+        prior *= (ratio * np.exp(dependence @ by_input)) ** _tuned.RELEVANCE_STRIDE
+        prior /= np.maximum(np.bincount(families, prior * variance) / most, 1)[families]
+    return 1 / prior

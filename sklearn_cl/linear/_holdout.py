@@ -1,0 +1,209 @@
+"""Bounded summaries of leave-one-out errors. They add up, and decay."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import numpy as np
+
+from .._core.rows import block_slices
+from .._storage import record
+from .._typing import Array
+from ._tuned import FIRST_TEMPERATURE, STRAY_LABELS, TEMPERATURE_PRIOR
+
+
+def added(a: Any, b: Any) -> Any:
+    """Add two summaries, of which either may be None."""
+    return a + b if a and b else a or b
+
+
+# A histogram of the sizes of residuals, from which intervals take their width.
+
+# Stored models hold counts in these bins, so they are part of the format.
+_BINS_PER_DOUBLING = 8
+# Sizes that lie this many bins below the largest share the lowest.
+_MAX_BINS = 256
+
+
+@record("residual_counts")
+@dataclass(frozen=True, eq=False)
+class ResidualCounts:
+    """Bin i of a target holds the sizes up to 2^((top − i)/8), down to those of the next."""
+
+    top: Array
+    weights: Array
+    """A row for each target."""
+    n_rows: float
+
+    @classmethod
+    def of(cls, residuals: Array, weight: Array, n_rows: float) -> Self:
+        sizes = np.maximum(np.abs(residuals.T), np.finfo(float).tiny)
+        bins = np.ceil(_BINS_PER_DOUBLING * np.log2(sizes)).astype(int)
+        return cls._counted(bins, np.broadcast_to(weight, bins.shape), n_rows)
+
+    def scaled(self, factor: float) -> Self:
+        return type(self)(self.top, factor * self.weights, factor * self.n_rows)
+
+    def __add__(self, other: Self) -> Self:
+        bins = np.hstack([each.top[:, None] - np.arange(_MAX_BINS) for each in (self, other)])
+        weights = np.hstack([self.weights, other.weights])
+        return self._counted(bins, weights, self.n_rows + other.n_rows)
+
+    def quantile(self, coverage: float) -> Array:
+        """Return for each target the size that this share of new residuals stays below."""
+        # As in conformal prediction, a new row is one more among those counted.
+        beyond = max(1 - coverage * (1 + 1 / self.n_rows), 0)
+        shares = np.cumsum(self.weights, axis=1) / self.weights.sum(axis=1, keepdims=True)
+        depths = [np.interp(beyond, np.r_[0, each], np.arange(_MAX_BINS + 1)) for each in shares]
+        return 2 ** ((self.top - depths) / _BINS_PER_DOUBLING)
+
+    @classmethod
+    def _counted(cls, bins: Array, weights: Array, n_rows: float) -> Self:
+        # Sizes that have decayed away must not hold the bins up where they were.
+        counts = weights > 1e-9 * weights.sum(axis=1, keepdims=True)
+        top = np.max(bins, axis=1, where=counts, initial=bins.min())
+        depths = np.clip(top[:, None] - bins, 0, _MAX_BINS - 1)
+        counted = [np.bincount(*each, _MAX_BINS) for each in zip(depths, weights, strict=True)]
+        return cls(top, np.array(counted), n_rows)
+
+
+# How the size of a residual varies from row to row: a small ridge regression of its own.
+
+N_FEATURES = 384
+"""It reads so many of the first features. A table's are its lines, and shapes of single columns."""
+# Set by hand. It is fitted again when this share of its rows is new, and needs so many. No row's
+# noise is taken to be under this share of the mean, nor counts as over this multiple of it.
+_SHARE_BETWEEN_FITS = 0.2
+_LEAST_ROWS = 100
+_FLOOR = 0.2
+_CEILING = 8.0
+_RIDGES = np.r_[np.geomspace(1e-4, 100, 13), np.inf]
+# Each parameter counts this many times in the cross-validation, lest chance be taken for a pattern.
+_CAUTION = 2.0
+
+
+@record("noise_model")
+@dataclass(frozen=True, eq=False)
+class NoiseModel:
+    products: Array
+    """Summed over held-out rows, of: 1, the features, and the size of each target's residual."""
+    n_rows: float
+    n_unfitted: float
+    coef: Array
+    """From 1 and the features to each target's noise, over its mean."""
+    residuals: ResidualCounts | None = None
+    """Of the residuals over that."""
+
+    @classmethod
+    def start(cls, width: int, n_targets: int) -> Self:
+        coef = np.zeros((1 + min(width, N_FEATURES), n_targets))
+        coef[0] = 1
+        return cls(np.zeros((len(coef) + n_targets,) * 2), 0.0, 0.0, coef)
+
+    def scales(self, features: Array) -> Array:
+        return np.maximum(self.coef[0] + features[:, :N_FEATURES] @ self.coef[1:], _FLOOR)
+
+    def scaled(self, factor: float) -> Self:
+        residuals = self.residuals and self.residuals.scaled(factor)
+        counts = factor * self.n_rows, factor * self.n_unfitted
+        return type(self)(factor * self.products, *counts, self.coef, residuals)
+
+    def __add__(self, other: Self) -> Self:
+        both = [each.residuals for each in (self, other) if each.residuals]
+        joint = replace(self, residuals=sum(both[1:], both[0]) if both else None)
+        return joint._with_products(other.products, other.n_rows)._fitted()[0]
+
+    def followed_by(self, features: Array, residuals: Array, weight: Array) -> Self:
+        sizes = np.abs(residuals)
+        sizes = np.minimum(sizes, _CEILING * np.average(sizes, axis=0, weights=weight))
+        rows = np.column_stack([np.ones(len(sizes)), features[:, :N_FEATURES], sizes])
+        model = self._with_products(rows.T @ (weight[:, None] * rows), len(rows))
+        scales = model.scales(features)
+        if model.n_unfitted >= _SHARE_BETWEEN_FITS * model.n_rows and model.n_rows >= _LEAST_ROWS:
+            model, mean, roots = model._fitted()
+            # Each row's own residual is left out of its scale.
+            n_inputs = len(model.coef)
+            own = np.empty_like(sizes)
+            for block in block_slices(len(rows), 64 * n_inputs):
+                centred = rows[block, 1:n_inputs] - mean[1:n_inputs]
+                own[block] = np.column_stack([np.sum((centred @ r) ** 2, axis=1) for r in roots])
+            own = np.minimum(own * weight[:, None] / model.products[0, 0], 0.9)
+            relative = sizes / np.maximum(mean[n_inputs:], np.finfo(float).tiny)
+            left_out = (rows[:, :n_inputs] @ model.coef - own * relative) / (1 - own)
+            scales = np.maximum(left_out, _FLOOR)
+        new = ResidualCounts.of(residuals / scales, weight, len(rows))
+        return replace(model, residuals=model.residuals + new if model.residuals else new)
+
+    def _with_products(self, products: Array, n_rows: float) -> Self:
+        counts = {"n_rows": self.n_rows + n_rows, "n_unfitted": self.n_unfitted + n_rows}
+        return replace(self, products=self.products + products, **counts)  # type: ignore[arg-type]
+
+    def _fitted(self) -> tuple[Self, Array, list[Array]]:
+        """Return also the means, and for each target a root of the inverse that was used."""
+        mean, count = self.products[0] / self.products[0, 0], len(self.coef)
+        covariance = self.products / self.products[0, 0] - np.outer(mean, mean)
+        variances = covariance.diagonal()[1:count]
+        is_live = variances > 1e-10 * self.products.diagonal()[1:count] / self.products[0, 0]
+        units = is_live / np.sqrt(np.where(is_live, variances, 1))
+        values, vectors = np.linalg.eigh(covariance[1:count, 1:count] * np.outer(units, units))
+        values, vectors = np.maximum(values, 0), units[:, None] * vectors
+        inverses = 1 / (values + _RIDGES[:, None])
+        freedom = np.maximum(1 - _CAUTION * (inverses @ values) / self.n_rows, 1e-6)
+        coef, roots = np.zeros_like(self.coef), []
+        for target, place in enumerate(range(count, len(mean))):
+            along = covariance[place, 1:count] @ vectors
+            left = covariance[place, place] - (2 * inverses - values * inverses**2) @ along**2
+            inverse = inverses[np.argmin(np.maximum(left, 0) / freedom**2)]
+            coef[1:, target] = vectors @ (inverse * along) / (mean[place] or 1)
+            roots.append(vectors * inverse**0.5)
+        coef[0] = 1 - mean[1:count] @ coef[1:]
+        return replace(self, coef=coef, n_unfitted=0.0), mean, roots
+
+
+# The temperature at which a softmax of the scores best fits labels that were left out.
+
+# Stored models hold a loss for each of these, so they are part of the format.
+_TEMPERATURES = np.geomspace(1e-6, 100, 81)
+
+
+@record("temperature_losses")
+@dataclass(frozen=True, eq=False)
+class TemperatureLosses:
+    losses: Array = field(default_factory=lambda: np.zeros(len(_TEMPERATURES)))
+    """The summed log loss at each temperature, for rows of this total ``weight``."""
+    weight: float = 0.0
+    n_rows: float = 0.0
+    """How many were scored."""
+
+    @classmethod
+    def of(cls, scores: Array, is_own: Array, weight: Array, n_rows: float) -> Self:
+        """``is_own`` marks each row's class among the columns of ``scores``."""
+        below_top = scores - scores.max(axis=1, keepdims=True)
+        own, losses = np.sum(below_top, axis=1, where=is_own), np.empty(len(_TEMPERATURES))
+        for some in block_slices(len(losses), 16 * scores.size):
+            temperatures = _TEMPERATURES[some, None]
+            totals = np.exp(below_top / temperatures[..., None]).sum(axis=2)
+            chances = np.exp(own / temperatures) / totals
+            losses[some] = -np.log(chances + STRAY_LABELS / scores.shape[1]) @ weight
+        return cls(losses, float(weight.sum()), n_rows)
+
+    def scaled(self, factor: float) -> Self:
+        return type(self)(factor * self.losses, factor * self.weight, factor * self.n_rows)
+
+    def __add__(self, other: Self) -> Self:
+        return type(self)(
+            self.losses + other.losses, self.weight + other.weight, self.n_rows + other.n_rows
+        )
+
+    def temperature(self, at_least: Self | None = None) -> float:
+        """A weak prior keeps a few rows from arguing for certainty."""
+        losses = self.losses / (self.weight or 1)
+        if at_least is not None:
+            losses = np.maximum(losses, at_least.losses / at_least.weight)
+        logs = np.log(_TEMPERATURES)
+        cost = TEMPERATURE_PRIOR * np.hypot(1, logs - np.log(FIRST_TEMPERATURE))
+        cost += self.n_rows * losses
+        best = int(np.clip(cost.argmin(), 1, len(cost) - 2))
+        before, middle, after = cost[best - 1 : best + 2]
+        bend = before - 2 * middle + after
+        vertex = np.clip((before - after) / (2 * bend), -1, 1) if bend > 0 else 0
+        return float(np.exp(logs[best] + vertex * (logs[1] - logs[0])))

@@ -1,0 +1,118 @@
+"""The weights of a net as plain arrays, and how they grow and predict."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import ClassVar, Self
+
+import numpy as np
+import torch
+
+from .._core.calibration import Calibration
+from .._typing import Array, Table
+from ..features import NetInputs
+from ._devices import CPU, to_numpy
+from ._flat_module import FlatModule, Layer
+from ._rows import DeviceRows, Scaling
+
+# A forward pass holds about this many copies of the widest layer's values.
+_COPIES_IN_A_PASS = 8
+
+
+@dataclass(frozen=True, eq=False)
+class Network(ABC):
+    """A net with its trained weights in ``theta``. A trained output layer comes last."""
+
+    theta: Array
+    layers: tuple[Layer, ...]
+    input_scaling: Scaling = field(default_factory=Scaling, kw_only=True)
+    net_inputs: NetInputs | None = field(default=None, kw_only=True)
+    """What turns a raw table into the first layer's inputs, unless X is plain numbers."""
+    target_scaling: Scaling = field(default_factory=Scaling, kw_only=True)
+    """From a regressor's y to the units in which the net is trained."""
+    is_binary: bool = field(default=False, kw_only=True)
+    """Whether the one output stands for two classes, the second on its positive side."""
+    temperature: float = field(default=1.0, kw_only=True)
+    """A classifier's probabilities are softmax(outputs / temperature)."""
+    calibration: Calibration | None = field(default=None, kw_only=True)
+    """What takes the temperature's place, once enough rows have been held out."""
+    offsets: Array | None = field(default=None, kw_only=True)
+    """What turns a classifier's outputs into its scores, if they are not those already."""
+
+    codes_classes_by_sign: ClassVar[bool] = False
+    """Whether targets are ±1 under every loss, with one output for two classes."""
+    reads_raw_tables: ClassVar[bool] = False
+    has_automatic_ridge: ClassVar[bool] = False
+    """A ridge that grows with the noise would wear away weights that are pretrained."""
+
+    @property
+    @abstractmethod
+    def n_outputs(self) -> int: ...
+
+    @property
+    @abstractmethod
+    def grows_last_layer(self) -> bool:
+        """Whether new outputs become new rows of the last layer."""
+
+    @property
+    @abstractmethod
+    def is_hidden(self) -> Array:
+        """For each layer, whether other trained or fixed weights follow it."""
+
+    @abstractmethod
+    def adam_rates(self, move: float) -> list[float]:
+        """Return each layer's rate, at which a step moves a unit by about ``move``."""
+
+    @abstractmethod
+    def to_module(self, device: torch.device) -> FlatModule:
+        """Return a torch module with a copy of the weights, in eval mode."""
+
+    @abstractmethod
+    def read(self, X: Table, rows: Array, device: torch.device) -> DeviceRows:
+        """Return rows as this net takes them."""
+
+    def can_have(self, n_outputs: int) -> bool:
+        return True
+
+    def device_for(self, device: torch.device) -> torch.device:
+        """Return where to run, if the user asks for ``device``. MPS has no float64."""
+        return CPU if device.type == "mps" and self.theta.dtype == np.float64 else device
+
+    def grown(self, n_outputs: int, bias: float, rng: np.random.Generator) -> Self:
+        """Append outputs that give the constant ``bias``."""
+        if n_outputs == self.n_outputs:
+            return self
+        last = self.layers[-1]
+        rows = np.zeros((n_outputs - self.n_outputs, last.shape[1]), dtype=self.theta.dtype)
+        rows[:, last.n_inputs :] = bias
+        layers = (*self.layers[:-1], last._replace(n_outputs=n_outputs))
+        return replace(self, theta=np.concatenate([self.theta, rows.ravel()]), layers=layers)
+
+    def reading(self, net_inputs: NetInputs) -> Self:
+        """Give each new entry a column of zeros in the first layer, so that no output changes."""
+        first = self.layers[0]
+        count = len(net_inputs.entries) - first.n_inputs
+        theta = np.insert(self.theta, first.places_of_new_inputs(count), 0) if count else self.theta
+        layers = (first._replace(n_inputs=len(net_inputs.entries)), *self.layers[1:])
+        return replace(
+            self, theta=theta, layers=layers, net_inputs=net_inputs, input_scaling=Scaling()
+        )
+
+    def trained_as(self, module: FlatModule) -> Self:
+        return replace(self, theta=to_numpy(module.to_theta(module.weights)))
+
+    def outputs(self, X: Table, rows: Array, device: torch.device) -> Array:
+        """Return the outputs in the net's own units."""
+        return np.vstack(list(self.output_blocks(X, rows, device)))
+
+    def output_blocks(self, X: Table, rows: Array, device: torch.device) -> Iterator[Array]:
+        device = self.device_for(device)
+        module = self.to_module(device)
+        for _, x in self.read(X, rows, device).blocks(_COPIES_IN_A_PASS * module.widest):
+            with torch.no_grad():
+                values = to_numpy(module(x)).astype(np.float64)
+            yield self.by_class(values)
+
+    def by_class(self, values: Array) -> Array:
+        """Give each of two classes an output, if they share one."""
+        return values * [-0.5, 0.5] if self.is_binary else values

@@ -1,0 +1,266 @@
+"""A net that is built on the user's own module."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, suppress
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from .._core.rows import to_dense
+from .._storage import from_plain, record
+from .._typing import Array, Table
+from ._devices import CPU, RandomStream, as_stored, from_stored, full_precision, to_numpy, to_tensor
+from ._flat_module import FlatModule
+from ._network import Network
+from ._rows import DeviceRows
+from ._tuned import MAX_MODULE_ADAM_RATE
+from ._user_module import (
+    accepted_rows,
+    copy_sharing_frozen,
+    gather,
+    inspect_module,
+    module_options,
+    private_module,
+)
+
+# Odd and prime, so that no other axis is easily taken for that of the rows.
+_TRIAL_ROWS = 3
+
+
+@record("own_net")
+@dataclass(frozen=True, eq=False)
+class UserNet(Network):
+    skeleton: nn.Module
+    """A private copy that is never run. Of its parameters, only the frozen ones have values."""
+    buffers: dict[str, Any]
+    row_shape: tuple[int, ...]
+    takes_tokens: bool
+    fixed_outputs: int | None
+    """The number of outputs, if it cannot change."""
+    output_name: str
+    scores_from: str | None
+    widest: int
+
+    @classmethod
+    def build(
+        cls,
+        module: Any,
+        options: Mapping[str, Any],
+        X: Table,
+        row_shape: tuple[int, ...],
+        rng: np.random.Generator,
+        device: torch.device = CPU,
+    ) -> Self:
+        """Copy or construct the module, and try it on the first rows of X where it will run."""
+        values = to_dense(X[np.arange(_TRIAL_ROWS) % X.shape[0]], np.float64)
+        with RandomStream(device, rng).alone():
+            skeleton = private_module(module, options)
+            is_double = any(p.dtype == torch.float64 for p in skeleton.parameters())
+            skeleton.to(CPU if is_double and device.type == "mps" else device)
+            x = accepted_rows(skeleton, values.reshape(-1, *row_shape))
+            anatomy = inspect_module(skeleton, x)
+        theta = to_numpy(gather(skeleton.to(CPU), anatomy.layers))
+        for parameter in skeleton.parameters():
+            if parameter.requires_grad:
+                parameter.data = parameter.new_empty(0)
+        return cls(
+            theta,
+            anatomy.layers,
+            skeleton,
+            _buffers(skeleton),
+            row_shape,
+            takes_tokens=not x.is_floating_point(),
+            fixed_outputs=None if anatomy.has_head else anatomy.n_outputs,
+            output_name=anatomy.output_name,
+            scores_from=anatomy.scores_from,
+            widest=anatomy.widest,
+        )
+
+    @classmethod
+    def for_file(cls, plain: dict[str, Any], cache: dict[Any, Any]) -> dict[str, Any]:
+        """Put the module's values in its place, and outputs by which to recognise it."""
+        net = from_plain(plain)
+        if id(net.skeleton) not in cache:  # snapshots share it
+            cache[id(net.skeleton)] = describe_module(net)
+        return plain | {"skeleton": cache[id(net.skeleton)], "probes": fingerprint(net)}
+
+    @classmethod
+    def from_file(
+        cls, plain: dict[str, Any], params: dict[str, Any], cache: dict[Any, Any]
+    ) -> dict[str, Any]:
+        try:
+            if cls not in cache:
+                cache[cls] = rebuild_module(from_plain(plain), params, plain["probes"])
+            plain = plain | {"skeleton": cache[cls]}
+            check_fingerprint(from_plain(plain), plain["probes"])
+        except (LookupError, RuntimeError, TypeError, ValueError) as error:
+            message = f"This is not the module that the model was saved with: {error}"
+            raise ValueError(message) from error
+        return plain
+
+    @property
+    def n_outputs(self) -> int:
+        return self.fixed_outputs or self.layers[-1].n_outputs
+
+    @property
+    def grows_last_layer(self) -> bool:
+        return self.fixed_outputs is None
+
+    @property
+    def is_hidden(self) -> Array:
+        output = f"{self.output_name}."
+        return np.array([not f"{layer.name}.".startswith(output) for layer in self.layers])
+
+    def adam_rates(self, move: float) -> list[float]:
+        fan_ins = [
+            1 if layer.kind in {"embedding", "vector"} else layer.n_inputs for layer in self.layers
+        ]
+        return [min(move / fan_in, MAX_MODULE_ADAM_RATE) for fan_in in fan_ins]
+
+    def can_have(self, n_outputs: int) -> bool:
+        return self.fixed_outputs in {None, n_outputs}
+
+    def cut_to(self, n_outputs: int) -> Self:
+        """Drop the outputs beyond ``n_outputs``, if the net allows that."""
+        last = self.layers[-1]
+        if not self.grows_last_layer or n_outputs >= last.n_outputs:
+            return self
+        theta = self.theta[: -(last.n_outputs - n_outputs) * last.shape[1]]
+        layers = (*self.layers[:-1], last._replace(n_outputs=n_outputs))
+        return replace(self, theta=theta, layers=layers)
+
+    def trained_as(self, module: FlatModule) -> Self:
+        return replace(super().trained_as(module), buffers=_buffers(module.inner, self.buffers))
+
+    def to_module(self, device: torch.device) -> FlatModule:
+        inner = copy_sharing_frozen(self.skeleton, device)
+        for name, values in self.buffers.items():
+            owner, _, attribute = name.rpartition(".")
+            setattr(inner.get_submodule(owner), attribute, from_stored(values, device))
+        if self.grows_last_layer:
+            vars(inner.get_submodule(self.layers[-1].name))["out_features"] = self.n_outputs
+        theta = to_tensor(self.theta, device)
+        return FlatModule(inner, theta, self.layers, self.widest, self.scores_from)
+
+    def read(self, X: Table, rows: Array, device: torch.device) -> DeviceRows:
+        return DeviceRows(
+            X, rows, self.input_scaling, self.theta.dtype, device, self.row_shape, self.takes_tokens
+        )
+
+    def standalone(self) -> nn.Module:
+        """Return the trained module on the CPU, sharing nothing with this net."""
+        inner = self.to_module(CPU).inner
+        for parameter in inner.parameters():
+            parameter.grad = None
+            parameter.data = parameter.data.clone(memory_format=torch.contiguous_format)
+        return inner
+
+
+def _buffers(module: nn.Module, before: Mapping[str, Any] | None = None) -> dict[str, Any]:
+    """Copy the buffers. Snapshots share those that have not changed."""
+    old = before or {}
+    now = {name: as_stored(buffer) for name, buffer in module.named_buffers()}
+    return {name: old[name] if _are_equal(old.get(name), v) else v for name, v in now.items()}
+
+
+def _are_equal(old: Any, new: Any) -> bool:
+    if isinstance(old, dict) and isinstance(new, dict):
+        return all(_are_equal(old.get(key), value) for key, value in new.items())
+    return np.array_equal(old, new)
+
+
+# A user's module as data, so that a file can hold it without its code.
+#
+# Throughout, ``net`` is a ``UserNet``.
+
+
+def describe_module(net: Any) -> dict[str, Any]:
+    """Return the values that the net holds only in its skeleton."""
+    parameters = net.skeleton.named_parameters()
+    attributes = {name: value for name, _, value in _plain_attributes(net.skeleton)}
+    return {
+        "frozen": {
+            name: as_stored(values) for name, values in parameters if not values.requires_grad
+        },
+        "attributes": {
+            k: as_stored(v) if isinstance(v, Tensor) else v for k, v in attributes.items()
+        },
+    }
+
+
+def fingerprint(net: Any) -> list[tuple[Array, Array]]:
+    """Return made-up rows and their outputs, by which another module is told from this one."""
+    width = int(np.prod(net.row_shape))
+    ramp = (np.arange(1, 2 * width + 1).reshape(2, width) * 0.618) % 1
+    tables = [part for part in net.skeleton.modules() if isinstance(part, nn.Embedding)]
+    n_tokens = min((table.num_embeddings for table in tables), default=3)
+    tokens = 1 + np.floor(ramp * (n_tokens - 1))
+    pairs = []
+    for rows in [tokens, np.ones_like(ramp)] + ([] if net.takes_tokens else [ramp, 100 * ramp]):
+        with suppress(Exception):  # a module may refuse made-up rows, in any way it likes
+            pairs.append((rows, _outputs(net, rows)))
+    return pairs
+
+
+def check_fingerprint(net: Any, pairs: list[tuple[Array, Array]]) -> None:
+    for rows, expected in pairs:
+        found = _outputs(net, rows)
+        tolerance = 1e-3 * np.abs(np.nan_to_num(expected)).max() + 1e-6
+        if found.shape != expected.shape or not np.allclose(found, expected, 0, tolerance, True):
+            raise ValueError("with the stored weights, it gives other outputs.")
+
+
+def rebuild_module(
+    net: Any, params: Mapping[str, Any], pairs: list[tuple[Array, Array]]
+) -> nn.Module:
+    """Return the skeleton for a net that has the result of ``describe_module`` in its place."""
+    stored: Any = net.skeleton
+    options = module_options(params)
+    with _same_draws(), torch.inference_mode(False), torch.no_grad():
+        module = private_module(params["module"], options)
+        module = module.double() if net.theta.dtype == np.float64 else module.float()
+        for rows, _ in pairs[:1]:  # this starts lazy layers
+            module(net.read(rows, np.arange(2), CPU).take(np.arange(2)))
+        _check_parameters(module, net, stored["frozen"])
+        for name, parameter in module.named_parameters():
+            frozen = stored["frozen"].get(name)
+            parameter.requires_grad_(frozen is None)
+            parameter.data = parameter.new_empty(0) if frozen is None else from_stored(frozen)
+        for name, part, value in list(_plain_attributes(module)):
+            if name in stored["attributes"]:
+                old = stored["attributes"][name]
+                old = from_stored(old) if isinstance(value, Tensor) else old
+                vars(part)[name.rpartition(".")[2]] = old
+    return module
+
+
+def _check_parameters(module: nn.Module, net: Any, frozen: Mapping[str, Array]) -> None:
+    found = {name: values for name, values in module.named_parameters() if values.numel()}
+    trained = {name for layer in net.layers for name in layer.parameter_names}
+    if odd := sorted(found.keys() ^ (trained | frozen.keys())):
+        raise ValueError(f"only one of them has the parameters {odd}.")
+    for layer in net.layers[: len(net.layers) - net.grows_last_layer]:
+        weight = layer.parameter_names[0]
+        if found[weight].numel() != layer.n_outputs * layer.n_inputs:
+            raise ValueError(f"its {weight} has another size.")
+
+
+def _plain_attributes(module: nn.Module) -> Iterator[tuple[str, nn.Module, Any]]:
+    """Yield numbers and tensors that are neither parameters nor buffers, such as dropout's p."""
+    for prefix, part in module.named_modules():
+        for name, value in vars(part).items():
+            is_number = type(value) in {int, float} and not name.startswith("_")
+            if is_number or isinstance(value, Tensor | np.ndarray):
+                yield f"{prefix}.{name}", part, value
+
+
+def _outputs(net: Any, rows: Array) -> Array:
+    with _same_draws(), full_precision(CPU):
+        return net.outputs(rows, np.arange(len(rows)), CPU)
+
+
+def _same_draws() -> AbstractContextManager[None]:
+    return RandomStream(CPU, np.random.default_rng(0)).alone()

@@ -1,0 +1,378 @@
+"""The penalties of the nets, one class each, and the damping that may go with them."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Generic, Self, TypeVar
+
+import numpy as np
+
+from ..._storage import record
+from ..._typing import Array
+from ...curvature import (
+    Curvature,
+    Diagonal,
+    Exact,
+    Identity,
+    Kronecker,
+    Layerwise,
+    Sketch,
+    StoredCurvature,
+)
+from .. import _tuned
+from .._derivatives import FactorSum, empty_factor, max_factor_bytes, output_gradients
+from .._flat_module import Layer
+from .._network import Network
+from .._settings import NetSettings
+from .._tuned import DEFAULT_SKETCH_SIZE
+from ._interface import Context, Extent, Forecast, InputMoments, NetMemory, NewRows, Term
+
+# What the penalties share that keep one curvature over all of θ.
+
+Form = TypeVar("Form", bound=StoredCurvature)
+
+
+@dataclass(frozen=True, eq=False)
+class WholeMemory(NetMemory, Generic[Form]):
+    curvature: Form
+
+    @property
+    def nbytes(self) -> int:
+        return self.curvature.nbytes
+
+    def decayed(self, factor: float) -> Self:
+        return replace(self, curvature=self.curvature.decayed(factor))
+
+    def grown(self, last: Layer, count: int, moments: InputMoments) -> Self:
+        return replace(self, curvature=self.curvature.padded(count * last.shape[1]))
+
+    def widened(self, first: Layer, count: int, *, is_last: bool) -> Self:
+        return replace(self, curvature=self.curvature.with_zeros(first.places_of_new_inputs(count)))
+
+    def rescaled(self, gain: float, last: Layer) -> Self:
+        return replace(self, curvature=self.curvature.stretched(gain, last.size))
+
+    def terms(self, context: Context) -> list[Term]:
+        return [Term(0, context.starts[-1], self.curvature)] if context.moments.weight else []
+
+
+@dataclass(frozen=True, eq=False)
+class JacobianMemory(WholeMemory[Form]):
+    """Keeps rows of the Jacobian, which say nothing of an output that comes later.
+
+    On the old rows such an output is linear in the last layer's inputs, so their moments at the
+    time of its arrival are its curvature.
+    """
+
+    inherited: tuple[tuple[int, int, StoredCurvature], ...] = ()
+    """The first late output, the number that came with it, and their curvature."""
+
+    needs_moments = Extent.LAST
+    is_damped_by_default = True
+
+    @property
+    def nbytes(self) -> int:
+        return self.curvature.nbytes + self.inherited_bytes
+
+    @property
+    def inherited_bytes(self) -> int:
+        return sum(inputs.nbytes for *_, inputs in self.inherited)
+
+    def decayed(self, factor: float) -> Self:
+        inherited = tuple((i, n, inputs.scaled(factor)) for i, n, inputs in self.inherited)
+        return replace(super().decayed(factor), inherited=inherited)
+
+    def grown(self, last: Layer, count: int, moments: InputMoments) -> Self:
+        assert moments.inputs[-1] is not None
+        inherited = (*self.inherited, (last.n_outputs, count, moments.inputs[-1]))
+        return replace(super().grown(last, count, moments), inherited=inherited)
+
+    def widened(self, first: Layer, count: int, *, is_last: bool) -> Self:
+        places = np.full(count * is_last, first.n_inputs)
+        inherited = tuple((i, n, inputs.with_zeros(places)) for i, n, inputs in self.inherited)
+        return replace(super().widened(first, count, is_last=is_last), inherited=inherited)
+
+    def terms(self, context: Context) -> list[Term]:
+        terms, width = super().terms(context), context.network.layers[-1].shape[1]
+        for first, count, inputs in self.inherited if terms else ():
+            start = context.starts[-2] + first * width
+            block = Kronecker((count, width), None, inputs, 1.0)
+            terms.append(Term(start, start + count * width, block))
+        return terms
+
+
+# ``penalty="none"``.
+
+
+@record("net.none")
+@dataclass(frozen=True, eq=False)
+class NoMemory(NetMemory):
+    """Keeps nothing, and so forgets."""
+
+    protects = False
+
+
+# ``penalty="l2"``.
+
+
+@record("net.l2")
+@dataclass(frozen=True, eq=False)
+class L2Memory(WholeMemory[Identity]):
+    """Holds every weight equally near its last value, whatever the old rows were."""
+
+    @classmethod
+    def start(cls, network: Network, settings: NetSettings) -> Self:
+        return cls(Identity(len(network.theta)))
+
+    def terms(self, context: Context) -> list[Term]:
+        return [Term(0, self.curvature.size, self.curvature)]
+
+    def with_rows(self, new: NewRows, context: Context) -> Self:
+        return replace(self, curvature=self.curvature.plus(new))
+
+
+# ``penalty="layerwise"``.
+
+
+@record("net.layerwise")
+@dataclass(frozen=True, eq=False)
+class LayerwiseMemory(WholeMemory[Layerwise]):
+    """Keeps the mean of the diagonal of H over each layer's weights, and over its biases."""
+
+    @classmethod
+    def start(cls, network: Network, settings: NetSettings) -> Self:
+        shapes = tuple(layer[:3] for layer in network.layers)
+        return cls(Layerwise(shapes, np.zeros((len(shapes), 2), network.theta.dtype)))
+
+    def terms(self, context: Context) -> list[Term]:
+        spelled_out = Diagonal(self.curvature.diagonal())  # once, and not at each step
+        return [term._replace(curvature=spelled_out) for term in super().terms(context)]
+
+    def with_rows(self, new: NewRows, context: Context) -> Self:
+        return replace(self, curvature=self.curvature.plus(new.sweep().diagonal(new.rng)))
+
+
+# ``penalty="ewc"``.
+
+
+@record("net.ewc")
+@dataclass(frozen=True, eq=False)
+class EWCMemory(WholeMemory[Diagonal]):
+    """Elastic weight consolidation: keeps the diagonal of H."""
+
+    needs_moments = Extent.LAST_DIAGONAL
+
+    @classmethod
+    def start(cls, network: Network, settings: NetSettings) -> Self:
+        return cls(Diagonal(np.zeros(len(network.theta), network.theta.dtype)))
+
+    def grown(self, last: Layer, count: int, moments: InputMoments) -> Self:
+        """On the old rows, a new output's weights multiply the last layer's inputs."""
+        assert moments.inputs[-1] is not None
+        new = np.tile(moments.inputs[-1].diagonal(), count)
+        return replace(self, curvature=Diagonal(np.concatenate([self.curvature.values, new])))
+
+    def with_rows(self, new: NewRows, context: Context) -> Self:
+        return replace(self, curvature=self.curvature.plus(new.sweep().diagonal(new.rng)))
+
+    def projected_bytes(self, forecast: Forecast, settings: NetSettings) -> int:
+        return forecast.theta_bytes
+
+
+# ``penalty="exact"``.
+
+
+@record("net.exact")
+@dataclass(frozen=True, eq=False)
+class ExactMemory(JacobianMemory[Exact]):
+    """Keeps all of H."""
+
+    @classmethod
+    def start(cls, network: Network, settings: NetSettings) -> Self:
+        return cls(Exact.empty(len(network.theta), network.theta.dtype))
+
+    def with_rows(self, new: NewRows, context: Context) -> Self:
+        return replace(self, curvature=self.curvature.plus(new.jacobian.exact()))
+
+    def projected_bytes(self, forecast: Forecast, settings: NetSettings) -> int:
+        n_rows = len(self.curvature.matrix) + forecast.call_size.n_rows * forecast.n_outputs
+        n_rows = min(n_rows, forecast.n_weights) if self.curvature.is_factor else forecast.n_weights
+        return n_rows * forecast.theta_bytes + self.inherited_bytes + forecast.inherited_bytes
+
+
+# ``penalty="sketch"``.
+
+
+@record("net.sketch")
+@dataclass(frozen=True, eq=False)
+class SketchMemory(JacobianMemory[Sketch]):
+    """Keeps s random combinations of the rows of each task's Jacobian (Heckel)."""
+
+    misses_directions = True
+
+    @classmethod
+    def start(cls, network: Network, settings: NetSettings) -> Self:
+        return cls(Sketch())
+
+    def with_rows(self, new: NewRows, context: Context) -> Self:
+        block = new.sweep().sketch(_size(context.settings), context.settings.sketch, new.rng)
+        return replace(self, curvature=self.curvature.plus((context.call.position, block)))
+
+    def projected_bytes(self, forecast: Forecast, settings: NetSettings) -> int:
+        n_blocks = self.curvature.most_blocks(forecast.call_size.n_tasks)
+        blocks = _size(settings) * n_blocks * forecast.theta_bytes
+        return blocks + self.inherited_bytes + forecast.inherited_bytes
+
+
+def _size(settings: NetSettings) -> int:
+    return int(settings.sketch_size or DEFAULT_SKETCH_SIZE)
+
+
+# ``penalty="kfac"``.
+
+
+@record("net.kfac")
+@dataclass(frozen=True, eq=False)
+class KFACMemory(NetMemory):
+    """Takes each layer's part of H for a Kronecker product of two small factors.
+
+    One factor is the layer's input moments. The other is kept here.
+    """
+
+    outputs: tuple[StoredCurvature, ...]
+    """Each layer's Σ w·g·gᵀ over the gradients g by its outputs, or without factors its diag(H)."""
+
+    needs_moments = Extent.ALL
+    is_damped_by_default = True
+    relaxes_beside_extra_rows = True
+
+    @classmethod
+    def start(cls, network: Network, settings: NetSettings) -> Self:
+        rank, dtype = cls.rank_of_moments(settings), network.theta.dtype
+
+        def factor(layer: Layer) -> StoredCurvature:
+            if layer.is_factored:
+                return empty_factor(layer.n_outputs, rank, dtype)
+            return Diagonal(np.zeros(layer.size, dtype))
+
+        return cls(tuple(map(factor, network.layers)))
+
+    @classmethod
+    def rank_of_moments(cls, settings: NetSettings) -> int | None:
+        return settings.sketch_size
+
+    @property
+    def nbytes(self) -> int:
+        return sum(factor.nbytes for factor in self.outputs)
+
+    def decayed(self, factor: float) -> Self:
+        return replace(self, outputs=tuple(each.scaled(factor) for each in self.outputs))
+
+    def grown(self, last: Layer, count: int, moments: InputMoments) -> Self:
+        """A new output's gradient by itself was 1 on every old row."""
+        rows = np.eye(last.n_outputs + count, dtype=np.float32)[last.n_outputs :]
+        factor = self.outputs[-1].padded(count).plus(Exact(rows * moments.weight**0.5))
+        return replace(self, outputs=(*self.outputs[:-1], factor))
+
+    def rescaled(self, gain: float, last: Layer) -> Self:
+        *hidden, output = self.outputs
+        return replace(self, outputs=(*(factor.scaled(gain**2) for factor in hidden), output))
+
+    def terms(self, context: Context) -> list[Term]:
+        moments, network, starts = context.moments, context.network, context.starts
+        if not moments.weight:
+            return []
+        gain = last_gain = 1.0
+        if context.with_margins and context.has_extra_rows and context.settings.damping == "auto":
+            covered = context.covered_share
+            gain += _tuned.KFAC_GAIN_BESIDE_EXTRA_ROWS * context.call.label_shift**2
+            gain += covered * (_tuned.KFAC_BESIDE_DRAWN_ROWS - gain)
+            last_gain += covered * (_tuned.KFAC_BESIDE_DRAWN_ROWS - 1)
+        terms = []
+        for depth, (layer, inputs) in enumerate(zip(network.layers, moments.inputs, strict=True)):
+            assert inputs is not None
+            outputs = self.outputs[depth].scaled(gain if network.is_hidden[depth] else last_gain)
+            block: Curvature = outputs
+            if layer.is_factored:
+                block = Kronecker(layer.shape, outputs.scaled(1 / moments.weight), inputs)
+            terms.append(Term(starts[depth], starts[depth + 1], block))
+        return terms
+
+    def with_rows(self, new: NewRows, context: Context) -> Self:
+        """Where a layer acts at several positions, their gradients count as independent."""
+        sums = list(map(FactorSum, self.outputs))
+        for forward in new.sweep().sampled(new.rng).passes(new.rng):
+            factored = {i: each for i, each in forward.traces.items() if each.layer.is_factored}
+            root = forward.weight.sqrt()[:, None]
+            for cotangent in forward.cotangents():
+                gradients = output_gradients(forward.outputs, cotangent * root, factored)
+                for depth, gradient in gradients.items():
+                    sums[depth].add_rows(gradient.flatten(0, 1))
+            others = {i: each for i, each in forward.traces.items() if i not in factored}
+            for depth, squares in new.jacobian.squares(forward, others):
+                sums[depth].add_diagonal(squares.flatten())
+        return replace(self, outputs=tuple(each.result() for each in sums))
+
+    def projected_bytes(self, forecast: Forecast, settings: NetSettings) -> int:
+        pairs = zip(self.outputs, forecast.layers, strict=True)
+        return sum(max_factor_bytes(f, layer.n_outputs, forecast.dtype) for f, layer in pairs)
+
+
+# ``damping``.
+
+
+@record("net.damping")
+@dataclass(frozen=True, eq=False)
+class Damping(NetMemory):
+    """Charges ν for each squared unit by which a layer's pre-activations move on the old rows.
+
+    H describes the net only near the old weights, and this keeps it near them.
+    """
+
+    needs_moments = Extent.ALL
+
+    @classmethod
+    def is_wanted(cls, settings: NetSettings, penalty: Any) -> bool:
+        is_on = penalty.is_damped_by_default if settings.damping == "auto" else settings.damping
+        return bool(is_on) and penalty.protects
+
+    def terms(self, context: Context) -> list[Term]:
+        is_counted = context.with_margins or context.penalty.misses_directions
+        if not (context.moments.weight and is_counted):
+            return []
+        network, setting = context.network, context.settings.damping
+        nus = _automatic(context) if setting == "auto" else float(setting) * network.is_hidden
+        terms, starts = [], context.starts
+        for depth in np.flatnonzero(nus):
+            layer, inputs, nu = (
+                network.layers[depth],
+                context.moments.inputs[depth],
+                float(nus[depth]),
+            )
+            assert inputs is not None
+            block: Curvature = Kronecker(layer.shape, None, inputs, nu)
+            if not layer.is_factored:
+                block = Diagonal(np.repeat(nu * inputs.diagonal(), layer.n_inputs))
+            terms.append(Term(starts[depth], starts[depth + 1], block))
+        return terms
+
+
+def _automatic(context: Context) -> Array:
+    """Return each layer's ν, given how far the mix of classes has moved.
+
+    Rows of the old classes hold the hidden layers in place by themselves. Without them,
+    nothing else stops new outputs from reshaping units that the old outputs ignored. The
+    shift is squared, so that the sampling noise of a small call counts for little.
+    """
+    network, moments, penalty = context.network, context.moments, context.penalty
+    is_relaxed = context.has_extra_rows and penalty.relaxes_beside_extra_rows
+    covered = context.covered_share if is_relaxed else 0.0
+    shift = (context.call.label_shift * (1 - covered)) ** 2
+    has_stored_rows = is_relaxed and not covered
+    added = _tuned.DAMPING_BESIDE_EXTRA_ROWS if has_stored_rows else _tuned.DAMPING_FOR_NEW_CLASSES
+    usual = _tuned.DAMPING + covered * (_tuned.DAMPING_BESIDE_DRAWN_ROWS - _tuned.DAMPING)
+    squared_length = moments.activity / moments.weight
+    widths = [layer.n_outputs for layer in network.layers]
+    hidden = (usual + added * shift) / np.where(squared_length > 0, squared_length, widths)
+    # Training finds the directions that a sketch misses, in the output layer too.
+    output = _tuned.OUTPUT_DAMPING_OF_SKETCH if penalty.misses_directions else 0.0
+    output = max(output, _tuned.OUTPUT_DAMPING_FOR_NEW_CLASSES * shift)
+    return np.where(network.is_hidden, hidden, output)
