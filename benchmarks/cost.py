@@ -7,6 +7,7 @@ from functools import partial
 from importlib.util import find_spec
 from time import perf_counter
 from timeit import repeat
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -90,17 +91,25 @@ def long_history(args):
 
 
 def flights(args):
-    """The error on a held-out tenth of all months."""
+    """The error on a held-out tenth of all months, and what thinning adds to it."""
     stream = streams.flights(args.data)
     stream = stream._replace(X=stream.X.rename(columns={"time_hour": "date"}))
     is_test = np.random.default_rng(0).random(len(stream.y)) < 0.1
     train, test = (stream.take(np.flatnonzero(side)) for side in (~is_test, is_test))
-    ours = ContinualRegressor(random_state=0).fit(train.X, train.y, task_id=train.task)
     naive = (s._replace(X=s.X.assign(date=s.X["date"].str[:19])) for s in (train, test))
     all_rows, held_out = business.typed(*naive)
     peer = business.lightgbm(train, 0).fit(all_rows.X, all_rows.y)
-    errors = ours.predict(test.X), peer.predict(held_out.X)
-    print("ours, lightgbm:", *(round(mean_absolute_error(test.y, each), 2) for each in errors))
+    print(f"LightGBM on all rows: {mean_absolute_error(test.y, peer.predict(held_out.X)):.2f}")
+
+    def show(label, *estimator, **options):
+        model = business.continual(train, 0, *estimator, **options)
+        model.fit(train.X, train.y, task_id=train.task)
+        print(f"{label}: {mean_absolute_error(test.y, model.predict(test.X)):.2f}", flush=True)
+
+    show("the default")
+    show("LightGBM on 100,000 stand-ins", business.lightgbm(train, 0), max_stand_ins=100_000)
+    with patch("sklearn_cl.stand_ins._tuned.LEAST_ROWS_FOR_HARDNESS", np.inf):
+        show("the same, thinned uniformly", business.lightgbm(train, 0), max_stand_ins=100_000)
 
 
 def small_calls(args):
@@ -138,8 +147,34 @@ def predicting(args):
         )
 
 
+SIZES = {"rows": 10_000, "columns": 10, "classes": 5, "categories": 100, "tasks": 2}
+
+
+def time_and_peak(rows, columns, classes, categories, tasks):
+    model, total = ContinualClassifier(random_state=0), 0
+    for task in range(tasks):
+        X, values = generated(task, rows, columns)
+        X["shop"] = np.random.default_rng(task).integers(categories, size=rows).astype(str)
+        X["shop"], y = "shop " + X["shop"], pd.qcut(values, classes, labels=False)
+        before = copy(model)
+        total += seconds(model.partial_fit, X, y, task)
+    tracemalloc.start()
+    before.partial_fit(X, y, task)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return total, peak / 1e6
+
+
+def growth(args):
+    """Ten times the rows, and so on: the seconds of all calls, and the peak of the last."""
+    for name in None, *SIZES:
+        time, peak = time_and_peak(**{k: v * (10 if k == name else 1) for k, v in SIZES.items()})
+        print(f"{name or SIZES}: {time:.1f} s, {peak:.0f} MB", flush=True)
+
+
 PARTS = {
-    part.__name__: part for part in (ten_tasks, long_history, flights, small_calls, predicting)
+    part.__name__: part
+    for part in (ten_tasks, long_history, flights, small_calls, predicting, growth)
 }
 
 if __name__ == "__main__":

@@ -32,6 +32,8 @@ _WHOLE_END_OF_INTERVAL = re.compile(r"(?<=[0-9])\.0(?=[,\])])")
 _EPOCH = dt.datetime(1970, 1, 1)
 # With so few letters, case or a space often has a meaning, as in mA and MA.
 _LETTERS_OF_CODE = 2
+# Nobody slips into one capital between two small letters, so there it has one too: mWh is not MWh.
+_MARKED_CODE = re.compile("[a-z][A-Z][a-z]")
 
 
 @cache
@@ -72,7 +74,8 @@ def folded(text: str) -> str:
     text = tidied(text).replace(" ", "")
     if text[:1] in {"(", "["}:
         text = _WHOLE_END_OF_INTERVAL.sub("", text)
-    return text.casefold() if text.isascii() or text.translate(_UNASSIGNED) == text else text
+    is_safe = text.isascii() or text.translate(_UNASSIGNED) == text
+    return text.casefold() if is_safe and not _MARKED_CODE.fullmatch(text) else text
 
 
 def are_codes(spellings: Sequence[str]) -> bool:

@@ -10,7 +10,7 @@ from sklearn.preprocessing import normalize
 
 from .._storage import record
 from .._typing import Array
-from ..reading import LEAST_DATE_RANGE, TypedTable, ordinary_range
+from ..reading import LEAST_DATE_RANGE, TypedTable, ordinary_range, positions_in
 from . import _tuned
 
 # A typed table as the numbers that the learners take: one form for trees, and one for the rest.
@@ -148,12 +148,19 @@ class Scaling:
             factors[place] * np.interp(values[:, place], knots, ranks)
             for place, knots, ranks in zip(self.ranked, self.knots, self.knot_ranks, strict=True)
         ]
-        asked = inputs.values[:, self.indicated]
-        holds = np.where(
-            np.isnan(self.indicated_values), np.isnan(asked), asked == self.indicated_values
+        numbers = np.nan_to_num(
+            np.column_stack([scaled * factors, *ranks]).astype(dtype), copy=False
         )
-        dense = np.column_stack([scaled * factors, *ranks, holds * self.factors[self.indicated]])
-        dense = np.nan_to_num(dense.astype(dtype), copy=False)
+        dense = np.pad(numbers, [(0, 0), (0, len(self.indicated))])
+        for place in np.unique(self.indicated):
+            own = np.flatnonzero(self.indicated == place)
+            # A gap is looked up as infinity, which no input can be.
+            known, asked = (
+                np.nan_to_num(each, nan=np.inf)
+                for each in (self.indicated_values[own], inputs.values[:, place])
+            )
+            rows = np.flatnonzero((found := positions_in(known, asked)) >= 0)
+            dense[rows, numbers.shape[1] + own[found[rows]]] = self.factors[place]
         if not inputs.bags:
             return dense
         blocks = [sparse.csr_array(dense)]

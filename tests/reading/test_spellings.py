@@ -205,6 +205,7 @@ def test_what_is_ambiguous_is_refused_with_the_remedy(calls, message):
         ["yes", "no", "maybe"],
         ["May", "June"],
         ["mA", "MA"],
+        ["mWh", "MWh"],
     ],
     ids=str,
 )
@@ -299,3 +300,9 @@ def test_what_stored_models_rest_on_does_not_follow_python_or_numpy(monkeypatch)
     )
     assert spelling.words_of("ﬁn\U0001e030Été, 😀") == ["fin", "été", "😀"]
     assert spelling.folded("\U0001e030") == "\U0001e030"
+
+
+def test_a_label_with_a_capital_in_its_middle_stays_apart_from_a_later_one():
+    model = cl.ContinualRidgeClassifier().partial_fit([[0], [1]], ["mWh", "Fraud"], 0)
+    model.partial_fit([[2], [1]], ["MWh", "fRAUD"], 1)
+    assert model.classes_.tolist() == ["Fraud", "MWh", "mWh"]
