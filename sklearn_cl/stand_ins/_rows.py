@@ -13,10 +13,12 @@ from .._core.labels import in_one_type
 from .._core.rows import block_slices
 from .._storage import record
 from .._typing import Array, Table
-from ..reading import Bag, Choices, Schema, TypedTable, in_name_order, positions_in, stacked
+from ..reading import SHARED, Bag, Choices, Schema, TypedTable, in_name_order, positions_in, stacked
 from ._inputs import LARGEST_NUMBER
 
 RETIRED = -1
+# A budget: trees take time for each category at each split.
+MAX_CATEGORIES = 100_000
 
 
 @record("labelled_rows")
@@ -89,6 +91,14 @@ def read_rows(
     arrays = table.values, y, weight, *(bag.matrix.data for bag in table.bags)
     if any(np.any(np.abs(1.0 * each) > LARGEST_NUMBER) for each in arrays):
         raise ValueError("The squares of X, y or the weights would overflow. Scale them down.")
+    for place in np.flatnonzero(table.is_category):
+        codes = table.values[:, place]
+        if (count := np.sum(np.bincount(codes[codes >= 0].astype(int)) >= SHARED)) > MAX_CATEGORIES:
+            raise ValueError(
+                f"Column {table.names[place]!r} of X has {count:,} categories that several rows "
+                f"share, and may have at most {MAX_CATEGORIES:,}. Join the rare ones, or list it "
+                "in ignore_columns or text_columns."
+            )
     return schema, Rows(table, y, classes, weight, np.full(len(y), period), schema.given_columns(X))
 
 

@@ -233,3 +233,12 @@ def test_thinning_prefers_hard_rows_and_keeps_weighted_sums(rng, n_tasks):
     noisy, quiet = model.predict([[0.9, 0.5, 0.5], [0.4, 0.5, 0.5]], return_std=True)[1]
     assert noisy == pytest.approx(3, rel=0.3)
     assert quiet < 0.5
+
+
+def test_too_many_shared_categories_are_refused_and_ids_are_not(monkeypatch):
+    monkeypatch.setattr("sklearn_cl.stand_ins._rows.MAX_CATEGORIES", 50)
+    X = pd.DataFrame({"area": range(300), "shop": [f"s{n}" for n in range(300)]})
+    model = ContinualRegressor(LinearRegression()).fit(X, X["area"], task_id="may")
+    with pytest.raises(ValueError, match=r"'shop' of X has 100 categories.* at most 50"):
+        model.partial_fit(X.assign(shop=[f"s{n // 3}" for n in range(300)]), X["area"], "june")
+    assert model.tasks_ == ["may"]
