@@ -1,4 +1,4 @@
-"""The methods that pass transformed rows on to a ``TaskSequence``'s learner."""
+"""The methods that a ``TaskSequence`` hands on to its learner, with any rows transformed."""
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping
@@ -31,6 +31,8 @@ def learner_has(method: str) -> Callable[[Any], bool]:
 
 
 class RespondingSequence(TaskEstimator):
+    """All that a ``TaskSequence`` does beside learning."""
+
     @abstractmethod
     def _transformed(self, state: SequenceState, X: Table) -> Table:
         """Return rows as the learner takes them."""
@@ -181,29 +183,6 @@ class RespondingSequence(TaskEstimator):
         X = self._transformed(state, X)
         return (_response(method, classes, stage, X) for stage in stages)
 
-
-def _response(method: str, classes: Any, stage: Any, X: Table) -> Array:
-    """Call the method of the learner in ``stage``, with a column for each of ``classes``."""
-    learner = Chain(stage).learner
-    values = getattr(learner, method)(X)
-    met = classes_of(learner)
-    is_decision = method == "decision_function"
-    if is_multilabel_learner(learner):  # late labels come last
-        missing = [(0, 0), (0, len(classes) - len(met))]
-        return np.pad(values, missing, constant_values=-1 if is_decision else 0)
-    if method == "predict" or classes is None or len(met) == len(classes):
-        return values
-    values = np.column_stack([-values, values]) if values.ndim == 1 else values
-    columns = np.zeros((len(values), len(classes)))
-    columns[:] = score_of_unmet_class(values) if is_decision else 0
-    columns[:, np.searchsorted(classes, met.astype(classes.dtype))] = values
-    return np.diff(columns)[:, 0] / 2 if is_decision and columns.shape[1] == 2 else columns
-
-
-# The methods of a ``TaskSequence`` that look after a model in production.
-
-
-class RunningSequence(RespondingSequence):
     @available_if(learner_has("predict_interval"))
     def predict_interval(self, X: Table, coverage: float = 0.9) -> Array:
         """Transform the rows, and return the learner's ``predict_interval``.
@@ -395,3 +374,21 @@ class RunningSequence(RespondingSequence):
             model = chain.with_learner(learner).estimator
             self._state = replace(state, model=model, snapshots=snapshots)
         return self
+
+
+def _response(method: str, classes: Any, stage: Any, X: Table) -> Array:
+    """Call the method of the learner in ``stage``, with a column for each of ``classes``."""
+    learner = Chain(stage).learner
+    values = getattr(learner, method)(X)
+    met = classes_of(learner)
+    is_decision = method == "decision_function"
+    if is_multilabel_learner(learner):  # late labels come last
+        missing = [(0, 0), (0, len(classes) - len(met))]
+        return np.pad(values, missing, constant_values=-1 if is_decision else 0)
+    if method == "predict" or classes is None or len(met) == len(classes):
+        return values
+    values = np.column_stack([-values, values]) if values.ndim == 1 else values
+    columns = np.zeros((len(values), len(classes)))
+    columns[:] = score_of_unmet_class(values) if is_decision else 0
+    columns[:, np.searchsorted(classes, met.astype(classes.dtype))] = values
+    return np.diff(columns)[:, 0] / 2 if is_decision and columns.shape[1] == 2 else columns

@@ -35,11 +35,11 @@ from ._chain import (
     follow_parameters,
     teach,
 )
-from ._responses import RunningSequence
+from ._responses import RespondingSequence
 
 
 @stored_estimator
-class TaskSequence(MetaEstimatorMixin, RunningSequence):
+class TaskSequence(MetaEstimatorMixin, RespondingSequence):
     """Learn task after task with any ``partial_fit`` estimator, or a Pipeline ending in one.
 
     Transformers are fitted on the first task's rows and then frozen, so they neither see
@@ -88,7 +88,7 @@ class TaskSequence(MetaEstimatorMixin, RunningSequence):
     array([[1.]])
     """
 
-    _parameter_constraints = RunningSequence._parameter_constraints | {
+    _parameter_constraints = RespondingSequence._parameter_constraints | {
         "estimator": [HasMethods(["fit"])],
         "task_column": [str, Integral, None],
     }

@@ -12,8 +12,6 @@ from .._typing import Array, Table
 from .labels import Labels
 from .tables import check_numeric_columns
 
-# What an estimator is handed for each task of a call.
-
 # Rules of thumb. Old classes are missed if chance would have put this many rows of one into the
 # call, and together they have over this share of the old rows.
 _EXPECTED_ROWS = 5

@@ -12,8 +12,6 @@ from sklearn.utils.validation import check_is_fitted, check_non_negative
 from .._typing import Array, Seed
 from .frames import as_frame, as_series, is_missing
 
-# Checks of numbers that several packages need.
-
 
 def read_weights(sample_weight: Any, n_rows: int) -> Array:
     """Return a weight for each row. Unlike in scikit-learn's own check, all may be zero."""

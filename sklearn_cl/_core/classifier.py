@@ -1,4 +1,4 @@
-"""What all classifiers share."""
+"""The base of the ridges' and nets' classifiers, and the scoring that stand-ins share."""
 
 from collections.abc import Iterator, Mapping
 from copy import copy

@@ -179,7 +179,7 @@ def _replaced(X: Table, position: int, values: list[Any]) -> Table:
     return table
 
 
-# The columns of X as the first call had them.
+# What a state remembers of the columns
 
 
 @record("columns")

@@ -191,7 +191,7 @@ def check_mergeable(learners: Sequence[TaskEstimator], free: Collection[str]) ->
             raise TypeError(f"A {type(first).__name__} and a {type(other).__name__} cannot merge.")
         for name, value in other.get_params(deep=False).items():
             ours, theirs = describe(settings[name]), describe(value)
-            if name not in free and ours != theirs and value != settings[name]:
+            if name not in free and ours != theirs and not np.array_equal(value, settings[name]):
                 raise ValueError(
                     f"The models differ in {name}: {ours} and {theirs}. Give them the same."
                 )

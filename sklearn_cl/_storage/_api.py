@@ -52,7 +52,11 @@ def save(estimator: Any, path: str | os.PathLike[str], *, predict_only: bool = F
         root = encoder.encode(estimator._for_serving() if predict_only else estimator, "")
     except TypeError as error:
         if predict_only:
-            error.add_note("A file for serving has no stand-ins from which to refit an estimator.")
+            raise TypeError(
+                "predict_only=True must store the fitted estimator, and this one's state is not "
+                "plain data, as with forests and HistGradientBoosting. Save the whole model, or "
+                "refit it with the default learner, LightGBM or a linear model."
+            ) from error
         raise
     header = {"written_by": __version__, "estimator": root}
     write_file(Path(path), header, encoder.arrays)

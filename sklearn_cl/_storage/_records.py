@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import fields
 from typing import Any, TypeVar
 
-# The classes that a stored model may name. The names are part of the format; the places not.
+# The names are part of the format, and the places of the classes are not.
 
 Class = TypeVar("Class", bound=type)
 

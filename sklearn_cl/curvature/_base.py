@@ -1,4 +1,4 @@
-"""The interface that every stored form of H shares."""
+"""The interface that every form of H shares, and the forms that are never stored."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
@@ -109,9 +109,6 @@ def pad_columns(array: Array, count: int) -> Array:
 def column_squares(rows: Array) -> Array:
     """Return diag(rowsᵀ·rows)."""
     return np.einsum("ij,ij->j", rows, rows)
-
-
-# A sum of curvatures, for one that is used once and not stored.
 
 
 @dataclass(frozen=True, eq=False)

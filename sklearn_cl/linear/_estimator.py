@@ -8,9 +8,10 @@ from sklearn.base import clone
 from sklearn.utils import check_consistent_length
 
 from .._core.checks import check_targets_present, read_weights
+from .._core.docstrings import shared_docs
 from .._core.drift import DriftReport
 from .._core.hashing import digest_of
-from .._core.learner import BaseContinualLearner, shared_docs
+from .._core.learner import BaseContinualLearner
 from .._core.rows import gathered
 from .._core.state import fitted
 from .._core.task_estimator import check_mergeable

@@ -162,18 +162,12 @@ class ScatterMemory(LinearMemory, Generic[Form]):
         return replace(self, curvature=curvature, mean=mean, weight=weight)
 
 
-# ``penalty="none"``.
-
-
 @record("linear.none")
 @dataclass(frozen=True, eq=False)
 class NoMemory(LinearMemory):
     """Keeps nothing, and so forgets."""
 
     protects = False
-
-
-# ``penalty="l2"``.
 
 
 @record("linear.l2")
@@ -189,9 +183,6 @@ class L2Memory(ScatterMemory[Identity]):
         return Quadratic((self.curvature,), None, self.curvature.scale)
 
 
-# ``penalty="layerwise"``.
-
-
 @record("linear.layerwise")
 @dataclass(frozen=True, eq=False)
 class LayerwiseMemory(ScatterMemory[Layerwise]):
@@ -202,9 +193,6 @@ class LayerwiseMemory(ScatterMemory[Layerwise]):
         return cls(Layerwise(((1, width, False),), np.zeros((1, 2))))
 
 
-# ``penalty="ewc"``.
-
-
 @record("linear.ewc")
 @dataclass(frozen=True, eq=False)
 class EWCMemory(ScatterMemory[Diagonal]):
@@ -213,9 +201,6 @@ class EWCMemory(ScatterMemory[Diagonal]):
     @classmethod
     def start(cls, width: int, settings: RidgeSettings) -> Self:
         return cls(Diagonal(np.zeros(width)))
-
-
-# ``penalty="lowrank"``.
 
 
 @record("linear.lowrank")
@@ -234,9 +219,6 @@ class LowRankMemory(ScatterMemory[LowRank]):
         """The diagonal covers the rest, except against new classes, which push hardest there."""
         share = LOWRANK_DAMPING_FOR_NEW_CLASSES * label_shift**2
         return share * self.curvature.missed_trace() / len(self.curvature.cut)
-
-
-# ``penalty="sketch"``.
 
 
 @record("linear.sketch")
@@ -269,8 +251,6 @@ class SketchMemory(ScatterMemory[Sketch]):
         assert self.mean is not None
         return self.curvature.missed_trace() / len(self.mean)
 
-
-# ``penalty="exact"``.
 
 # Up to this many rows, a factor is kept whatever the width, as it is cheap to work with.
 _FEW_ROWS = 512
@@ -314,9 +294,6 @@ def _most_rows(width: int, settings: RidgeSettings) -> float:
     return min(max(share * width, _FEW_ROWS + 1), width)
 
 
-# ``penalty="auto"``.
-
-
 class AutomaticMemory(LinearMemory):
     """Starts as the best of the other memories that will fit, however many rows come."""
 
@@ -335,9 +312,6 @@ class AutomaticMemory(LinearMemory):
         if rank >= 1:
             return LowRankMemory.start(width, replace(settings, sketch_size=rank))
         return (EWCMemory if n_rows >= 1 else L2Memory).start(width, settings)
-
-
-# ``damping``.
 
 
 @record("linear.damping")

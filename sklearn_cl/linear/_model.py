@@ -97,8 +97,6 @@ class Readout:
         return matrix, offsets
 
 
-# The weights of a linear model.
-
 NOT_THIS_CLASS = -1.0
 
 

@@ -43,9 +43,6 @@ class Ledger:
         return type(self)(weights, factors, self.is_pooled and is_pooled, self.n_unrepeatable)
 
 
-# What the closed form has learned.
-
-
 @record("ridge_state")
 @dataclass(frozen=True, eq=False, kw_only=True)
 class RidgeState(LearnerState):

@@ -10,7 +10,8 @@ from sklearn.utils import Tags
 from torch import nn
 
 from .._core.classifier import BaseContinualClassifier
-from .._core.learner import BaseContinualLearner, BaseContinualRegressor, shared_docs
+from .._core.docstrings import shared_docs
+from .._core.learner import BaseContinualLearner, BaseContinualRegressor
 from .._core.memory import MEMORY_CONSTRAINTS
 from .._core.state import fitted
 from .._sklearn_compat import Interval, StrOptions

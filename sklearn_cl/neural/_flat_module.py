@@ -12,8 +12,6 @@ from .._storage import record
 from .._typing import Array
 from ._devices import RandomStream, plain_attention, plain_recurrence, quiet_vmap
 
-# How a net's trained parameters lie in one vector θ.
-
 
 @record("layer")
 class Layer(NamedTuple):

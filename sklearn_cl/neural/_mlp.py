@@ -21,8 +21,6 @@ from ._estimator import (
 from ._reading import column_kinds
 from ._tuned import DEFAULT_MAX_GROUPS, DEFAULT_MIN_GROUP_SIZE
 
-# The multi-layer perceptron for classes.
-
 
 @stored_estimator
 @NET_DOCS
@@ -135,9 +133,6 @@ default="kfac"
         self.random_state = random_state
         self.verbose = verbose
         self.class_weight = class_weight
-
-
-# The multi-layer perceptrons for values.
 
 
 @stored_estimator

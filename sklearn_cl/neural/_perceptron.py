@@ -133,9 +133,6 @@ class FlatStack(FlatModule):
         return x, used
 
 
-# The multi-layer perceptron.
-
-
 @record("perceptron")
 @dataclass(frozen=True, eq=False)
 class Perceptron(Network):

@@ -1,4 +1,4 @@
-"""What a net has learned."""
+"""What a net has learned, with the running moments of its targets."""
 
 from dataclasses import dataclass, replace
 from numbers import Real
@@ -86,8 +86,6 @@ def _error(network: Network, call: Call, device: torch.device) -> float:
     outputs = network.outputs(call.X, call.rows[sample], device)
     return float(np.abs(outputs - network.target_scaling.apply(call.targets[sample])).mean())
 
-
-# What a net has learned.
 
 _HISTORY_PER_TASK = 1000
 # skorch's own bookkeeping. "dur" is left out too, as it differs between equal runs.

@@ -23,7 +23,8 @@ from ._inputs import CLASSES, LABELS, VALUES, Inputs, Scaling, Targets
 from ._smooth import Layer, Smooth, activations, linear_layer, net_layers
 from ._trend import Clock, clocks_of, scores_ahead, trending
 
-RANDOM_TREES, LINEAR, NET = "random trees", "linear model", "neural net"
+DEEP_TREES, RANDOM_TREES, SHALLOW_TREES = "deep trees", "random trees", "shallow trees"
+LINEAR, NET = "linear model", "neural net"
 Progress = Callable[[Sequence[Any], str], Iterable[Any]]
 
 
@@ -49,7 +50,7 @@ def posed(
 ) -> Problem:
     # The regularisers go by the effective number of rows, whatever the weights' unit.
     weight = weight / weight.max()
-    weight *= weight.sum() / np.sum(weight**2) / _tuned.ROUNDS
+    weight *= weight.sum() / np.sum(weight**2) / _tuned.STAND_INS_PER_ROW
     inputs, targets = Inputs.of(table), Targets.of(y, weight)
     centre: Array | float = 0.0
     spread: Array | float = 1.0
@@ -254,7 +255,7 @@ def _candidate_names(problem: Problem) -> list[str]:
         n_outputs == 1 or width * n_outputs <= _tuned.TREES_BUDGET
     )
     has_trees = width and (is_affordable or problem.directions.any())
-    trees = list(_tuned.TREES)[: 0 if not has_trees else 3 if n_outputs == 1 else 2]
+    trees = [n for n in _tuned.TREES if has_trees and (n_outputs == 1 or n != SHALLOW_TREES)]
     is_blank = not (_is_free(problem).any() or any(bag.nnz for bag in problem.inputs.bags))
     return trees + ([] if is_blank else [LINEAR, NET])
 
@@ -353,7 +354,7 @@ def _usable(is_validation: Array, targets: Targets) -> Array:
 
 
 def _unweighed(names: list[str], targets: Targets) -> tuple[Candidate, ...]:
-    names = [name for name in names if name not in list(_tuned.TREES)[1:]]
+    names = [name for name in names if name in {DEEP_TREES, LINEAR, NET}]
     settings = {LINEAR: _tuned.FIRST_ALPHA, NET: None}
     return tuple(
         Candidate(name, 1 / len(names), settings.get(name, (_tuned.LEAST_ROUNDS // 2,)))
@@ -389,7 +390,7 @@ def _best_blend(
     """
     count, is_drawn = len(scores), np.array([name != LINEAR for name in scores], float)
     stack = np.reshape([*scores.values()], (count, len(truth.y), truth.n_outputs))
-    n_rows = min(truth.weight.sum() ** 2 / np.sum(truth.weight**2) / _tuned.ROUNDS, 1e5)
+    n_rows = min(truth.weight.sum() ** 2 / np.sum(truth.weight**2) / _tuned.STAND_INS_PER_ROW, 1e5)
     pull = _tuned.PULL + _tuned.PULL_OF_FEW_ROWS / n_rows
     truth = truth._replace(weight=truth.weight * n_rows / truth.weight.sum())
     if truth.kind == CLASSES:  # one without held-out rows must not be learned to be absent

@@ -107,9 +107,9 @@ def for_remainder(rows: Rows, lenders: Rows, group_size: int, seed: int) -> Batc
     rows, rng = rows.take(order), np.random.default_rng([seed, digest])
     width = len(rows.table.names)
     own = [np.r_[_own_slots(width, 1, 0.5, rng), _own_slots(_LOTS, 1, 0.5, rng)] for _ in order]
-    each = np.repeat(np.arange(len(rows)), _tuned.ROUNDS)
+    each = np.repeat(np.arange(len(rows)), _tuned.STAND_INS_PER_ROW)
     # A weight that no other row shares is rounded to a power of two.
-    weight = 2 ** np.round(np.log2(rows.weight[each])) / _tuned.ROUNDS
+    weight = 2 ** np.round(np.log2(rows.weight[each])) / _tuned.STAND_INS_PER_ROW
     copies = replace(rows.take(each), weight=weight)
     return _borrowed(copies, np.array(own)[each] == 0, lenders, group_size, len(rows), rng)
 
@@ -143,7 +143,9 @@ def _borrowed(
     # Only the columns that these rows had are kept. What no stand-in has becomes a gap.
     both = stacked([known, table]).aligned(_header(rows.table, known))
     points, first = coordinates(both, None)[0], len(known)
-    nearest = _nearest(points[:first], points[first:], min(_tuned.ROUNDS * group_size, first))
+    nearest = _nearest(
+        points[:first], points[first:], min(_tuned.STAND_INS_PER_ROW * group_size, first)
+    )
     own = np.where(is_own, first + np.arange(len(rows))[:, None], -1)
     table = _filled(both, own, nearest, cell_hashes(both)[first:], rng)
     return Batch.of(replace(rows, table=table, y=y), n_rows=n_rows, own_cells=is_own)

@@ -5,9 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from .._core.learner import shared_docs
-
-# Descriptions of the parameters and attributes that the two estimators share.
+from .._core.docstrings import shared_docs
 
 stand_in_docs = shared_docs(
     estimator="""

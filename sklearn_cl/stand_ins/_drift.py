@@ -116,7 +116,7 @@ class Reference:
     def _sizes(self) -> tuple[Array, ...]:
         rows = self.rows
         values = rows.table.values if rows.classes is not None else np.c_[rows.table.values, rows.y]
-        sizes = (Sizes.of(values[period], _tuned.ROUNDS) for period in self._periods)
+        sizes = (Sizes.of(values[period], _tuned.STAND_INS_PER_ROW) for period in self._periods)
         return tuple(map(np.array, zip(*sizes, strict=True)))
 
     # Probes
@@ -135,7 +135,7 @@ class Reference:
     def _means(self) -> ProbeMeans:
         held, asked, squares = self._counts.sum(axis=1)
         mean = np.clip(held / np.where(asked > 0, asked, 1), 0, 1)
-        n_rows = asked**2 / np.where(squares > 0, squares, 1) / _tuned.ROUNDS
+        n_rows = asked**2 / np.where(squares > 0, squares, 1) / _tuned.STAND_INS_PER_ROW
         given = {str(column.name): column.name for column in self.schema.columns}
         names = [given.get(name, name) for name in self._questions]
         are_columns = self.schema.container not in {TEXTS, SPARSE}
@@ -145,7 +145,7 @@ class Reference:
     def _questions(self) -> dict[str, Array]:
         """For each column: thresholds, common categories, or n-grams that a third of rows have."""
         rows, questions = self.rows, {}
-        least = _ROWS_OF_COMMON_CATEGORY * _tuned.ROUNDS * len(np.unique(rows.period))
+        least = _ROWS_OF_COMMON_CATEGORY * _tuned.STAND_INS_PER_ROW * len(np.unique(rows.period))
         for place, name in enumerate(rows.table.names):
             column = rows.table.values[:, place]
             values, counts = np.unique(column[~np.isnan(column)], return_counts=True)

@@ -418,7 +418,7 @@ def _as_rows(X: Table, may_be_texts: bool) -> Table:
         if holds_texts(X):
             raise ValueError(
                 "X is one string for each row, but earlier calls had a table. Pass a frame with "
-                "the same columns, or start anew with fit."
+                "the same columns. For one row of a frame, write X.iloc[[i]] or row.to_dict()."
             )
     if len(X.shape) != 2 or not all(X.shape):
         check_array(np.empty(X.shape))  # raises scikit-learn's own error for each

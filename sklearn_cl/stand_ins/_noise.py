@@ -68,7 +68,7 @@ class Noise:
         noise = cls(held_out.variance, sizes, bounds, is_clock, np.empty(0), np.empty(0))
         scaled = held_out._replace(values=noise._scaled(held_out))
         # As in conformal prediction, a new row is one more among those counted.
-        shares = 0.5 + (_SHARES - 0.5) * (1 + _tuned.ROUNDS / len(scaled.weight))
+        shares = 0.5 + (_SHARES - 0.5) * (1 + _tuned.STAND_INS_PER_ROW / len(scaled.weight))
         shape = _quantiles(scaled.values, np.clip(shares, 0, 1), scaled.weight)
         return replace(noise, shape=shape.T, spread=scaled.variance**0.5)
 

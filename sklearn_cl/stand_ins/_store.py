@@ -186,14 +186,16 @@ def _latest_rows(lenders: Sequence[Batch]) -> Rows:
 def batch_for(rows: Rows, recipe: Recipe, n_all_rows: int) -> Batch:
     """A task that would pass its share of the limit gets fewer rounds, and then fewer rows."""
     n_rows = len(rows)
-    limit = max(recipe.max_stand_ins * n_rows // n_all_rows, _tuned.ROUNDS * _tuned.SMALL_CALL)
+    limit = max(
+        recipe.max_stand_ins * n_rows // n_all_rows, _tuned.STAND_INS_PER_ROW * _tuned.SMALL_CALL
+    )
     with one_blas_thread():
         rows = thinned_rows(rows, limit, recipe.seed) if n_rows > limit else rows
         batch = make_stand_ins(
             rows,
             min(recipe.group_size, len(rows)),
             recipe.seed,
-            min(-(-limit // len(rows)), _tuned.ROUNDS),
+            min(-(-limit // len(rows)), _tuned.STAND_INS_PER_ROW),
             recipe.n_threads or usual_threads(),
         )
     if n_rows > limit:  # the hard rows have had their preference

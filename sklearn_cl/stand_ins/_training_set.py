@@ -125,7 +125,7 @@ class TrainingSet:
         rows = replace(rows, weight=(weight := rows.weight * factors[rows.period]))
         bias = fold_bias(
             (factors[b.periods[-1]] * b.fold_losses for b in batches if b.fold_losses is not None),
-            factors[rows.period[fold]].sum() / _tuned.ROUNDS,
+            factors[rows.period[fold]].sum() / _tuned.STAND_INS_PER_ROW,
             is_values=labels is None,
         )
         if labels is not None:

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 # Making stand-ins
 
-ROUNDS = 3
+# Set by hand: the stand-ins for each row, and the share of the rows that is for validation.
+STAND_INS_PER_ROW = 3
 VALIDATION_SHARE = 0.2
 # Lone values are cut into runs of this many rows. As two rows may share a value, a pool has at
 # least one row fewer.
@@ -96,6 +97,7 @@ TREES: dict[str, dict[str, Any]] = {
 # this share off the validation loss.
 MANY_STAND_INS = 12_000
 GAIN_OF_NET = 0.005
+# Set by hand: boosting ends after so many rounds, or once so many have gained less than this.
 MOST_ROUNDS = 500
 PATIENCE = 20
 LEAST_GAIN = 1e-4

@@ -378,7 +378,7 @@ def _constrained(estimator: Any, shown: Presentation, table: TypedTable, directi
         raise ValueError(
             f"monotonic_cst cannot be handed on, as {type(estimator).__name__} has no such "
             "setting. Use the default, boosting or a forest. In a Pipeline, set it on the last "
-            "step."
+            "step, and give this model monotonic_cst=None."
         )
     row = table.take(np.arange(1))
     places = [place for place, _ in shown.columns(row.aligned(shown.header)).values()]

@@ -242,3 +242,10 @@ def test_too_many_shared_categories_are_refused_and_ids_are_not(monkeypatch):
     with pytest.raises(ValueError, match=r"'shop' of X has 100 categories.* at most 50"):
         model.partial_fit(X.assign(shop=[f"s{n // 3}" for n in range(300)]), X["area"], "june")
     assert model.tasks_ == ["may"]
+
+
+def test_constraints_that_differ_as_arrays_are_named_in_a_merge(rng):
+    X = rng.normal(size=(40, 2))
+    models = [ContinualRegressor(monotonic_cst=np.array([1, last])) for last in (0, 1)]
+    with pytest.raises(ValueError, match="differ in monotonic_cst"):
+        merge([model.fit(X, X[:, 0], task_id=task) for task, model in enumerate(models)])

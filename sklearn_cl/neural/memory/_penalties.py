@@ -99,18 +99,12 @@ class JacobianMemory(WholeMemory[Form]):
         return terms
 
 
-# ``penalty="none"``.
-
-
 @record("net.none")
 @dataclass(frozen=True, eq=False)
 class NoMemory(NetMemory):
     """Keeps nothing, and so forgets."""
 
     protects = False
-
-
-# ``penalty="l2"``.
 
 
 @record("net.l2")
@@ -129,9 +123,6 @@ class L2Memory(WholeMemory[Identity]):
         return replace(self, curvature=self.curvature.plus(new))
 
 
-# ``penalty="layerwise"``.
-
-
 @record("net.layerwise")
 @dataclass(frozen=True, eq=False)
 class LayerwiseMemory(WholeMemory[Layerwise]):
@@ -148,9 +139,6 @@ class LayerwiseMemory(WholeMemory[Layerwise]):
 
     def with_rows(self, new: NewRows, context: Context) -> Self:
         return replace(self, curvature=self.curvature.plus(new.sweep().diagonal(new.rng)))
-
-
-# ``penalty="ewc"``.
 
 
 @record("net.ewc")
@@ -177,9 +165,6 @@ class EWCMemory(WholeMemory[Diagonal]):
         return forecast.theta_bytes
 
 
-# ``penalty="exact"``.
-
-
 @record("net.exact")
 @dataclass(frozen=True, eq=False)
 class ExactMemory(JacobianMemory[Exact]):
@@ -196,9 +181,6 @@ class ExactMemory(JacobianMemory[Exact]):
         n_rows = len(self.curvature.matrix) + forecast.call_size.n_rows * forecast.n_outputs
         n_rows = min(n_rows, forecast.n_weights) if self.curvature.is_factor else forecast.n_weights
         return n_rows * forecast.theta_bytes + self.inherited_bytes + forecast.inherited_bytes
-
-
-# ``penalty="sketch"``.
 
 
 @record("net.sketch")
@@ -224,9 +206,6 @@ class SketchMemory(JacobianMemory[Sketch]):
 
 def _size(settings: NetSettings) -> int:
     return int(settings.sketch_size or DEFAULT_SKETCH_SIZE)
-
-
-# ``penalty="kfac"``.
 
 
 @record("net.kfac")
@@ -314,9 +293,6 @@ class KFACMemory(NetMemory):
     def projected_bytes(self, forecast: Forecast, settings: NetSettings) -> int:
         pairs = zip(self.outputs, forecast.layers, strict=True)
         return sum(max_factor_bytes(f, layer.n_outputs, forecast.dtype) for f, layer in pairs)
-
-
-# ``damping``.
 
 
 @record("net.damping")

@@ -168,7 +168,7 @@ def _dealt(
     return (pool.take(count, rng) for _ in range(n_batches))
 
 
-# ``rehearsal``.
+# The memory
 
 # A group's class, count and weight.
 _BOOKKEEPING_BYTES = 24

@@ -139,7 +139,7 @@ def _similarities(rows: Tensor) -> Array:
     return to_numpy((distances / -squares.mean().clamp(min=tiny)).exp())
 
 
-# ``replay_size``.
+# The memory
 
 # Each kept row also has a group and a key, and each group a total.
 _BOOKKEEPING_BYTES = 8

@@ -1,4 +1,4 @@
-"""Setting up the training of one call from the estimator's parameters."""
+"""Training on one call's rows, by Gauss-Newton steps or an optimizer."""
 
 import math
 from collections.abc import Callable, Sequence
