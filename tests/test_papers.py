@@ -9,13 +9,37 @@ from benchmarks.papers.sketch_theorems import linear_run
 from benchmarks.tuning import tune
 
 
-@pytest.mark.parametrize(("paper", "n_figures"), [(sketched_jacobians, 6), (gradient_descent, 9)])
-def test_quick_mode_writes_every_figure_and_claim(paper, n_figures, tmp_path):
+# These claims hold at any size, so even toy runs must give their verdicts.
+SKETCH_VERDICTS = {
+    "Theorem 1 (ii): distance over bound": "reproduced",
+    "Equation 6: distance over bound": "reproduced",
+    "Theorem 3: best risk of EWC": "reproduced",
+    "Theorem 4: best risk of EWC": "reproduced",
+    "Theorem 4: best risk of L2": "**not reproduced**",
+}
+DESCENT_VERDICTS = {
+    "Theorem 1: forgetting against T": "reproduced",
+    "Theorem 1: forgetting against m": "reproduced",
+    "Theorem 1: forgetting over the bound's term": "reproduced",
+    "Theorem 3: the mean gap over its bound": "reproduced",
+    "Theorem 4: the mean gap over its bound": "reproduced",
+    "Proposition 1": "reproduced",
+}
+
+
+@pytest.mark.parametrize(
+    ("paper", "n_figures", "verdicts"),
+    [(sketched_jacobians, 6, SKETCH_VERDICTS), (gradient_descent, 9, DESCENT_VERDICTS)],
+)
+def test_quick_mode_writes_every_figure_and_claim(paper, n_figures, verdicts, tmp_path):
     paper.main(["--quick", "--out", str(tmp_path)])
     assert len(list(tmp_path.glob("*.png"))) == n_figures
     rows = (tmp_path / "claims.md").read_text("utf-8").splitlines()[2:]
     assert len(rows) > 2 * n_figures
     assert not any("nan" in row for row in rows)
+    for claim, verdict in verdicts.items():
+        (row,) = (row for row in rows if row.startswith(f"| {claim}"))
+        assert row.endswith(f"| {verdict} |")
 
 
 def test_an_interrupted_study_repeats_no_finished_run(tmp_path, monkeypatch):

@@ -51,7 +51,7 @@ def test_several_columns_of_labels(learner):
     model = TaskSequence(MultiOutputClassifier(learner)).fit(X, TWO_COLUMNS, task_id=LABELS // 2)
     assert [each.tolist() for each in model.classes_] == [[0, 1, 2], [0, 1]]
     assert np.mean(model.predict(X)[:, 1] == TWO_COLUMNS[:, 1]) > 0.8
-    assert 0 < model.score(X, TWO_COLUMNS) < 1
+    assert model.score(X, TWO_COLUMNS) == np.mean((model.predict(X) == TWO_COLUMNS).all(axis=1))
 
 
 def test_a_transformed_target_gets_a_recipe():

@@ -149,15 +149,24 @@ def test_a_column_that_stops_varying_under_decay_keeps_a_sane_weight(
         X[:, 0] = value if call else value + X[:, 0]
         model.partial_fit(X, X.sum(axis=1) + 0.01 * rng.normal(size=len(X)))
     assert_allclose(model.coef_[1:], 1, atol=0.1)
-    assert -0.1 < model.coef_[0] < 1.1
+    # The first call's evidence has all but gone, so any real ridge takes that weight to 0.
+    assert_allclose(model.coef_[0], alpha != "auto", atol=0.02)
+    assert_allclose(model.predict([[value, 0, 0]]), value, atol=0.05)
 
 
 @pytest.mark.parametrize("fit_intercept", [True, False])
-@pytest.mark.parametrize("penalty", ["lowrank", "sketch", "ewc"])
-def test_approximate_penalties_stay_finite_then_too(rng, penalty, fit_intercept):
+@pytest.mark.parametrize(
+    ("penalty", "largest_weight", "largest_error"),
+    # With no ridge, a diagonal projects obliquely at each call, so its weights may grow.
+    [("sketch", 1.01, 1e-6), ("lowrank", 5, 1e-5), ("ewc", 1e4, 1)],
+)
+def test_approximate_penalties_still_fit_the_latest_rows_then(
+    rng, penalty, largest_weight, largest_error, fit_intercept
+):
     model = ContinualRidge(penalty=penalty, alpha=0, decay=0.01, sketch_size=3, random_state=0)
     for call in range(200):
         X = rng.normal(size=(2, 30))
         X[:, 0] = 3.7 if call > 2 else X[:, 0]
         model.set_params(fit_intercept=fit_intercept).partial_fit(X, X[:, :3].sum(axis=1))
-    assert np.abs(model.coef_).max() < 1e9
+    assert np.abs(model.coef_).max() < largest_weight
+    assert_allclose(model.predict(X), X[:, :3].sum(axis=1), atol=largest_error)

@@ -148,7 +148,7 @@ def test_a_row_far_from_all_others_is_solved_afresh():
     rows = np.vstack([X[:600], 1e7 * X[600:602]])
     model = cl.ContinualRidge().fit(rows[:600], VALUES[:600])
     model.partial_fit(rows[600:], VALUES[600:602])
-    assert model._state.pending.model is model._state.pending.absorbed.model
+    assert model._state.pending.model is model._state.pending.learned.model
 
 
 def test_bad_rows_are_refused_by_their_own_call():
