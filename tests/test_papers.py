@@ -8,7 +8,6 @@ from benchmarks.papers import descent_theorems, gradient_descent, sketched_jacob
 from benchmarks.papers.sketch_theorems import linear_run
 from benchmarks.tuning import tune
 
-
 # These claims hold at any size, so even toy runs must give their verdicts.
 SKETCH_VERDICTS = {
     "Theorem 1 (ii): distance over bound": "reproduced",

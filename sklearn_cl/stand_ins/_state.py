@@ -92,8 +92,8 @@ class StandInState(TaskState):
         def belong_together(a: int, b: int) -> bool:
             return a == b or (state.periods[a] == state.periods[b] and settings.decay == 1)
 
-        enough = 0 if settings.window else min(_tuned.STANDS_ALONE, state._rows_between_refits)
-        store = self.store.added(rows, self.recipe, belong_together, enough)
+        few = 0 if settings.window else state._rows_between_refits
+        store = self.store.added(rows, self.recipe, belong_together, few)
         is_due = len(rows) >= _tuned.SMALL_CALL or not self.store.batches
         record = TaskRecord.of(self.model, rows)
         state = state._with_call(store, record, position, is_due)

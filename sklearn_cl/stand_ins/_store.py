@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -50,26 +51,24 @@ class Store:
         return sum(batch.n_rows for batch in self.batches)
 
     def added(
-        self, rows: Rows, recipe: Recipe, belong_together: Callable[[int, int], bool], enough: float
+        self, rows: Rows, recipe: Recipe, belong_together: Callable[[int, int], bool], few: float
     ) -> Self:
-        """Take a call's rows. The latest ones wait, if they are few.
+        """Take a call's rows. Small calls wait, as more rows give each closer neighbours.
 
-        Periods that do not ``belong_together`` are mixed only while each has under ``enough`` rows.
+        Periods that do not ``belong_together`` are mixed only while they have ``few`` rows in all.
         """
         n_met = min(self.n_met + len(rows), TOO_FEW_TO_HIDE)
         if n_met < TOO_FEW_TO_HIDE:
             return replace(self, waiting=(*self.waiting, rows), n_met=n_met)
-        runs, size = list[list[Rows]](), 0
-        for call in (*self.waiting, rows):
-            is_apart = not runs or not belong_together(runs[-1][-1].period[0], call.period[0])
-            if is_apart and (not runs or max(size, len(call)) >= max(enough, recipe.fewest_to_mix)):
-                runs, size = [*runs, []], 0
-            runs[-1].append(call)
-            size += len(call)
+        runs = _runs((*self.waiting, rows), belong_together, max(few, recipe.fewest_to_mix))
         is_last_needed = not self._lenders and all(
             _count(r) < recipe.fewest_to_mix for r in runs[:-1]
         )
-        may_wait = size < _tuned.SMALL_CALL and not (len(runs) > 1 and is_last_needed)
+        may_wait = (
+            max(len(rows), len(runs[-1])) < _tuned.SMALL_CALL
+            and _count(runs[-1]) < np.clip(few, _tuned.SMALL_CALL, _tuned.MOST_WAITING)
+            and not (len(runs) > 1 and is_last_needed)
+        )
         store = replace(self, waiting=tuple(runs.pop()) if may_wait else (), n_met=n_met)
         return store._with_runs(runs, recipe)
 
@@ -171,6 +170,24 @@ class Store:
             y, classes = renamed(rows.y, rows.classes)
             waiting.append(replace(rows, y=y, classes=classes))
         return replace(self, batches=tuple(batches), waiting=tuple(waiting))
+
+
+def _runs(
+    calls: Sequence[Rows], belong_together: Callable[[int, int], bool], few: float
+) -> list[list[Rows]]:
+    """Cut the calls into the runs that are each mixed as one."""
+    tasks = [[calls[0]]]
+    for before, call in pairwise(calls):
+        if not belong_together(before.period[0], call.period[0]):
+            tasks.append([])
+        tasks[-1].append(call)
+    runs, size = [list(tasks[0])], _count(tasks[0])
+    for before, task in pairwise(tasks):
+        if size >= few or max(_count(before), _count(task)) >= min(few, _tuned.STANDS_ALONE):
+            runs, size = [*runs, []], 0
+        runs[-1] += task
+        size += _count(task)
+    return runs
 
 
 def _count(run: Sequence[Rows]) -> int:

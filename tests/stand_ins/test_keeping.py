@@ -151,6 +151,26 @@ def test_small_tasks_that_were_mixed_go_together():
     assert slope_of(model) == pytest.approx(1, abs=0.02)
 
 
+def test_tiny_tasks_are_mixed_up_to_a_tenth_of_the_rows_and_others_never():
+    model = clone(QUICK).partial_fit(*line(1, 6000), "big")
+    for number in range(14):
+        model.partial_fit(*line(9, 50, number), number)
+    for seed in range(3):
+        model.partial_fit(*line(9, 40, seed), "in parts")
+    model.partial_fit(*line(9, 50, 99), "last").forget("in parts")
+    assert model.tasks_ == ["big", *range(14), "last"]
+    with pytest.warns(UserWarning, match="were mixed"):
+        assert model.forget(0).tasks_ == ["big", 12, 13, "last"]
+
+
+def test_few_real_rows_wait_in_memory_however_long_the_history(monkeypatch):
+    monkeypatch.setattr("sklearn_cl.stand_ins._tuned.MOST_WAITING", 400)
+    model, counts = clone(QUICK).partial_fit(*line(1, 6000)), []
+    for n_rows in 150, 150, 150, 150, 300:
+        counts.append(sum(map(len, model.partial_fit(*line(1, n_rows))._state.store.waiting)))
+    assert counts == [150, 300, 0, 150, 0]
+
+
 def test_a_remainder_borrows_anew_when_its_lenders_go():
     def rows(town, n_rows):
         X = pd.DataFrame(line(1, n_rows)[0] + 50 * (town == "Ely")).add_prefix("x")
