@@ -55,18 +55,20 @@ class Store:
     ) -> Self:
         """Take a call's rows. Small calls wait, as more rows give each closer neighbours.
 
-        Periods that do not ``belong_together`` are mixed only while they have ``few`` rows in all.
+        Periods that do not ``belong_together`` are mixed only if each has under ``few`` rows.
         """
         n_met = min(self.n_met + len(rows), TOO_FEW_TO_HIDE)
         if n_met < TOO_FEW_TO_HIDE:
             return replace(self, waiting=(*self.waiting, rows), n_met=n_met)
-        runs = _runs((*self.waiting, rows), belong_together, max(few, recipe.fewest_to_mix))
+        enough = _tuned.REFITS_TO_WAIT * few
+        alone, full = np.maximum((min(few, _tuned.STANDS_ALONE), enough), recipe.fewest_to_mix)
+        runs = _runs((*self.waiting, rows), belong_together, alone, full)
         is_last_needed = not self._lenders and all(
             _count(r) < recipe.fewest_to_mix for r in runs[:-1]
         )
         may_wait = (
             max(len(rows), len(runs[-1])) < _tuned.SMALL_CALL
-            and _count(runs[-1]) < np.clip(few, _tuned.SMALL_CALL, _tuned.MOST_WAITING)
+            and _count(runs[-1]) < np.clip(enough, _tuned.SMALL_CALL, _tuned.MOST_WAITING)
             and not (len(runs) > 1 and is_last_needed)
         )
         store = replace(self, waiting=tuple(runs.pop()) if may_wait else (), n_met=n_met)
@@ -173,9 +175,12 @@ class Store:
 
 
 def _runs(
-    calls: Sequence[Rows], belong_together: Callable[[int, int], bool], few: float
+    calls: Sequence[Rows], belong_together: Callable[[int, int], bool], alone: float, full: float
 ) -> list[list[Rows]]:
-    """Cut the calls into the runs that are each mixed as one."""
+    """Cut the calls into the runs that are each mixed as one.
+
+    A task of ``alone`` rows has its own run, and a run of ``full`` rows takes no further task.
+    """
     tasks = [[calls[0]]]
     for before, call in pairwise(calls):
         if not belong_together(before.period[0], call.period[0]):
@@ -183,7 +188,7 @@ def _runs(
         tasks[-1].append(call)
     runs, size = [list(tasks[0])], _count(tasks[0])
     for before, task in pairwise(tasks):
-        if size >= few or max(_count(before), _count(task)) >= min(few, _tuned.STANDS_ALONE):
+        if size >= full or max(_count(before), _count(task)) >= alone:
             runs, size = [*runs, []], 0
         runs[-1] += task
         size += _count(task)

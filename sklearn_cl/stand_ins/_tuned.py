@@ -166,10 +166,11 @@ RECENT_DAYS = (3, 10, 17, 24)
 
 # Set by hand. A call of fewer rows may wait for others, and put off the refit until the rows have
 # grown by this share. A task of at least so many rows, or of that share of all, is never mixed
-# with another. The last is a budget for the real rows that wait in memory.
+# with another. Rows wait through so many refits, and the last is a budget for those in memory.
 SMALL_CALL = 256
 GROWTH_BETWEEN_REFITS = 0.1
 STANDS_ALONE = 100
+REFITS_TO_WAIT = 2
 MOST_WAITING = 4096
 # Budgets: the rows from which the trees that guide a thinning learn, at least and at most, and
 # their rounds. Compared: the least that a row's error counts, over their root mean square.

@@ -151,8 +151,8 @@ def test_small_tasks_that_were_mixed_go_together():
     assert slope_of(model) == pytest.approx(1, abs=0.02)
 
 
-def test_tiny_tasks_are_mixed_up_to_a_tenth_of_the_rows_and_others_never():
-    model = clone(QUICK).partial_fit(*line(1, 6000), "big")
+def test_tiny_tasks_are_mixed_up_to_a_fifth_of_the_rows_and_others_never():
+    model = clone(QUICK).partial_fit(*line(1, 2400), "big")
     for number in range(14):
         model.partial_fit(*line(9, 50, number), number)
     for seed in range(3):
@@ -160,7 +160,7 @@ def test_tiny_tasks_are_mixed_up_to_a_tenth_of_the_rows_and_others_never():
     model.partial_fit(*line(9, 50, 99), "last").forget("in parts")
     assert model.tasks_ == ["big", *range(14), "last"]
     with pytest.warns(UserWarning, match="were mixed"):
-        assert model.forget(0).tasks_ == ["big", 12, 13, "last"]
+        assert model.forget(0).tasks_ == ["big", 11, 12, 13, "last"]
 
 
 def test_few_real_rows_wait_in_memory_however_long_the_history(monkeypatch):
