@@ -187,8 +187,8 @@ def _runs(
             tasks.append([])
         tasks[-1].append(call)
     runs, size = [list(tasks[0])], _count(tasks[0])
-    for before, task in pairwise(tasks):
-        if size >= full or max(_count(before), _count(task)) >= alone:
+    for last, task in pairwise(tasks):
+        if size >= full or max(_count(last), _count(task)) >= alone:
             runs, size = [*runs, []], 0
         runs[-1] += task
         size += _count(task)
