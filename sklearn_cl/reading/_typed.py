@@ -83,12 +83,15 @@ class TypedTable:
         return replace(self, values=np.vstack([self.values, rows.values]), bags=bags).take(order)
 
     def aligned(self, like: "TypedTable") -> Self:
-        """Return the same rows in the columns, categories and n-grams of another table."""
+        """Return the same rows in the columns, categories and n-grams of another table.
+
+        The result may share its cells with this table.
+        """
         places = {name: place for place, name in enumerate(self.names)}
-        is_same = self.names == like.names
-        values = self.values.copy() if is_same else np.full((len(self), len(like.names)), np.nan)
+        is_same = (self.names, self.levels) == (like.names, like.levels)
+        values = self.values if is_same else np.full((len(self), len(like.names)), np.nan)
         for place, (name, levels) in enumerate(zip(like.names, like.levels, strict=True)):
-            if name in places and not (is_same and self.levels[place] == levels):
+            if name in places and not is_same:
                 column, own = self.values[:, places[name]], self.levels[places[name]]
                 values[:, place] = column if own == levels else _recoded(column, own, levels)
         own_bags = {bag.name: bag for bag in self.bags}

@@ -69,7 +69,7 @@ class Candidate(NamedTuple):
     name: str
     weight: float
     setting: Any
-    """The rounds of each booster, or the linear model's α."""
+    """The rounds of each booster, the linear model's α, or a limit on the net's steps."""
 
 
 @record("choice")
@@ -158,11 +158,15 @@ def choose(problem: Problem, is_validation: Array, progress: Progress) -> Choice
         if name in _tuned.TREES:
             member = _trees(problem, name, _most_rounds(targets), is_validation)
             return member.n_rounds, member.scores(held_out.inputs), _by_name(problem, member)
-        importance, setting = first.result()[2] if first else {}, None
+        n_rounds, _, importance = first.result() if first else (None, None, {})
         if name == LINEAR:
             setting, member = _best_linear(train, held_out, truth, importance)
         else:
-            member = _smooth(train, name, None, importance)
+            # Where trees soon have nothing left to learn, a net needs few steps too.
+            setting = None
+            if n_rounds and targets.n_outputs == 1:
+                setting = max(_tuned.STEPS_PER_ROUND * n_rounds[0], _tuned.SHORT_NET)
+            member = _smooth(train, name, setting, importance)
         return setting, member.scores(held_out.inputs), importance
 
     problem, pool = _sharing_threads(problem, len(names))
@@ -305,12 +309,12 @@ def _design(problem: Problem, importance: dict[str, float]) -> tuple[Scaling, An
     return scaling, scaling(problem.inputs, np.float32), problem.targets
 
 
-def _smooth(problem: Problem, name: str, alpha: Any, importance: dict[str, float]) -> Smooth:
+def _smooth(problem: Problem, name: str, setting: Any, importance: dict[str, float]) -> Smooth:
     scaling, X, targets = _design(problem, importance)
     if name == LINEAR:
-        layers: tuple[Layer, ...] = (linear_layer(X, targets, alpha),)
+        layers: tuple[Layer, ...] = (linear_layer(X, targets, setting),)
     else:
-        layers = net_layers(X, targets, np.random.default_rng(problem.seed))
+        layers = net_layers(X, targets, np.random.default_rng(problem.seed), setting)
     return Smooth(scaling, layers, (targets.weight @ X / targets.weight.sum()).astype(np.float32))
 
 

@@ -132,6 +132,7 @@ def _borrowed(
 ) -> Batch:
     known = lenders.table
     table, y = rows.table.aligned(known), rows.y
+    table = replace(table, values=table.values.copy())
     for place in np.flatnonzero(~known.is_category):
         table.values[:, place] = _snapped(table.values[:, place], known.values[:, place])
     for bag, theirs in zip(table.bags, known.bags, strict=True):

@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from scipy.stats import rankdata
 from sklearn.feature_extraction.text import TfidfTransformer
 from sklearn.utils.extmath import randomized_svd
 
@@ -39,9 +38,14 @@ def coordinates(table: TypedTable, importance: Array | None) -> tuple[Array, Arr
 
 def ranks(columns: Array) -> Array:
     """Return each column's with mean 0 and spread 1. A gap ranks below all values."""
-    order = rankdata(np.where(np.isnan(columns), -np.inf, columns), axis=0)
-    spread = order.std(axis=0)
-    return ((order - order.mean(axis=0)) / np.where(spread > 0, spread, 1)).astype(np.float32)
+    result = np.zeros(columns.shape, np.float32)
+    for place, column in enumerate(columns.T):
+        _, codes, counts = np.unique(
+            np.where(np.isnan(column), -np.inf, column), return_inverse=True, return_counts=True
+        )
+        order = (np.cumsum(counts) - (counts + len(column)) / 2)[codes]
+        result[:, place] = order / (order.std() or 1)
+    return result
 
 
 def _indicators(codes: Array) -> Array:
@@ -75,7 +79,7 @@ def cut_into_groups(points: Array, parts: Array, size: int, rng: np.random.Gener
         rows, sizes = rows[np.repeat(is_large, sizes)], sizes[is_large]
         starts, member = np.cumsum(sizes) - sizes, np.repeat(np.arange(len(sizes)), sizes)
         along = _along_leading_directions(points[rows], starts, member, rng)
-        order = np.lexsort((along, member))
+        order = _order_within(along, member)
         rows, n_left = rows[order], _best_cuts(along[order], starts, member, sizes, size)
         is_right = np.arange(len(rows)) - starts[member] >= n_left[member]
         groups[rows] += is_right * n_left[member]
@@ -98,6 +102,14 @@ def _along_leading_directions(
         directions /= np.linalg.norm(directions, axis=1, keepdims=True) + np.float32(1e-20)
         along = np.einsum("ij,ij->i", points, directions[member])
     return along
+
+
+def _order_within(values: Array, member: Array) -> Array:
+    """Equals ``np.lexsort((values, member))`` for float32. Distinct integers sort far quicker."""
+    bits = np.abs(values).view(np.int32) * np.sign(values).astype(np.int64)
+    places = np.arange(len(values))
+    by_value = np.argsort((bits << 32) + places)
+    return by_value[np.argsort((member[by_value] << 32) + places)]
 
 
 def _best_cuts(along: Array, starts: Array, member: Array, sizes: Array, size: int) -> Array:

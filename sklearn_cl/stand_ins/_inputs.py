@@ -148,10 +148,11 @@ class Scaling:
             factors[place] * np.interp(values[:, place], knots, ranks)
             for place, knots, ranks in zip(self.ranked, self.knots, self.knot_ranks, strict=True)
         ]
-        numbers = np.nan_to_num(
-            np.column_stack([scaled * factors, *ranks]).astype(dtype), copy=False
-        )
-        dense = np.pad(numbers, [(0, 0), (0, len(self.indicated))])
+        n_numbers = len(self.numbers) + len(ranks)
+        dense = np.zeros((len(values), n_numbers + len(self.indicated)), dtype)
+        dense[:, : len(self.numbers)] = scaled * factors
+        dense[:, len(self.numbers) : n_numbers] = np.reshape(ranks, (len(ranks), len(values))).T
+        np.nan_to_num(dense[:, :n_numbers], copy=False)
         for place in np.unique(self.indicated):
             own = np.flatnonzero(self.indicated == place)
             # A gap is looked up as infinity, which no input can be.
@@ -160,7 +161,7 @@ class Scaling:
                 for each in (self.indicated_values[own], inputs.values[:, place])
             )
             rows = np.flatnonzero((found := positions_in(known, asked)) >= 0)
-            dense[rows, numbers.shape[1] + own[found[rows]]] = self.factors[place]
+            dense[rows, n_numbers + own[found[rows]]] = self.factors[place]
         if not inputs.bags:
             return dense
         blocks = [sparse.csr_array(dense)]

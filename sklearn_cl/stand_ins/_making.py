@@ -37,13 +37,14 @@ def make_stand_ins(
     model = task_model(rows)
     points, sources = coordinates(rows.table, model.importance)
     target_points = _target_coordinates(rows, model) * (points.var(axis=0).sum() ** 0.5 or 1)
+    cell_ranks = ranks(rows.table.values)
 
     def one_round(rng: np.random.Generator) -> tuple[Rows, Array]:
         jitter = np.exp(_tuned.JITTER * rng.standard_normal(sources.max(initial=0) + 1, np.float32))
         places = np.hstack([points * jitter[sources], target_points], dtype=np.float32)
         groups = cut_into_groups(places[mixable], parts[mixable], group_size, rng)
         members = mixable[np.argsort(groups, kind="stable")]
-        mixed = shuffled(rows, members, np.sort(groups), parts, model, rare_rows, rng)
+        mixed = shuffled(rows, members, np.sort(groups), parts, cell_ranks, model, rare_rows, rng)
         return mixed, is_validation[members]
 
     with ThreadPoolExecutor(n_threads if points.size > _CELLS_FOR_THREADS else 1) as pool:

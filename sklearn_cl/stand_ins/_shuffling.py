@@ -16,7 +16,6 @@ from .._typing import Array
 from ..reading import TypedTable
 from . import _tuned
 from ._borrowing import assembled, n_slots
-from ._grouping import ranks
 from ._inputs import Inputs
 from ._rows import Rows, cell_hashes
 from ._task_model import TaskModel
@@ -29,17 +28,23 @@ class Groups(NamedTuple):
     size: Array
     part_start: Array
     part_size: Array
+    has_row: Array
+    """Marks the first places in a table with a line for each group."""
 
     @classmethod
     def of(cls, groups: Array, parts: Array) -> Self:
         """Both ascend."""
         start, part_start = np.searchsorted(groups, groups), np.searchsorted(parts, parts)
         end, part_end = (np.searchsorted(each, each, side="right") for each in (groups, parts))
-        return cls(start, end - start, part_start, part_end - part_start)
+        sizes = np.diff(np.unique(start), append=len(start))
+        has_row = np.arange(sizes.max()) < sizes[:, None]
+        return cls(start, end - start, part_start, part_end - part_start, has_row)
 
     def order(self, values: Array) -> Array:
         """Return the rows, group after group, ascending in ``values`` within each."""
-        return np.lexsort((values, self.start))
+        lines = np.full(self.has_row.shape, np.nan)  # many short sorts are quicker than one long
+        lines[self.has_row] = values
+        return self.start + np.argsort(lines, axis=1, kind="stable")[self.has_row]
 
     def permutation(self, rng: np.random.Generator) -> Array:
         return self.order(rng.random(len(self.start)))
@@ -64,6 +69,7 @@ def shuffled(
     members: Array,
     groups: Array,
     parts: Array,
+    cell_ranks: Array,
     model: TaskModel,
     rare_rows: Array,
     rng: np.random.Generator,
@@ -71,7 +77,7 @@ def shuffled(
     """Return a stand-in for each of the ``members``, which are rows listed group after group."""
     rows, spans = rows.take(members), Groups.of(groups, parts[members])
     bags = (b._replace(matrix=_shuffled_entries(b.matrix, spans, rng)) for b in rows.table.bags)
-    values = _shuffled_cells(rows.table.values, spans, rng)
+    values = _shuffled_cells(rows.table.values, cell_ranks[members], spans, rng)
     table = replace(rows.table, values=values, bags=tuple(bags))
     table = _without_copies(table, rows.table, spans, rare_rows, rng)
 
@@ -93,9 +99,10 @@ def shuffled(
     return replace(rows, table=table, y=y, weight=rows.weight[dealt], period=rows.period[dealt])
 
 
-def _shuffled_cells(real: Array, groups: Groups, rng: np.random.Generator) -> Array:
-    offsets, (starts, sizes) = ranks(real), np.unique(groups.start, return_counts=True)
-    offsets -= np.repeat(np.add.reduceat(offsets, starts) / sizes[:, None], sizes, axis=0)
+def _shuffled_cells(real: Array, ranks: Array, groups: Groups, rng: np.random.Generator) -> Array:
+    starts, sizes = np.unique(groups.start, return_counts=True)
+    means = np.add.reduceat(ranks, starts) / sizes[:, None].astype(ranks.dtype)
+    offsets = ranks - np.repeat(means, sizes, axis=0)
     patterns = _tuned.PATTERN_NOISE * rng.standard_normal(real.shape, np.float32)
     patterns *= offsets.std(axis=0)
     for _ in range(_tuned.PATTERN_ROWS):

@@ -107,7 +107,9 @@ def _ridge(X: Array, targets: Targets, alpha: float) -> Layer:
     return weights, baseline - mean @ weights
 
 
-def net_layers(X: Any, targets: Targets, rng: np.random.Generator) -> tuple[Layer, ...]:
+def net_layers(
+    X: Any, targets: Targets, rng: np.random.Generator, most_steps: int | None = None
+) -> tuple[Layer, ...]:
     """Train by AdamW for a bounded number of steps, at a rate that rises briefly and then falls."""
     is_sparse = sparse.issparse(X)
     plan = _tuned.NET_OF_ONE_OUTPUT if targets.n_outputs == 1 else _tuned.TABLE_NET
@@ -115,6 +117,7 @@ def net_layers(X: Any, targets: Targets, rng: np.random.Generator) -> tuple[Laye
         plan = _tuned.TEXT_NET if is_sparse else _tuned.WIDE_NET
     size = min(_tuned.BATCH_SIZE, X.shape[0])
     n_steps = int(np.clip(plan.epochs * X.shape[0] / size, _tuned.LEAST_STEPS, plan.most_steps))
+    n_steps = min(n_steps, most_steps or n_steps)
     growth = max(_tuned.ROWS_FOR_DECAY / X.shape[0], 1) ** 0.5
     weight_decay = float(min(plan.weight_decay * growth, _tuned.MOST_DECAY))
     mean = np.zeros(X.shape[1], np.float32) if is_sparse else X.mean(axis=0)

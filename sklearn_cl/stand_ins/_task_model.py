@@ -64,6 +64,7 @@ def small_model(inputs: Inputs, targets: Targets) -> Predict:
     """Fit trees, or a line if they would cost too much. Values get trees on top of a line."""
     if targets.kind != VALUES and (trees := small_trees(inputs, targets, _tuned.TASK_ROUNDS // 2)):
         return trees.scores
+    inputs, targets = _sampled(inputs, targets)
     scaling = Scaling.of(inputs, inputs.varying())
     line = Smooth(scaling, (linear_layer(scaling(inputs, np.float32), targets, _tuned.TASK_ALPHA),))
     if targets.kind != VALUES:
@@ -88,12 +89,21 @@ def small_trees(
     inputs: Inputs, targets: Targets, n_rounds: int, settings: dict[str, Any] = _tuned.TASK_TREES
 ) -> Boosted | None:
     """They read no n-grams, and so would miss too much where there are any."""
+    inputs, targets = _sampled(inputs, targets)
     is_used = inputs.varying()
     budget = max(_tuned.TASK_TREES_BUDGET, _tuned.TASK_CELLS_BUDGET / len(targets.y))
     is_cheap = 0 < is_used.sum() * targets.n_outputs <= budget
     if inputs.bags or not is_cheap or targets.n_outputs > _tuned.TASK_OUTPUTS:
         return None
     return boosted(inputs, targets, is_used, settings, n_rounds)
+
+
+def _sampled(inputs: Inputs, targets: Targets) -> tuple[Inputs, Targets]:
+    """Rows come in the order of their hashes, so the first are a sample. It could miss a class."""
+    if targets.kind != VALUES or len(targets.y) <= _tuned.TASK_ROWS:
+        return inputs, targets
+    sample = np.arange(_tuned.TASK_ROWS)
+    return inputs.take(sample), targets.take(sample)
 
 
 # How much easier or harder the validation fold's stand-ins are than its real rows.
@@ -134,8 +144,10 @@ def fold_losses(real: Rows, stand_ins: Rows, is_validation: Array) -> Array | No
     # Both sides of the fold weigh as much as it has real rows.
     weight = np.r_[np.full(len(y), len(real) / is_validation.sum()), np.ones(len(real))]
     targets, inputs = Targets.of(np.concatenate([y, truth]), weight), Inputs.of(stand_ins.table)
-    train = targets.take(np.flatnonzero(~is_validation))
-    predict, baseline = small_model(inputs.take(~is_validation), train), train.baseline()
+    learned, train = _sampled(
+        inputs.take(~is_validation), targets.take(np.flatnonzero(~is_validation))
+    )
+    predict, baseline = small_model(learned, train), train.baseline()
     sides = (
         (
             Inputs.of(real.table.aligned(stand_ins.table)),
@@ -145,7 +157,6 @@ def fold_losses(real: Rows, stand_ins: Rows, is_validation: Array) -> Array | No
     )
     losses, noise = [], None
     if train.kind == VALUES:
-        learned = inputs.take(~is_validation)
         noise = noise_model(learned, train.y - predict(learned))
     for asked, side in sides:
         scores = predict(asked)

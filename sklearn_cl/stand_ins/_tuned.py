@@ -60,6 +60,8 @@ TASK_OUTPUTS = 8
 TASK_TREES_BUDGET = 300
 TASK_CELLS_BUDGET = 500_000
 GAIN_ROUNDS = 20
+# A budget: the rows from which a regression's task model learns.
+TASK_ROWS = 20_000
 # Set by hand: how hard the factor on the logits is drawn towards 1, in units of log likelihood, and
 # the validation rows at which half the factor on the residuals applies.
 BIAS_PULL = 10.0
@@ -135,7 +137,7 @@ class NetPlan(NamedTuple):
 
 # Compared: the layers, rates and weight decay. The steps are budgets.
 TABLE_NET = NetPlan((192, 192), 0.015, 0.12, 120, 1500)
-NET_OF_ONE_OUTPUT = NetPlan((128, 128), 0.02, 0.12, 120, 1200)
+NET_OF_ONE_OUTPUT = NetPlan((96, 64), 0.02, 0.12, 120, 1200)
 WIDE_NET = NetPlan((384,), 0.01, 0.2, 20, 1500)
 TEXT_NET = NetPlan((128,), 0.02, 0.5, 7, 600)
 # Compared: with fewer rows, the weight decay grows as their root falls, up to this limit.
@@ -144,6 +146,10 @@ MOST_DECAY = 0.6
 WIDE_INPUTS = 350
 BATCH_SIZE = 256
 LEAST_STEPS = 100
+# Compared: a net of one output takes at most so many steps for each round that the first trees
+# needed, or else the second number.
+STEPS_PER_ROUND = 6
+SHORT_NET = 300
 
 # Compared: how hard the blend's weights are drawn together, in units of log likelihood, and what is
 # added to that over the number of validation rows. Then the share below which a candidate is

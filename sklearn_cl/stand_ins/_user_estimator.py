@@ -76,7 +76,7 @@ class Presentation:
             schema = replace(schema, columns=shown)
         if form in {NATURAL, CATEGORIES}:
             return cls(schema, header, form, **options)
-        is_gap, values = np.isnan(table.values), np.ma.masked_invalid(table.values)
+        is_gap = np.isnan(table.values)
         return cls(
             schema,
             header,
@@ -85,7 +85,7 @@ class Presentation:
                 None if levels is None else _commonest(column)
                 for levels, column in zip(table.levels, table.values.T, strict=True)
             ),
-            np.ma.filled(np.ma.median(values, axis=0), 0) if form == COMPLETE_NUMBERS else None,
+            np.array([*map(_median, table.values.T)]) if form == COMPLETE_NUMBERS else None,
             np.asarray(is_gap.any(axis=0)),
             **options,
         )
@@ -183,6 +183,11 @@ class Presentation:
 def header_of(table: TypedTable) -> TypedTable:
     bags = tuple(bag._replace(matrix=None) for bag in table.bags)
     return replace(table, values=np.empty((0, len(table.names))), bags=bags)
+
+
+def _median(column: Array) -> float:
+    values = column[~np.isnan(column)]
+    return float(np.median(values)) if len(values) else 0.0
 
 
 def _commonest(codes: Array) -> Array:
@@ -309,17 +314,18 @@ def fit_user_estimator(
     if n_jobs is not None and template.get_params(deep=False).get("n_jobs", 0) is None:
         template.set_params(n_jobs=n_jobs)
     is_whole = y.ndim == 1 or (y.shape[1] > 1 and _takes_all_outputs(template))
-    keyword, taken = _weight_keyword(template), np.arange(len(rows))
+    keyword, table = _weight_keyword(template), rows.table
     if keyword is None:
         taken = _resample(rows.weight, np.random.default_rng(seed))
-    X, estimators = presentation(rows.table.take(taken)), []
+        table, y = table.take(taken), y[taken]
+    X, estimators = presentation(table), []
     options: dict[str, Any] = {} if keyword is None else {keyword: rows.weight}
     if _library(template) == "catboost" and not template.get_params().get("cat_features"):
         kinds = enumerate(getattr(X, "dtypes", ()))
         options["cat_features"] = [place for place, dtype in kinds if dtype == "category"]
     # A Pipeline takes its last step's weights by that step's name only while routing is off.
     with config_context(enable_metadata_routing=False):
-        for column in [y[taken]] if is_whole else y[taken].T:
+        for column in [y.copy()] if is_whole else y.T.copy():
             # Most classifiers refuse a single class, for which there is only one answer.
             if rows.classes is not None and column.ndim == 1 and len(np.unique(column)) == 1:
                 estimators.append(DummyClassifier().fit(X, column))

@@ -8,12 +8,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.stats import rankdata, zscore
 from sklearn.dummy import DummyClassifier, DummyRegressor
 from sklearn.pipeline import make_pipeline
 
 from sklearn_cl import ContinualClassifier, ContinualRegressor
-from sklearn_cl.stand_ins._grouping import cut_into_groups
+from sklearn_cl.stand_ins._grouping import _order_within, cut_into_groups, ranks
 from sklearn_cl.stand_ins._pooling import _pooled_dates, pooled
+from sklearn_cl.stand_ins._shuffling import Groups
 from sklearn_cl.stand_ins._store import thinning_factors
 
 NUMBERS = st.one_of(st.integers(-8, 8), st.floats(-1e6, 1e6), st.floats(-1e100, 1e100))
@@ -155,3 +157,19 @@ def test_thinning_keeps_the_limit_the_rare_strata_and_the_weight(rng):
     assert_allclose(np.bincount(strata, factors > 0), [485, 485, 30], atol=1)
     assert np.count_nonzero(factors) == 1000
     assert_allclose(np.bincount(strata, factors), [5000, 900, 30], rtol=0.01)
+
+
+def test_quick_sorts_equal_the_obvious_ones():
+    rng = np.random.default_rng(0)
+    sizes = rng.integers(1, 12, 50)
+    member = np.repeat(np.arange(50), sizes)
+    values = rng.choice(np.float32([-1e30, -2.5, -0.0, 0, 1e-40, 1, 7, np.inf]), len(member))
+    expected = np.lexsort((values, member))
+    assert_array_equal(_order_within(values, member), expected)
+    assert_array_equal(Groups.of(member, 0 * member).order(values), expected)
+
+
+def test_ranks_share_ties_and_put_gaps_first():
+    columns = np.random.default_rng(0).integers(6, size=(40, 2))
+    found = ranks(np.c_[np.where(columns, columns, np.nan), np.ones(40)])
+    assert_allclose(found, np.c_[zscore(rankdata(columns, axis=0)), np.zeros(40)], atol=1e-6)
