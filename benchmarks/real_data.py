@@ -21,7 +21,7 @@ sys.path.append(str(Path(__file__).parents[1]))
 
 from benchmarks import real_peers as peers
 from benchmarks import real_streams as streams
-from sklearn_cl import ContinualRegressor
+from sklearn_cl import ContinualRegressor, ContinualRidge
 
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 
@@ -91,37 +91,41 @@ def flight_months(args):
 def flights(args):
     """Each month is predicted before it is learned."""
     months = flight_months(args)
-    errors, seconds = np.zeros((2, 2, len(args.seeds), 11))
-    for run, seed in enumerate(args.seeds):
-        model = ContinualRegressor(random_state=seed)
-        for place, (month, following) in enumerate(pairwise(months)):
-            start = perf_counter()
-            model.partial_fit(month.X, month.y, place)
-            middle, earlier = perf_counter(), months[: place + 1]
-            rows = (
-                pd.concat([each.X for each in earlier]),
-                np.concatenate([each.y for each in earlier]),
+    for label in (each for each in ("ours", "ridge", "boosting") if each in args.models):
+        errors, seconds = np.zeros((2, len(args.seeds), 11))
+        for run, seed in enumerate(args.seeds):
+            is_ours = label == "ours"
+            model = (
+                ContinualRegressor(random_state=seed)
+                if is_ours
+                else peers.ridge_for(months[0], seed)
             )
-            booster, kept = peers.boosting_on_flights(streams.Stream(*rows, None, False), seed)
-            seconds[:, run, place] = middle - start, perf_counter() - middle
-            for each, learner in zip(errors, (model, booster), strict=True):
-                each[run, place] = mean_absolute_error(following.y, learner.predict(following.X))
-    kept, start = (peers.size(model), kept), perf_counter()
-    model.partial_fit(months[-1].X, months[-1].y, len(months) - 1)
-    print(f"ours learns December in {perf_counter() - start:.1f} s")
-    for label, error, time, size in zip(("ours", "boosting"), errors, seconds, kept, strict=True):
-        report("flights", label, error.mean(axis=1), time.sum(axis=1).mean(), size)
-        print("  errors, February to December:", *error.mean(axis=0).round(1))
-        print("  seconds, January to November:", *time.mean(axis=0).round(1), flush=True)
+            for place, (month, following) in enumerate(pairwise(months)):
+                start = perf_counter()
+                if label == "boosting":
+                    model, kept = peers.boosting_on_flights(joined(months[: place + 1]), seed)
+                else:
+                    model.partial_fit(month.X, month.y, place)
+                seconds[run, place] = perf_counter() - start
+                errors[run, place] = mean_absolute_error(following.y, model.predict(following.X))
+        kept = kept if label == "boosting" else peers.size(model)
+        report("flights", label, errors.mean(axis=1), seconds.sum(axis=1).mean(), kept)
+        print("  errors, February to December:", *errors.mean(axis=0).round(1))
+        print("  seconds, January to November:", *seconds.mean(axis=0).round(1), flush=True)
+
+
+def joined(months):
+    X, y = pd.concat([each.X for each in months]), np.concatenate([each.y for each in months])
+    return streams.Stream(X, y, None, False)
 
 
 def late_column(args):
-    """December's error, if dep_delay first comes in July."""
+    """The ridge's error in December, if dep_delay first comes in July."""
     *months, december = flight_months(args)
     for label, first in ("since January", 0), ("since July", 6):
         errors = []
         for seed in args.seeds:
-            model = ContinualRegressor(random_state=seed)
+            model = peers.ridge_for(december, seed)
             for place, month in list(enumerate(months))[first:]:
                 model.partial_fit(month.X.drop(columns=["dep_delay"] * (place < 6)), month.y, place)
             errors.append(mean_absolute_error(december.y, model.predict(december.X)))
@@ -129,14 +133,15 @@ def late_column(args):
 
 
 def scale(args):
-    """One call on a generated frame with a column of distinct ids, then ten times the size."""
+    """One call of the ridge on a generated frame with distinct ids, then ten times the size."""
     rng = np.random.default_rng(0)
     for n_rows, n_columns in (10_000, 50), (100_000, 50), (10_000, 500), (10_000, 5000):
         X = pd.DataFrame(rng.normal(size=(n_rows, n_columns - 1))).add_prefix("x")
         X = pd.concat([X, pd.Series(np.arange(n_rows), name="id").map("row {}".format)], axis=1)
         tracemalloc.start()
         start = perf_counter()
-        model = ContinualRegressor(random_state=0).partial_fit(X, X["x0"] * X["x1"])
+        model = ContinualRidge(features="auto", alpha="auto", random_state=0)
+        model.partial_fit(X, X["x0"] * X["x1"])
         seconds, peak = perf_counter() - start, tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         print(
