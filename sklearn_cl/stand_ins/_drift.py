@@ -29,17 +29,18 @@ class Sizes(NamedTuple):
     """
 
     mean: Array
-    error: Array
+    spread: Array
+    n_values: Array
 
     @classmethod
     def of(cls, values: Array, copies: int = 1) -> "Sizes":
-        sizes = np.full((2, 2, values.shape[1]), np.nan)
+        sizes = np.full((3, 2, values.shape[1]), np.nan)
         for place, column in enumerate(np.abs(values.T)):
             logs = np.sort(np.log(column[column > 0]))
             for side, part in enumerate([logs, logs[int(0.9 * len(logs)) :]] if len(logs) else ()):
                 is_enough = len(part) >= _LEAST_VALUES * copies or not side
-                error = part.std() / max(len(part) / copies, 1) ** 0.5
-                sizes[:, side, place] = part.mean(), error if is_enough else np.inf
+                spread = part.std() if is_enough else np.inf
+                sizes[:, side, place] = part.mean(), spread, max(len(part) / copies, 1)
         return cls(*sizes)
 
 
@@ -98,26 +99,33 @@ class Reference:
 
     def _is_rescaled(self, values: Array) -> Array:
         """Mark the columns whose size is far beyond every task's, or has leapt from the last's."""
-        means, errors = (each[..., : values.shape[1]] for each in self._sizes)
+        sizes = self._sizes[..., : values.shape[1]]
+        whole, (means, spreads, counts) = Sizes(*sizes[0]), sizes[1:].swapaxes(0, 1)
         lows, highs = np.fmin.accumulate(means), np.fmax.accumulate(means)
         least, seasonal, most = np.log(_tuned.UNIT_FACTORS)
         least = max(least, seasonal * self._gaps.max(initial=0))
         leaps = np.fmax(lows[:-1] - means[1:], means[1:] - highs[:-1])
         allowed = np.minimum(np.fmax.reduce(_tuned.DRIFT_FACTOR * leaps, initial=least), most)
         now = Sizes.of(values)
-        chance = _STANDARD_ERRORS * np.hypot(now.error, np.fmin.reduce(errors))
+        # A few values show no spread of their own.
+        error = np.fmax(now.spread, whole.spread) / now.n_values**0.5
+        chance = _STANDARD_ERRORS * np.hypot(error, np.fmin.reduce(spreads / counts**0.5))
         is_beyond = np.fmax(lows[-1] - now.mean, now.mean - highs[-1]) > np.fmax(allowed, chance)
         has_leapt = np.abs(now.mean - means[-1]) > np.fmax(most, chance)
+        # Rows from all tasks together may be far from the last task's.
+        near = np.fmax(np.log(_tuned.UNIT_FACTORS[0]), chance)
+        has_leapt &= (np.abs(now.mean - whole.mean) > near).any(axis=0)
         # A small mean may come of more values near 0, but then the large ones stay.
         is_alike = np.abs(np.diff(now.mean - means[-1], axis=0))[0] < most
         return (is_beyond | has_leapt).any(axis=0) & (is_alike | is_beyond[1])
 
     @cached_property
-    def _sizes(self) -> tuple[Array, ...]:
+    def _sizes(self) -> Array:
+        """Of all rows, and then of each period."""
         rows = self.rows
         values = rows.table.values if rows.classes is not None else np.c_[rows.table.values, rows.y]
-        sizes = (Sizes.of(values[period], _tuned.STAND_INS_PER_ROW) for period in self._periods)
-        return tuple(map(np.array, zip(*sizes, strict=True)))
+        parts = (values[period] for period in [slice(None), *self._periods])
+        return np.array([Sizes.of(part, _tuned.STAND_INS_PER_ROW) for part in parts])
 
     # Probes
 

@@ -98,3 +98,18 @@ def test_a_classifier_notices_changed_and_unknown_labels():
     assert model.drift_report(later, (truth < 2).astype(int)).error_ratio > 3
     assert model.drift_report(later, np.full(300, 7)).drifted
     assert model.classes_.tolist() == [0, 1]
+
+
+def test_rows_of_all_tasks_and_columns_of_few_values_are_in_no_wrong_unit():
+    def rows(size, n_rows):
+        X = pd.DataFrame({"amount": size * rng.lognormal(0, 0.3, n_rows)})
+        X["fee"] = rng.lognormal(0, 2, n_rows) * (rng.random(n_rows) < 0.03)
+        return X, rng.normal(size=n_rows)
+
+    rng, sizes = np.random.default_rng(0), [1, 4, 16, 64]
+    model = ContinualRegressor(LinearRegression(), random_state=0)
+    for size in sizes:
+        model.partial_fit(*rows(size, 1000), size)
+    batches = [rows(rng.choice(sizes, 50), 50)[0] for _ in range(30)]
+    assert not any(model.drift_report(X).drifted for X in batches)
+    assert model.drift_report(rows(64_000, 50)[0]).columns[0] == "amount"
