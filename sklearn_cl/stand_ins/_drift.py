@@ -124,7 +124,7 @@ class Reference:
         """Of all rows, and then of each period."""
         rows = self.rows
         values = rows.table.values if rows.classes is not None else np.c_[rows.table.values, rows.y]
-        parts = (values[period] for period in [slice(None), *self._periods])
+        parts = [values, *(values[period] for period in self._periods)]
         return np.array([Sizes.of(part, _tuned.STAND_INS_PER_ROW) for part in parts])
 
     # Probes
