@@ -178,6 +178,11 @@ def block_slices(n_rows: int, width: int) -> Iterator[slice]:
     return (slice(start, min(start + step, n_rows)) for start in range(0, n_rows, step))
 
 
+def spaced(n_rows: int, most: int) -> Array:
+    """Sample at even steps. Unlike the first rows, that is fair where like rows lie together."""
+    return np.arange(count := min(n_rows, most)) * n_rows // max(count, 1)
+
+
 def take_rows(X: Table, rows: Array | slice) -> Table:
     """Select rows by position."""
     is_plain = isinstance(X, np.ndarray | RemoteRows) or sparse.issparse(X)

@@ -7,6 +7,7 @@ all stand-ins.
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import compress
 from typing import Any, NamedTuple
 
@@ -144,10 +145,11 @@ def choose(problem: Problem, is_validation: Array, progress: Progress) -> Choice
     targets, names = problem.targets, _candidate_names(problem)
     if is_large := len(targets.y) > _tuned.MANY_STAND_INS:
         names = [name for name in names if name != RANDOM_TREES]
-    trends = trending(problem.table, problem.inputs, targets, _is_free(problem))
+    try_trends = partial(trending, problem.table, problem.inputs, targets, _is_free(problem))
     is_validation = _usable(is_validation, targets)
     if not is_validation.any():
-        return Choice(_unweighed(names, targets), 0.0, {}, trends, float(targets.weight.sum()))
+        total_weight = float(targets.weight.sum())
+        return Choice(_unweighed(names, targets), 0.0, {}, try_trends(), total_weight)
 
     train, held_out = problem.take(~is_validation), problem.take(is_validation)
     baseline, truth = train.targets.baseline(), _reweighed(held_out.targets, targets)
@@ -175,6 +177,7 @@ def choose(problem: Problem, is_validation: Array, progress: Progress) -> Choice
         for name in sorted(names, key=lambda name: (name == LINEAR, name == RANDOM_TREES)):
             jobs[name] = pool.submit(tried, name, first)
             first = first or (jobs[name] if name in _tuned.TREES else None)
+        trends = pool.submit(try_trends).result()
         results = {name: jobs[name].result() for name in progress(names, "choose")}
     settings = {name: setting for name, (setting, _, _) in results.items()}
     scores = {name: each - baseline for name, (_, each, _) in results.items()}

@@ -18,8 +18,9 @@ from . import _tuned
 from ._inputs import CLASSES, LABELS, VALUES, Inputs, Targets
 
 _OBJECTIVES = {VALUES: "l2", LABELS: "binary", CLASSES: "multiclass"}
-# With fewer cells, a second thread costs more than it gains.
-_CELLS_FOR_THREADS = 50_000
+# With fewer cells, a second thread gains little in training, or in predicting.
+_CELLS_TO_TRAIN_IN_THREADS = 2_000_000
+_CELLS_TO_PREDICT_IN_THREADS = 50_000
 
 
 def lightgbm() -> Any:
@@ -68,7 +69,7 @@ class Boosted(NamedTuple):
 
 
 def scores_of(boosters: list[Any], values: Array) -> Array:
-    options = {"raw_score": True, "num_threads": int(values.size < _CELLS_FOR_THREADS)}
+    options = {"raw_score": True, "num_threads": int(values.size < _CELLS_TO_PREDICT_IN_THREADS)}
     return np.column_stack([booster.predict(values, **options) for booster in boosters])
 
 
@@ -83,19 +84,17 @@ def boosted(
     """Train on the rows that are not for validation, until the others' loss stops falling."""
     columns = np.flatnonzero(is_used)
     values, categories = inputs.values[:, columns], np.flatnonzero(inputs.is_category[columns])
-    settings = (
-        {"objective": _OBJECTIVES[targets.kind]}
-        | settings
-        | {
-            "num_class": targets.n_outputs if targets.kind == CLASSES else 1,
-            # Under these two, the trees are the same for any number of threads.
-            "deterministic": True,
-            "force_col_wise": True,
-            "verbosity": -1,
-        }
-    )
-    if values.size < _CELLS_FOR_THREADS:
+    settings = {"objective": _OBJECTIVES[targets.kind], "deterministic": True} | settings
+    settings |= {"num_class": targets.n_outputs if targets.kind == CLASSES else 1, "verbosity": -1}
+    is_small = values.size < _CELLS_TO_TRAIN_IN_THREADS
+    if is_small:
         settings["num_threads"] = 1
+    # Summing row by row is a third quicker if a tree reads all columns, but only summing column by
+    # column gives the same trees for any number of threads.
+    if is_small and "feature_fraction" not in settings:
+        settings |= {"force_row_wise": True, "is_enable_sparse": False}
+    else:
+        settings["force_col_wise"] = True
     if is_validation is not None:
         settings["early_stopping_round"] = _tuned.PATIENCE
         settings["early_stopping_min_delta"] = _tuned.LEAST_GAIN

@@ -132,9 +132,9 @@ def _borrowed(
 ) -> Batch:
     known = lenders.table
     table, y = rows.table.aligned(known), rows.y
-    table = replace(table, values=table.values.copy())
-    for place in np.flatnonzero(~known.is_category):
-        table.values[:, place] = _snapped(table.values[:, place], known.values[:, place])
+    columns = zip(table.values.T, known.values.T, known.is_category, strict=True)
+    values = [own if is_category else _snapped(own, theirs) for own, theirs, is_category in columns]
+    table = replace(table, values=np.reshape(values, table.values.shape[::-1]).T)
     for bag, theirs in zip(table.bags, known.bags, strict=True):
         if theirs.matrix.nnz:
             bag.matrix.data = _snapped(bag.matrix.data, theirs.matrix.data)

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._core.rows import spaced
 from .._storage import record
 from ._model import Model
 from ._rows import Rows, content_order
@@ -32,7 +33,7 @@ class TaskRecord(NamedTuple):
         if model is None or (n_rows := len(rows)) < TOO_FEW_TO_HIDE:
             return cls(len(rows))
         if n_rows > _MOST_ROWS:
-            rows = rows.take(content_order(rows)[0][:_MOST_ROWS])
+            rows = rows.take(content_order(rows)[0][spaced(n_rows, _MOST_ROWS)])
         try:
             return _scored(model, rows)._replace(n_rows=n_rows)
         except ValueError:  # a Pipeline's encoder may refuse a category that it has yet to learn

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial, reduce
 from typing import NamedTuple
 
-from .._core.rows import RemoteRows
+from .._core.rows import RemoteRows, spaced
 from .._core.tables import as_table
 from .._typing import Array, Table
 from ..reading import Choices, Schema
@@ -43,7 +43,7 @@ def summarised(
     """Small partitions go together, as few rows hide each other poorly."""
     pieces = X.pieces(rows, _tuned.ROWS_OF_PIECE)
     if len(pieces) > 1:  # all must read a column alike, so a sample of all settles its kind
-        sample = rows[:: -(-len(rows) // _tuned.ROWS_FOR_KINDS)]
+        sample = rows[spaced(len(rows), _tuned.ROWS_FOR_KINDS)]
         (schema,) = X.on_workers([(partial(_with_kinds, schema, choices), sample)])
         recipe = recipe._replace(n_threads=1)
     make = partial(batch_for, recipe=recipe, n_all_rows=n_earlier_rows + len(rows))

@@ -89,7 +89,7 @@ def read_rows(
     """Type the cells of X, and note in the schema what they are the first to show."""
     (schema, table), (y, classes, weight, period) = schema.learning(X, choices), labelling
     arrays = table.values, y, weight, *(bag.matrix.data for bag in table.bags)
-    if any(np.any(np.abs(1.0 * each) > LARGEST_NUMBER) for each in arrays):
+    if any(np.any(each > LARGEST_NUMBER) or np.any(each < -LARGEST_NUMBER) for each in arrays):
         raise ValueError("The squares of X, y or the weights would overflow. Scale them down.")
     for place in np.flatnonzero(table.is_category):
         codes = table.values[:, place]
@@ -290,7 +290,9 @@ class Batch:
         return len(self.codes)
 
     def rows(self) -> Rows:
-        values = self.pooled_values[self.starts + self.codes]
+        values = np.empty(self.codes.shape)
+        for block in block_slices(len(self), self.codes.shape[1]):  # whose indices stay in cache
+            values[block] = self.pooled_values[self.starts + self.codes[block]]
         table = replace(self.header, values=values, bags=tuple(bag.decoded() for bag in self.bags))
         y, weight, period = (each.decoded() for each in (self.y, self.weight, self.period))
         return Rows(table, y, self.classes, weight, period, self.given)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from .._core.labels import read_labels
+from .._core.rows import spaced
 from .._storage import record
 from .._typing import Array
 from . import _tuned
@@ -269,10 +270,7 @@ def _priority(batch: Batch) -> Coded:
 
 
 def hardness(rows: Rows) -> Array:
-    """Return the size of each row's gradient under a small model, with a mean of 1.
-
-    The rows must be in no meaningful order, as the first ones serve as a sample.
-    """
+    """Return the size of each row's gradient under a small model, with a mean of 1."""
     even = np.ones(len(rows))
     if len(rows) < _tuned.LEAST_ROWS_FOR_HARDNESS or not np.ptp(1.0 * rows.y, axis=0).any():
         return even
@@ -280,10 +278,9 @@ def hardness(rows: Rows) -> Array:
     inputs, targets = Inputs.of(rows.table), Targets.of(y, even)
     if targets.kind == VALUES:
         targets = targets._replace(y=(y - y.mean(axis=0)) / (y.std(axis=0) + 1e-300))
-    sample = np.arange(min(len(rows), _tuned.ROWS_FOR_HARDNESS))
-    if (
-        trees := small_trees(inputs.take(sample), targets.take(sample), _tuned.HARDNESS_ROUNDS)
-    ) is None:
+    sample = spaced(len(rows), _tuned.TASK_ROWS)
+    trees = small_trees(inputs.take(sample), targets.take(sample), _tuned.HARDNESS_ROUNDS)
+    if trees is None:
         return even
     squares = np.sum(targets.loss(trees.scores(inputs))[1] ** 2, axis=1)
     sizes = np.sqrt(squares / (squares.mean() or 1) + _tuned.LEAST_HARDNESS**2)

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.interpolate import CubicSpline
 from scipy.special import softmax
 
+from .._core.rows import spaced
 from .._typing import Array
 from . import _tuned
 from ._boosting import Boosted, boosted
@@ -34,21 +35,21 @@ class TaskModel(NamedTuple):
 def task_model(rows: Rows) -> TaskModel:
     inputs, weight, nothing = Inputs.of(rows.table), np.ones(len(rows)), np.empty((len(rows), 0))
     outputs = np.flatnonzero([] if rows.has_one_class_per_row else np.ptp(1.0 * rows.y, axis=0))
+    sample = spaced(len(rows), _tuned.TASK_ROWS)
+    learned = inputs.take(sample)
     if len(outputs):
         y = rows.y[:, outputs].astype(float)
         targets = Targets.of((y - y.mean(axis=0)) / y.std(axis=0), weight)
-        predict, trees = (
-            small_model(inputs, targets),
-            small_trees(inputs, targets, _tuned.GAIN_ROUNDS),
-        )
+        predict = small_model(learned, targets.take(sample))
+        trees = small_trees(learned, targets.take(sample), _tuned.GAIN_ROUNDS)
         fitted, importance = predict(inputs), trees.importance if trees else None
         residuals = targets.y - fitted
-        noise = noise_model(inputs, residuals) if rows.classes is None else None
+        noise = noise_model(learned, residuals[sample]) if rows.classes is None else None
         return TaskModel(importance, nothing, outputs, predict, fitted, residuals, noise)
 
     classes = np.unique(rows.y, axis=0, return_inverse=True)[1].ravel()
     trees = (
-        small_trees(inputs, Targets.of(classes, weight), _tuned.GAIN_ROUNDS)
+        small_trees(learned, Targets.of(classes, weight).take(sample), _tuned.GAIN_ROUNDS)
         if classes.any()
         else None
     )
@@ -64,7 +65,6 @@ def small_model(inputs: Inputs, targets: Targets) -> Predict:
     """Fit trees, or a line if they would cost too much. Values get trees on top of a line."""
     if targets.kind != VALUES and (trees := small_trees(inputs, targets, _tuned.TASK_ROUNDS // 2)):
         return trees.scores
-    inputs, targets = _sampled(inputs, targets)
     scaling = Scaling.of(inputs, inputs.varying())
     line = Smooth(scaling, (linear_layer(scaling(inputs, np.float32), targets, _tuned.TASK_ALPHA),))
     if targets.kind != VALUES:
@@ -89,21 +89,12 @@ def small_trees(
     inputs: Inputs, targets: Targets, n_rounds: int, settings: dict[str, Any] = _tuned.TASK_TREES
 ) -> Boosted | None:
     """They read no n-grams, and so would miss too much where there are any."""
-    inputs, targets = _sampled(inputs, targets)
     is_used = inputs.varying()
     budget = max(_tuned.TASK_TREES_BUDGET, _tuned.TASK_CELLS_BUDGET / len(targets.y))
     is_cheap = 0 < is_used.sum() * targets.n_outputs <= budget
     if inputs.bags or not is_cheap or targets.n_outputs > _tuned.TASK_OUTPUTS:
         return None
     return boosted(inputs, targets, is_used, settings, n_rounds)
-
-
-def _sampled(inputs: Inputs, targets: Targets) -> tuple[Inputs, Targets]:
-    """Rows come in the order of their hashes, so the first are a sample. It could miss a class."""
-    if targets.kind != VALUES or len(targets.y) <= _tuned.TASK_ROWS:
-        return inputs, targets
-    sample = np.arange(_tuned.TASK_ROWS)
-    return inputs.take(sample), targets.take(sample)
 
 
 # How much easier or harder the validation fold's stand-ins are than its real rows.
@@ -144,9 +135,9 @@ def fold_losses(real: Rows, stand_ins: Rows, is_validation: Array) -> Array | No
     # Both sides of the fold weigh as much as it has real rows.
     weight = np.r_[np.full(len(y), len(real) / is_validation.sum()), np.ones(len(real))]
     targets, inputs = Targets.of(np.concatenate([y, truth]), weight), Inputs.of(stand_ins.table)
-    learned, train = _sampled(
-        inputs.take(~is_validation), targets.take(np.flatnonzero(~is_validation))
-    )
+    sample = np.flatnonzero(~is_validation)
+    sample = sample[spaced(len(sample), _tuned.TASK_ROWS)]
+    learned, train = inputs.take(sample), targets.take(sample)
     predict, baseline = small_model(learned, train), train.baseline()
     sides = (
         (

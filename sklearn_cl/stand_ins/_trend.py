@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .._core.rows import spaced
 from .._storage import record
 from .._typing import Array
 from ..reading import TypedTable
@@ -113,7 +114,7 @@ def _ordinary_rows(days: Array) -> Array:
 
 
 def _sample(rows: Array) -> Array:
-    return rows[:: -(-len(rows) // _MOST_ROWS)]
+    return rows[spaced(len(rows), _MOST_ROWS)]
 
 
 def _line_inputs(inputs: Inputs, is_used: Array, place: int, rows: Array) -> tuple[Array, Array]:

@@ -60,7 +60,7 @@ TASK_OUTPUTS = 8
 TASK_TREES_BUDGET = 300
 TASK_CELLS_BUDGET = 500_000
 GAIN_ROUNDS = 20
-# A budget: the rows from which a regression's task model learns.
+# A budget: the rows from which it learns.
 TASK_ROWS = 20_000
 # Set by hand: how hard the factor on the logits is drawn towards 1, in units of log likelihood, and
 # the validation rows at which half the factor on the residuals applies.
@@ -178,10 +178,9 @@ GROWTH_BETWEEN_REFITS = 0.1
 STANDS_ALONE = 100
 REFITS_TO_WAIT = 2
 MOST_WAITING = 4096
-# Budgets: the rows from which the trees that guide a thinning learn, at least and at most, and
-# their rounds. Compared: the least that a row's error counts, over their root mean square.
+# Budgets: the fewest rows for which trees guide a thinning, and their rounds. Compared: the least
+# that a row's error counts, over their root mean square.
 LEAST_ROWS_FOR_HARDNESS = 1000
-ROWS_FOR_HARDNESS = 20_000
 HARDNESS_ROUNDS = 40
 LEAST_HARDNESS = 0.5
 # Budgets: the fewest rows of a Dask collection that one worker makes stand-ins for, and the sample

@@ -117,7 +117,7 @@ def test_the_learner_is_chosen_again_only_when_the_rows_have_doubled(monkeypatch
 
 
 def test_the_number_of_threads_changes_no_tree(monkeypatch):
-    monkeypatch.setattr("sklearn_cl.stand_ins._boosting._CELLS_FOR_THREADS", 0)
+    monkeypatch.setattr("sklearn_cl.stand_ins._boosting._CELLS_TO_TRAIN_IN_THREADS", 0)
     options = {"monotonic_cst": [1] * 4, "random_state": 0}  # which leaves only the trees
     one, two = (ContinualRegressor(n_jobs=n, **options).fit(X, X.sum(axis=1)) for n in (1, 2))
     assert_allclose(one.predict(X), two.predict(X))

@@ -13,10 +13,15 @@ from sklearn.dummy import DummyClassifier, DummyRegressor
 from sklearn.pipeline import make_pipeline
 
 from sklearn_cl import ContinualClassifier, ContinualRegressor
+from sklearn_cl.reading import TypedTable
+from sklearn_cl.stand_ins import _tuned
+from sklearn_cl.stand_ins._borrowing import for_remainder
 from sklearn_cl.stand_ins._grouping import _order_within, cut_into_groups, ranks
 from sklearn_cl.stand_ins._pooling import _pooled_dates, pooled
+from sklearn_cl.stand_ins._rows import Rows
 from sklearn_cl.stand_ins._shuffling import Groups
-from sklearn_cl.stand_ins._store import thinning_factors
+from sklearn_cl.stand_ins._store import hardness, thinning_factors
+from sklearn_cl.stand_ins._task_model import task_model
 
 NUMBERS = st.one_of(st.integers(-8, 8), st.floats(-1e6, 1e6), st.floats(-1e100, 1e100))
 
@@ -173,3 +178,25 @@ def test_ranks_share_ties_and_put_gaps_first():
     columns = np.random.default_rng(0).integers(6, size=(40, 2))
     found = ranks(np.c_[np.where(columns, columns, np.nan), np.ones(40)])
     assert_allclose(found, np.c_[zscore(rankdata(columns, axis=0)), np.zeros(40)], atol=1e-6)
+
+
+def as_rows(X, y):
+    names, blank = tuple(map(str, range(X.shape[1]))), (None,) * X.shape[1]
+    table = TypedTable(names, X, blank, blank)
+    return Rows(table, y[:, None], None, np.ones(len(y)), np.zeros(len(y), int), names)
+
+
+def test_small_models_sample_all_of_a_task_whose_equal_rows_lie_together(monkeypatch):
+    monkeypatch.setattr(_tuned, "TASK_ROWS", 300)
+    x = np.repeat([0.0, 1, 2, 3], 500)
+    rows = as_rows(x[:, None], x % 2)
+    assert np.abs(task_model(rows).residuals).max() < 0.01
+    assert np.ptp(hardness(rows)) == 0
+
+
+def test_borrowing_leaves_the_rows_that_wait_alone(rng):
+    X = rng.normal(size=(33, 4))
+    few = as_rows(X[30:].copy(), X[30:, 0])
+    batch = for_remainder(few, as_rows(X[:30], X[:30, 0]), group_size=6, seed=0)
+    assert_array_equal(few.table.values, X[30:])
+    assert np.isin(batch.pooled_values, X[:30]).all()
