@@ -213,7 +213,9 @@ def fit_blend(problem: Problem, choice: Choice, sharpness: float, progress: Prog
         if name not in _tuned.TREES:
             return _smooth(problem, name, setting, choice.importance)
         rounds = np.minimum(np.ceil(growth * np.array(setting)), _most_rounds(targets))
-        return _trees(problem, name, tuple(rounds.astype(int))).stored()
+        stride = max(rounds.min() / _tuned.SHALLOW_ROUNDS, 1) if name == SHALLOW_TREES else 1
+        rounds = np.round(rounds / stride).astype(int)
+        return _trees(problem, name, tuple(rounds), stride=float(stride)).stored()
 
     problem, pool = _sharing_threads(problem, sum(each.name != LINEAR for each in candidates))
     with pool:
@@ -277,9 +279,14 @@ def _most_rounds(targets: Targets) -> int:
 
 
 def _trees(
-    problem: Problem, name: str, n_rounds: int | tuple[int, ...], is_validation: Array | None = None
+    problem: Problem,
+    name: str,
+    n_rounds: int | tuple[int, ...],
+    is_validation: Array | None = None,
+    stride: float = 1.0,
 ) -> Boosted:
     settings = _tuned.TREES[name] | {"seed": problem.seed % 2**31, "num_threads": problem.n_threads}
+    settings["learning_rate"] *= stride
     n_rows, least = len(problem.targets.y), settings.get("min_data_in_leaf", 20)
     settings["min_data_in_leaf"] = max(min(least, n_rows // 20), 1)
     settings["min_data_per_group"] = max(min(100, n_rows // 20), 1)
