@@ -15,10 +15,9 @@ from sklearn.utils import Tags, get_tags
 from .._core.backend import CallSize, TaskRows
 from .._core.checks import describe, has_learned
 from .._core.classifier import BaseContinualClassifier
-from .._core.frames import column_names
 from .._core.state import fitted
 from .._core.stateful import state_of, takes_new_columns
-from .._core.tables import as_table, drop_column, get_column, read_pair, take_pair
+from .._core.tables import as_table, column_names, drop_column, get_column, read_pair, take_pair
 from .._core.task_ids import split_by_task
 from .._sklearn_compat import HasMethods
 from .._storage import stored_estimator

@@ -1,7 +1,7 @@
 """Checking weights, targets and parameters, and drawing seeds."""
 
 from collections.abc import Mapping
-from numbers import Number
+from numbers import Number, Real
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ from sklearn.utils import check_array, get_tags
 from sklearn.utils.validation import check_is_fitted, check_non_negative
 
 from .._typing import Array, Seed
-from .frames import as_frame, as_series, is_missing
+from .tables import as_frame, as_series, is_missing
 
 
 def read_weights(sample_weight: Any, n_rows: int) -> Array:
@@ -105,3 +105,9 @@ def draw_seed(random_state: Seed) -> int:
     if isinstance(random_state, np.random.RandomState):
         return int(random_state.randint(2**32, dtype=np.int64))
     return int(random_state)
+
+
+def check_positive(**values: float) -> None:
+    for name, value in values.items():
+        if not isinstance(value, Real) or not float(value) > 0:
+            raise ValueError(f"{name} must be a positive number. Got {value!r}.")

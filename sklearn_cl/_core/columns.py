@@ -12,7 +12,9 @@ from scipy import sparse
 from .._sklearn_compat import feature_names
 from .._storage import record
 from .._typing import Array, Table
-from .frames import (
+from .rows import take_rows
+from .spelling import canonical
+from .tables import (
     EMPTY,
     INTEGER,
     MAX_EXACT_INTEGER,
@@ -24,11 +26,9 @@ from .frames import (
     as_series,
     column_kinds,
     column_names,
+    get_column,
     is_missing,
 )
-from .rows import take_rows
-from .spelling import canonical
-from .tables import get_column
 
 # Columns whose type has changed since a transformer was fitted on them.
 #

@@ -13,8 +13,8 @@ from scipy import sparse
 from scipy.special import ndtri
 
 from .._typing import Array, Table
-from .frames import as_frame, as_series
 from .rows import RemoteRows, block_slices, take_rows
+from .tables import as_frame, as_series
 
 # Random numbers that follow from a seed and some names, and are the same in every release.
 #

@@ -15,9 +15,8 @@ from sklearn.utils.multiclass import check_classification_targets
 
 from .._storage import record
 from .._typing import Array
-from .frames import as_series, column_names, is_missing
 from .spelling import FLAGS, SHORT_FLAGS, are_codes, canonical, folded, tidied
-from .tables import as_table
+from .tables import as_series, as_table, column_names, is_missing
 
 # Reading class labels, so that no two distinct ones become one.
 

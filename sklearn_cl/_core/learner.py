@@ -15,9 +15,8 @@ from .._sklearn_compat import Interval
 from .._typing import Array, Table
 from .backend import Backend, Call, CallSize, TaskRows
 from .checks import draw_seed
-from .frames import DATE, DURATION, ZONED_DATE, column_kinds
 from .state import LearnerState, fitted
-from .tables import as_table
+from .tables import DATE, DURATION, ZONED_DATE, as_table, column_kinds
 from .task_estimator import TaskEstimator
 
 _NOT_IN_NETS = {"predict_interval", "novelty_score", "drift_report", "unlearn"}

@@ -17,6 +17,10 @@ class Memory:
 
     A learner holds a tuple of memories. The first is the one that ``penalty`` names. The others
     are its companions, such as damping, which parameters of their own switch on.
+
+    One that keeps anything must write ``start``, ``decayed``, ``with_rows`` and ``nbytes``, and
+    ``projected_bytes`` too if it grows, or ``max_memory_bytes`` will not hold it. A ridge's also
+    writes ``old_weight`` and ``quadratic``, and a net's ``terms`` or ``extra_rows``.
     """
 
     protects: ClassVar[bool] = True

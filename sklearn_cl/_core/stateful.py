@@ -31,10 +31,9 @@ from .._storage import (
 )
 from .._typing import Table
 from .columns import Columns, labels_of
-from .frames import column_names
 from .rows import header_of
 from .state import State, fitted
-from .tables import records_as_frame
+from .tables import column_names, records_as_frame
 
 AnyState = TypeVar("AnyState", bound=State)
 

@@ -16,11 +16,11 @@ from .._typing import Array, Table
 from .backend import CallSize, TaskRows
 from .checks import check_structure_kept, check_targets_present, describe, read_weights
 from .columns import check_same_order, labels_of
-from .frames import has_categorical_type
 from .hashing import digest_of, noted, tasks_with
 from .rows import gathered
 from .state import TaskState, fitted
 from .stateful import StatefulEstimator
+from .tables import has_categorical_type
 from .task_ids import find_task, split_by_task
 
 _CLASSES_BY_NAME = (

@@ -11,8 +11,7 @@ import narwhals.stable.v2 as nw
 import numpy as np
 
 from .._typing import Array
-from .frames import as_series, column_names, is_missing
-from .tables import get_column
+from .tables import as_series, column_names, get_column, is_missing
 
 # One task id: its plain form, and which other ids it equals or could be mistaken for.
 

@@ -65,7 +65,7 @@ def save(estimator: Any, path: str | os.PathLike[str], *, predict_only: bool = F
 def load(path: str | os.PathLike[str], /, **objects: Any) -> Any:
     """Open a file that ``save`` wrote. The estimator can predict, and go on learning.
 
-    Only this library's and scikit-learn's estimators are built, and those that are passed in.
+    Only this library's, scikit-learn's and LightGBM's estimators are built, and those passed in.
 
     Parameters
     ----------

@@ -1,4 +1,11 @@
-"""Between an estimator and a tree of JSON values with a list of arrays."""
+"""Between an estimator and a tree of JSON values with a list of arrays.
+
+An object with the key ``"$"`` is an ``"array"``, an ``"estimator"`` with its ``params`` and
+``fitted`` state, an object to be ``"supplied"``, or one of the small types in ``_values.py``. One
+with the key ``"__record__"`` is an instance of a class that is registered with ``@record``. All
+that has been learned is the one record under ``"__state__"`` in ``fitted``. A pickle holds the same
+``format``, ``params`` and ``fitted``, and names one function, ``new_estimator``.
+"""
 
 import math
 import warnings

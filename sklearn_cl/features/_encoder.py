@@ -9,8 +9,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from .._core.backend import SAME_CLASSES, ClassMix
-from .._core.frames import as_frame
 from .._core.hashing import mixed
+from .._core.tables import as_frame
 from .._storage import record
 from .._typing import Array, Table
 from ..reading import (

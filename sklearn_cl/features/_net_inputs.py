@@ -1,4 +1,8 @@
-"""A raw table as the inputs z of a net, to which new columns and categories only add entries."""
+"""A raw table as the inputs z of a net, to which new columns and categories only add entries.
+
+A category counts once 3 rows have had it, so that a lone name leaves no mark. The first 256 of a
+column get an input each, and any others share 32. A column of free text gets 256.
+"""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -10,8 +14,8 @@ import numpy as np
 from scipy import sparse
 
 from .._core.backend import ClassMix
-from .._core.frames import as_frame
 from .._core.rows import block_slices, to_dense
+from .._core.tables import as_frame
 from .._storage import record
 from .._typing import Array, Table
 from ..reading import (

@@ -10,11 +10,10 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags, check_array
 
 from .._core.checks import check_structure_kept, describe, draw_seed, read_weights
-from .._core.frames import column_names
 from .._core.rows import take_rows
 from .._core.state import State, fitted
 from .._core.stateful import StatefulEstimator
-from .._core.tables import as_table, records_as_frame
+from .._core.tables import as_table, column_names, records_as_frame
 from .._sklearn_compat import Interval, validate_params
 from .._storage import record, stored_estimator
 from .._typing import Array, Seed, Table

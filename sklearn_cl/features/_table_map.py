@@ -1,4 +1,10 @@
-"""The random map from a table's inputs to its features."""
+"""The random map from a table's inputs to its features.
+
+Chance events, such as the weather, hit all rows of a day alike, and a flexible curve through them
+would swing wildly in the next month. So a clock's trend, months, season and single days each add a
+term, and do not interact with other columns. The same holds for a column that repeats the day of
+the month.
+"""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass

@@ -12,11 +12,10 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags
 
 from .._core.checks import draw_seed
-from .._core.frames import as_frame, as_series
 from .._core.hashing import Draws
 from .._core.state import State, fitted
 from .._core.stateful import StatefulEstimator
-from .._core.tables import as_table
+from .._core.tables import as_frame, as_series, as_table
 from .._sklearn_compat import Interval, validate_params
 from .._storage import record, stored_estimator
 from .._typing import Array, Seed, Table

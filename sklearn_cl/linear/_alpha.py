@@ -1,4 +1,11 @@
-"""Choosing the ridge weight α from the sums alone."""
+"""Choosing the ridge weight α from the sums alone.
+
+Each of three ways serves features for which the others would not do:
+
+- ``choose_alpha`` takes any features, and needs an eigendecomposition.
+- ``solve_at_ratio`` takes text features, which are too many for one at each call.
+- ``relevance_alphas`` takes table features, and gives each kind and each column its own α.
+"""
 
 from dataclasses import dataclass, replace
 from functools import cached_property

@@ -2,6 +2,8 @@
 
 Until then their rows' features are held beside the state, and a prediction updates the last
 solution. Anything else that looks at the model, such as saving it, sees the rows summed up.
+
+A model waits only if it has at least ``MIN_ORDER_TO_WAIT`` features, and as many rows.
 """
 
 from contextlib import suppress

@@ -1,4 +1,9 @@
-"""Posing a call's least-squares problem, and solving it."""
+"""Posing a call's least-squares problem, and solving it.
+
+Cholesky solves it in the rows or in the columns, whichever are fewer, and an eigendecomposition if
+that is ill-conditioned. Past ``MAX_DENSE_ORDER`` of both, conjugate gradients read the rows again
+at each step.
+"""
 
 import warnings
 from dataclasses import dataclass, replace

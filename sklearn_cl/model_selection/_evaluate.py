@@ -22,7 +22,7 @@ from .._compose import (
 from .._core.tables import concatenate
 from .._typing import Array, Table
 from ..datasets import TaskStream
-from ..metrics._task_score import ScoringError, score_task
+from ..metrics._scorer import ScoringError, score_task
 from ._result import StreamResult
 
 Stream = TaskStream | Iterable[tuple[Table, Any, Hashable]]

@@ -1,4 +1,10 @@
-"""What memories need of a net's Jacobian, computed without forming more of it."""
+"""What memories need of a net's Jacobian, computed without forming more of it.
+
+Diagonals and Kronecker factors take a backward pass for each output, or on a large task one pass
+with random signs. Parameters outside ``Linear``, ``Conv2d`` and ``Embedding`` take each row's
+gradient through ``vmap``. A convolution's factors treat its positions as independent: patches are
+averaged over them, and output gradients summed.
+"""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack

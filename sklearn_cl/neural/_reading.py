@@ -6,8 +6,8 @@ import numpy as np
 from scipy import sparse
 
 from .._core.backend import Call
-from .._core.frames import column_names
 from .._core.rows import take_rows
+from .._core.tables import column_names
 from .._typing import Array, Table
 from ..features import NetInputs, has_one_unit, has_wild_values, is_complete, plain_numbers
 from ._network import Network

@@ -17,8 +17,8 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from .._core.frames import is_missing
 from .._core.spelling import canonical, seconds_of, spelled_moment, spelled_number
+from .._core.tables import is_missing
 from .._typing import Array
 
 NUMERAL, FLAG, TIME, MOMENT, ZONED_MOMENT, STRING = (

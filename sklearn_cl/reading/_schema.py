@@ -11,10 +11,10 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils import check_array
 
-from .._core import frames as containers
+from .._core import tables
 from .._core.checks import describe
-from .._core.frames import as_frame, as_series, column_names
 from .._core.spelling import tidied
+from .._core.tables import as_frame, as_series, column_names
 from .._storage import record
 from .._typing import Table
 from ._kinds import (
@@ -57,8 +57,8 @@ class KnownColumn(Protocol):
 
 def holds_texts(X: Table) -> bool:
     """Whether X is one string for each row, and no table."""
-    kinds = containers.column_kinds(X) if len(X.shape) == 1 else ()
-    return kinds in {(containers.TEXT,), (containers.MIXED,)}
+    kinds = tables.column_kinds(X) if len(X.shape) == 1 else ()
+    return kinds in {(tables.TEXT,), (tables.MIXED,)}
 
 
 def columns_by_name(

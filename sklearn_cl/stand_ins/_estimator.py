@@ -16,11 +16,10 @@ from tqdm.auto import tqdm
 from .._core.backend import CallSize, TaskRows
 from .._core.checks import check_targets_present, describe, draw_seed
 from .._core.drift import DriftReport
-from .._core.frames import column_names
 from .._core.learner import of_targets
 from .._core.rows import RemoteRows, example_of, gathered, is_dask, take_rows
 from .._core.state import fitted
-from .._core.tables import as_table
+from .._core.tables import as_table, column_names
 from .._core.task_estimator import TaskEstimator, check_mergeable
 from .._core.task_ids import find_task, plain_id
 from .._sklearn_compat import HasMethods, Interval

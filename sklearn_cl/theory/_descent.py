@@ -9,9 +9,8 @@ import numpy as np
 from scipy.special import expit
 from sklearn.utils import check_array, check_scalar, check_X_y
 
-from .._core.checks import draw_seed
+from .._core.checks import check_positive, draw_seed
 from .._typing import Array, Seed
-from ._checks import check_positive
 
 
 def train_forgetting_bound(

@@ -7,8 +7,8 @@ from scipy import linalg
 from scipy.special import ndtr
 from sklearn.utils import check_array
 
+from .._core.checks import check_positive
 from .._typing import Array
-from ._checks import check_positive
 
 _STAND_INS = {
     "exact": lambda H: H,

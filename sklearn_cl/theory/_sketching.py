@@ -11,10 +11,9 @@ from scipy import linalg
 from scipy.sparse.linalg import LinearOperator, eigsh
 from sklearn.utils import check_array, check_scalar, check_X_y
 
-from .._core.checks import draw_seed
+from .._core.checks import check_positive, draw_seed
 from .._core.learner import BaseContinualLearner, jacobian_of
 from .._typing import Array, Seed, Table
-from ._checks import check_positive
 
 
 def effective_rank(jacobian: Any) -> float:

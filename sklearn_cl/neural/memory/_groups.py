@@ -1,4 +1,8 @@
-"""Groups of rows, each known only by its weight, mean, variances and leading directions."""
+"""Groups of rows, each known only by its weight, mean, variances and leading directions.
+
+A class's rows are halved again and again by 2-means. Past ``max_groups``, the pairs merge that add
+least to the scatter within groups.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace

@@ -1,4 +1,14 @@
-"""The penalties of the nets, one class each, and the damping that may go with them."""
+"""The penalties of the nets, one class each, and the damping that may go with them.
+
+Damping charges ν·‖Δz‖² for each old row and each hidden layer's pre-activations z. Under "auto",
+ν = (DAMPING + DAMPING_FOR_NEW_CLASSES·t²) / mean ‖z‖², where t is the total variation distance
+between the call's mix of classes and the old rows'. ``_tuned.py`` has the lighter values that hold
+beside drawn or stored rows. An embedding is damped by how often each token was seen, and any other
+parameter without factors relative to its own size.
+
+A late class's output has no part in the old H, so nothing would stop it from firing on old inputs.
+It starts at zero weights, and inherits the last layer's input second moments as its curvature.
+"""
 
 from dataclasses import dataclass, replace
 from typing import Any, Generic, Self, TypeVar

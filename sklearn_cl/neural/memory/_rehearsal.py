@@ -1,4 +1,9 @@
-"""``rehearsal``: training on fresh rows that are drawn from the moments of groups of old ones."""
+"""``rehearsal``: training on fresh rows that are drawn from the moments of groups of old ones.
+
+A drawn row's target is blended with the output of the net as it was before the call. If the classes
+are new, rows are drawn from the call's own groups too, or the net would learn that every drawn row
+is of an old class.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace

@@ -2,6 +2,8 @@
 
 The penalty then far outweighs the rows, and the net moves so little that it is nearly linear in
 its weights. The minimum for a linear net comes from a system with an equation per row and output.
+
+Rows that are drawn for rehearsal join the call's own, with the net's present outputs as targets.
 """
 
 from collections.abc import Sequence

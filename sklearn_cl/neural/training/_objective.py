@@ -1,4 +1,9 @@
-"""What a training step minimises: a mini-batch's loss, and two quadratic terms."""
+"""What a training step minimises: a mini-batch's loss, and two quadratic terms.
+
+A penalty whose gradient costs as much as k steps is applied at every k-th step, k times as
+strongly. So that the weights cannot stray far in between, k is bounded, and is smaller under a
+raised learning rate, a large λ or many epochs.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
