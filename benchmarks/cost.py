@@ -150,26 +150,26 @@ def predicting(args):
 SIZES = {"rows": 10_000, "columns": 10, "classes": 5, "categories": 100, "tasks": 2}
 
 
-def time_and_peak(rows, columns, classes, categories, tasks):
-    model, total = ContinualClassifier(random_state=0), 0
+def times_and_peak(rows, columns, classes, categories, tasks):
+    model, times = ContinualClassifier(random_state=0), []
     for task in range(tasks):
         X, values = generated(task, rows, columns)
         X["shop"] = np.random.default_rng(task).integers(categories, size=rows).astype(str)
         X["shop"], y = "shop " + X["shop"], pd.qcut(values, classes, labels=False)
         before = copy(model)
-        total += seconds(model.partial_fit, X, y, task)
+        times.append(seconds(model.partial_fit, X, y, task))
     tracemalloc.start()
     before.partial_fit(X, y, task)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    return total, peak / 1e6
+    return np.array(times), peak / 1e6
 
 
 def growth(args):
     """Ten times the rows, and so on: the seconds of all calls, and the peak of the last."""
-    for name in None, *SIZES:
-        time, peak = time_and_peak(**{k: v * (10 if k == name else 1) for k, v in SIZES.items()})
-        print(f"{name or SIZES}: {time:.1f} s, {peak:.0f} MB", flush=True)
+    for name in args.grown:
+        times, peak = times_and_peak(**{k: v * (10 if k == name else 1) for k, v in SIZES.items()})
+        print(f"{name}: {times.sum():.1f} s, {peak:.0f} MB; by call", *times.round(1), flush=True)
 
 
 PARTS = {
@@ -181,6 +181,8 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", help="a folder with business/ and tables/, of gzipped CSV files")
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
+    grown = ["nothing", *SIZES]
+    parser.add_argument("--grown", nargs="+", choices=grown, default=grown, help="under growth")
     arguments = parser.parse_args()
     for part in arguments.parts:
         print(part, flush=True)

@@ -7,8 +7,8 @@ Scores are accuracy or R², times 100, and for flights the mean absolute error i
 import argparse
 import sys
 import tracemalloc
+from functools import partial
 from importlib.util import find_spec
-from itertools import pairwise
 from pathlib import Path
 from time import perf_counter
 
@@ -91,25 +91,31 @@ def flight_months(args):
 def flights(args):
     """Each month is predicted before it is learned."""
     months = flight_months(args)
-    for label in (each for each in ("ours", "ridge", "boosting") if each in args.models):
+
+    def continual(model):
+        for place, month in enumerate(months):
+            yield model.partial_fit(month.X, month.y, place), partial(peers.size, model)
+
+    def boosting(seed):
+        for count in range(1, len(months)):
+            model, kept = peers.boosting_on_flights(joined(months[:count]), seed)
+            yield model, partial(int, kept)
+
+    learners = {
+        "ours": lambda seed: continual(ContinualRegressor(random_state=seed)),
+        "ridge": lambda seed: continual(peers.ridge_for(months[0], seed)),
+        "boosting": boosting,
+    }
+    for label in (each for each in learners if each in args.models):
         errors, seconds = np.zeros((2, len(args.seeds), 11))
         for run, seed in enumerate(args.seeds):
-            is_ours = label == "ours"
-            model = (
-                ContinualRegressor(random_state=seed)
-                if is_ours
-                else peers.ridge_for(months[0], seed)
-            )
-            for place, (month, following) in enumerate(pairwise(months)):
+            models = learners[label](seed)
+            for place, following in enumerate(months[1:]):
                 start = perf_counter()
-                if label == "boosting":
-                    model, kept = peers.boosting_on_flights(joined(months[: place + 1]), seed)
-                else:
-                    model.partial_fit(month.X, month.y, place)
+                model, size = next(models)
                 seconds[run, place] = perf_counter() - start
                 errors[run, place] = mean_absolute_error(following.y, model.predict(following.X))
-        kept = kept if label == "boosting" else peers.size(model)
-        report("flights", label, errors.mean(axis=1), seconds.sum(axis=1).mean(), kept)
+        report("flights", label, errors.mean(axis=1), seconds.sum(axis=1).mean(), size())
         print("  errors, February to December:", *errors.mean(axis=0).round(1))
         print("  seconds, January to November:", *seconds.mean(axis=0).round(1), flush=True)
 

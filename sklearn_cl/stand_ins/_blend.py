@@ -213,7 +213,8 @@ def fit_blend(problem: Problem, choice: Choice, sharpness: float, progress: Prog
         if name not in _tuned.TREES:
             return _smooth(problem, name, setting, choice.importance)
         rounds = np.minimum(np.ceil(growth * np.array(setting)), _most_rounds(targets))
-        stride = max(rounds.min() / _tuned.SHALLOW_ROUNDS, 1) if name == SHALLOW_TREES else 1
+        is_hurried = name == SHALLOW_TREES and len(targets.y) > _tuned.MANY_STAND_INS
+        stride = max(rounds.min() / _tuned.SHALLOW_ROUNDS, 1) if is_hurried else 1
         rounds = np.round(rounds / stride).astype(int)
         return _trees(problem, name, tuple(rounds), stride=float(stride)).stored()
 

@@ -112,7 +112,7 @@ TREES_BUDGET = 2000
 MORE_ROUNDS = 1.4
 # Set by hand: the rounds grow with this power of the rows since the choice.
 GROWTH_POWER = 0.25
-# Compared: where shallow trees need more rounds than these, a refit takes longer steps instead.
+# Compared: on many stand-ins, shallow trees that need more rounds take longer steps instead.
 SHALLOW_ROUNDS = 160
 
 ALPHAS = (1e4, 1e3, 100.0, 10.0, 1.0, 0.1, 0.01)

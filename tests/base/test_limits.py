@@ -3,6 +3,7 @@
 import ast
 import re
 import tracemalloc
+from functools import cache
 
 import numpy as np
 import pytest
@@ -39,6 +40,11 @@ def variants(model):
         yield from ({"penalty": "lowrank"}, {"penalty": "exact", "alpha": "auto"})
 
 
+@cache
+def size_of(template, **options):
+    return clone(template).set_params(**options).fit(X, Y, task_id=TASK).memory_bytes_
+
+
 @pytest.mark.parametrize("share", [0.001, 0.4, 0.9])
 @pytest.mark.parametrize("is_mid_stream", [False, True])
 @pytest.mark.parametrize("template", LEARNERS[:5], ids=name_of)
@@ -46,7 +52,7 @@ def test_every_remedy_works(template, is_mid_stream, share):
     rest = np.isin(TASK, [1, 2] if is_mid_stream else [0, 1, 2])
     for options in variants(template):
         model = clone(template).set_params(**options)
-        limit = share * clone(model).fit(X, Y, task_id=TASK).memory_bytes_
+        limit = share * size_of(template, **options)
         if is_mid_stream:
             learn(model, 0)
         with pytest.raises(ValueError, match="would take") as refusal:

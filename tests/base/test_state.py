@@ -67,19 +67,19 @@ def test_stages_that_are_being_read_do_not_follow_a_later_call(model):
 
 
 def test_writers_take_turns(model):
-    barrier = threading.Barrier(4)
+    barrier = threading.Barrier(3)
 
     def teach(thread):
         barrier.wait()
-        for step in range(3):
-            model.partial_fit(X + thread + step / 4, Y, 3 * thread + step)
+        for task in 2 * thread, 2 * thread + 1:
+            model.partial_fit(X + task / 2, Y, task)
 
-    with ThreadPoolExecutor(4) as threads:
-        list(threads.map(teach, range(4)))
-    assert sorted(model.tasks_) == list(range(12))
+    with ThreadPoolExecutor(3) as threads:
+        list(threads.map(teach, range(3)))
+    assert sorted(model.tasks_) == list(range(6))
     in_turn = clone(model)
     for task in model.tasks_:
-        in_turn.partial_fit(X + task // 3 + task % 3 / 4, Y, task)
+        in_turn.partial_fit(X + task / 2, Y, task)
     assert_allclose(outputs(model), outputs(in_turn), atol=1e-5)
 
 

@@ -199,3 +199,18 @@ def test_extreme_input_gives_finite_answers(rows):
     varies = np.nan_to_num(rows).std() > 0
     assert model.score(rows, X[:, 0]) > (0.9 if varies else -0.01)
     assert_array_equal(clone(model).fit(rows, np.full(200, 7.0)).predict(rows).round(9), 7)
+
+
+def test_longer_steps_save_shallow_trees_rounds_and_cost_little(monkeypatch, rng):
+    monkeypatch.setattr(_tuned, "TREES", {"shallow trees": _tuned.TREES["shallow trees"]})
+    monkeypatch.setattr(_tuned, "MANY_STAND_INS", 1000)
+    rows, results = rng.uniform(size=(1500, 4)), []
+    y = np.exp(3 * rows).sum(axis=1)
+    model = ContinualRegressor(monotonic_cst=[1] * 4, random_state=0).fit(rows[:1000], y[:1000])
+    for n_rounds in 160, 500:
+        monkeypatch.setattr(_tuned, "SHALLOW_ROUNDS", n_rounds)
+        (trees,) = model.refit()._state.model.learner.members
+        results.append((trees.boosters[0].num_trees(), model.score(rows[1000:], y[1000:])))
+    (few, hurried), (many, unhurried) = results
+    assert few == 160 < 0.75 * many
+    assert hurried == pytest.approx(unhurried, abs=0.003)

@@ -1,6 +1,8 @@
 """Values that one row alone has are in no file, no pickle and no table of stand-ins."""
 
 import pickle
+from copy import copy
+from functools import cache
 
 import numpy as np
 import pandas as pd
@@ -97,11 +99,16 @@ def test_lone_values_and_a_class_of_one_row(model, tmp_path):
     )
 
 
+@cache
+def after_may(model):
+    return clone(model).partial_fit(*applications(300, 0), "may")
+
+
 @every_classifier
 @pytest.mark.parametrize("n_rows", [1, 2, 5, 6, 40])
 @pytest.mark.parametrize("task", ["may", "june"])
 def test_a_small_call(model, n_rows, task, tmp_path):
-    model = clone(model).partial_fit(*applications(300, 0), "may")
+    model = copy(after_may(model))
     X, y = applications(n_rows, 1)
     model.partial_fit(X := planted(X), y, task, sample_weight=np.r_[WEIGHT, np.ones(n_rows - 1)])
     assert_hidden(model, tmp_path / "model")

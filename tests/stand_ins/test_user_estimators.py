@@ -162,6 +162,11 @@ def test_a_classifiers_constraint_is_on_its_second_class(labels):
     assert np.ptp(chances) > 0.6
 
 
+@pytest.fixture(scope="module")
+def two_months():
+    return pickle.dumps(learned(ContinualRegressor(Spy()), YEAR[:2]))
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
@@ -177,8 +182,8 @@ def test_a_classifiers_constraint_is_on_its_second_class(labels):
     ],
 )
 @pytest.mark.parametrize("method", ["partial_fit", "refit", "forget"])
-def test_a_bad_setting_or_a_failing_fit_changes_nothing(options, message, method):
-    model = learned(ContinualRegressor(Spy()), YEAR[:2])
+def test_a_bad_setting_or_a_failing_fit_changes_nothing(options, message, method, two_months):
+    model = pickle.loads(two_months)
     before, settings = pickle.dumps(model), model.get_params(deep=False)
     arguments = {"partial_fit": (*YEAR[2], 2), "refit": (), "forget": (0,)}[method]
     with pytest.raises((ArithmeticError, TypeError, ValueError), match=message):
