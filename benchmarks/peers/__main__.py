@@ -1,7 +1,8 @@
 """Time this library and its peers in turn, with the same net, batch, epochs and threads.
 
 Each run has a process of its own. Run it again to resume; delete the output folder to start
-anew. It takes about an hour on two cores, and needs Linux.
+anew. It takes about an hour on two cores, and needs Linux. Avalanche needs an environment of its
+own, with torch==2.14.1, torchvision==0.29.1 and avalanche-lib==0.6.0.
 """
 
 import argparse

@@ -18,7 +18,8 @@ def merge(models: Iterable[Any]) -> Any:
     columns. :class:`ContinualClassifier` and :class:`ContinualRegressor` pool their stand-ins and
     refit. The ridges add up their sums, which needs the exact penalty, ``lam=1`` and the same
     features: give them one ``random_state``, and for a table fit a :class:`TableFeatures` once on
-    a shared sample, and pass it in a :class:`~sklearn.frozen.FrozenEstimator`.
+    a shared sample, and pass it in a :class:`~sklearn.frozen.FrozenEstimator`. Their probabilities
+    and intervals are pooled, and so differ a little from those of a model of all rows.
 
     Parameters
     ----------

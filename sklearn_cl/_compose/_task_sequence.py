@@ -53,7 +53,8 @@ class TaskSequence(MetaEstimatorMixin, RespondingSequence):
     task_column : str or int, default=None
         The column of X that holds each row's task id. The estimator does not see it, and
         continual scorers do, so that a search needs no metadata routing. Predictions
-        ignore it, and a frame may then leave it out.
+        ignore it, and a frame may then leave it out. Every distinct value is a task, so give
+        it months and not days.
     keep_snapshots : bool or "auto", default="auto"
         Whether to keep the learner as it was after each task, for the ``staged_`` methods
         and the scorers. "auto" keeps them in ``fit``, and drops them when ``partial_fit``

@@ -9,7 +9,7 @@ _COMMON = {
     "lam": """
     lam : float, default=1.0
         λ, the weight of the penalty. At 1, old rows count as much as new ones under
-        every penalty but "l2". At 0 nothing is protected.
+        every penalty but "l2", for which to search by factors of 10. At 0 nothing is protected.
     """,
     "decay": """
     decay : float in [0, 1], default=1.0

@@ -20,7 +20,9 @@ class Memory:
 
     One that keeps anything must write ``start``, ``decayed``, ``with_rows`` and ``nbytes``, and
     ``projected_bytes`` too if it grows, or ``max_memory_bytes`` will not hold it. A ridge's also
-    writes ``old_weight`` and ``quadratic``, and a net's ``terms`` or ``extra_rows``.
+    writes ``old_weight`` and ``quadratic``, and a net's ``terms``, or ``has_extra_rows`` and
+    ``extra_rows``. A net's follows new classes in ``grown``, new inputs in ``widened`` and new
+    units of y in ``rescaled``. It sets ``needs_moments`` to get those of the layers' inputs.
     """
 
     protects: ClassVar[bool] = True

@@ -1,4 +1,7 @@
-"""Reading rows in blocks, from memory or from the workers of a Dask cluster."""
+"""Reading rows in blocks, from memory or from the workers of a Dask cluster.
+
+Targets and weights are held whole: some tens of bytes a row, and 8 more for each output.
+"""
 
 from collections.abc import Callable, Iterable, Iterator
 from copy import copy

@@ -75,6 +75,8 @@ def load(path: str | os.PathLike[str], /, **objects: Any) -> Any:
         The parameters that are code, under the names that ``set_params`` takes, such as
         ``module=MyNet`` or ``features=MyTransformer()``. If any are missing, the error lists
         them. A function, or an encoder that a transformer holds, must be the same as before.
+        For a ``TaskSequence``, pass ``estimator=pipeline`` or ``estimator__net__module=MyNet``.
+        ``callbacks=None`` drops a net's callbacks.
 
     Returns
     -------

@@ -1,7 +1,8 @@
 """A raw table as the inputs z of a net, to which new columns and categories only add entries.
 
-A category counts once 3 rows have had it, so that a lone name leaves no mark. The first 256 of a
-column get an input each, and any others share 32. A column of free text gets 256.
+Except in a first call of under 20 rows, a category counts once 3 rows have had it, so that a lone
+name leaves no mark. The first 256 of a column get an input each, and any others share 32. A column
+of free text gets 256.
 """
 
 from collections import Counter

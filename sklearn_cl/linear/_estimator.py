@@ -84,7 +84,8 @@ class RidgeMixin(_Learner):
         """Take rows out of the sums, so that the weights are as if they had never been learned.
 
         Rows that cannot have been learned are refused, where the sums can tell. All snapshots
-        are dropped. The guide lists the traces that remain, such as the units of the columns.
+        are dropped. The guide lists the traces that remain, such as the units of the columns. Files
+        and copies that were made earlier still hold the rows.
 
         Parameters
         ----------

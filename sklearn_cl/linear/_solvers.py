@@ -1,8 +1,8 @@
 """Posing a call's least-squares problem, and solving it.
 
 Cholesky solves it in the rows or in the columns, whichever are fewer, and an eigendecomposition if
-that is ill-conditioned. Past ``MAX_DENSE_ORDER`` of both, conjugate gradients read the rows again
-at each step.
+that is ill-conditioned. Past ``MAX_DENSE_ORDER`` columns, rows that are too many to hold are read
+again at each step of conjugate gradients, except under the exact penalty.
 """
 
 import warnings

@@ -190,7 +190,10 @@ NET_DOCS = shared_docs(
     module : torch.nn.Module, or a class or function that makes one
         It takes a batch of rows, of any shape, and returns a row of scores for each. It is
         copied and never changed. Parameters with ``requires_grad=False`` stay as they are.
-        X reaches it unscaled: as floats, or as integers if it takes no floats.
+        X reaches it unscaled: as floats, or as integers if it takes no floats. A pretrained
+        output layer keeps its meaning only if the first ``partial_fit`` gets all ``classes``. In
+        float32, a prediction's last digits can depend on the rest of its batch. torch cannot
+        pickle a module with parametrizations, but ``save`` can store it.
     """,
     module_options="""
     **module_options

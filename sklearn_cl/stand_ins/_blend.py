@@ -177,7 +177,7 @@ def choose(problem: Problem, is_validation: Array, progress: Progress) -> Choice
         for name in sorted(names, key=lambda name: (name == LINEAR, name == RANDOM_TREES)):
             jobs[name] = pool.submit(tried, name, first)
             first = first or (jobs[name] if name in _tuned.TREES else None)
-        trends = pool.submit(try_trends).result()
+        trends = pool.submit(try_trends)
         results = {name: jobs[name].result() for name in progress(names, "choose")}
     settings = {name: setting for name, (setting, _, _) in results.items()}
     scores = {name: each - baseline for name, (_, each, _) in results.items()}
@@ -200,7 +200,8 @@ def choose(problem: Problem, is_validation: Array, progress: Progress) -> Choice
         Candidate(name, float(units[name] * weight), settings[name])
         for name, weight in zip(names, weights, strict=True)
     )
-    return Choice(tuple(candidates), offsets, importance, trends, float(train.targets.weight.sum()))
+    total_weight = float(train.targets.weight.sum())
+    return Choice(tuple(candidates), offsets, importance, trends.result(), total_weight)
 
 
 def fit_blend(problem: Problem, choice: Choice, sharpness: float, progress: Progress) -> Blend:

@@ -128,7 +128,8 @@ class ContinualClassifier(ClassifierMixin, StandInEstimator):
         classes : array-like of shape (n_classes,), default=None
             Never required. Once it is given, a label outside it is an error.
         sample_weight : array-like of shape (n_samples,), default=None
-            How much each row counts in the fit. A row of weight 0 is left out.
+            How much each row counts in the fit. A row of weight 0 is left out. A greater weight
+            does not make its values shared.
 
         Returns
         -------

@@ -98,7 +98,8 @@ class StandInEstimator(TaskEstimator):
             The task of all rows or of each. Numbers and dates are learned in ascending
             order, ordered categoricals in their order, and strings as they appear.
         sample_weight : array-like of shape (n_samples,), default=None
-            How much each row counts in the fit. A row of weight 0 is left out.
+            How much each row counts in the fit. A row of weight 0 is left out. A greater weight
+            does not make its values shared.
 
         Returns
         -------
@@ -127,7 +128,7 @@ class StandInEstimator(TaskEstimator):
         """Drop a task's stand-ins, with the classes, categories and columns that only it had.
 
         The learner is then chosen and fitted again. Small tasks that were mixed with this one go
-        too, with a warning that names them.
+        too, with a warning that names them. Files and copies made earlier still hold the task.
 
         Parameters
         ----------

@@ -105,7 +105,8 @@ class ContinualRegressor(RegressorMixin, StandInEstimator):
             The task of all rows or of each. A new id starts a task, and a known one adds
             rows to it. Calls without an id share one task, which decays at every call.
         sample_weight : array-like of shape (n_samples,), default=None
-            How much each row counts in the fit. A row of weight 0 is left out.
+            How much each row counts in the fit. A row of weight 0 is left out. A greater weight
+            does not make its values shared.
 
         Returns
         -------

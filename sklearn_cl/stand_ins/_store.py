@@ -8,7 +8,6 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from .._core.labels import read_labels
-from .._core.rows import spaced
 from .._storage import record
 from .._typing import Array
 from . import _tuned
@@ -17,7 +16,7 @@ from ._borrowing import drawn_again, for_remainder
 from ._inputs import VALUES, Inputs, Targets
 from ._making import make_stand_ins
 from ._rows import RETIRED, Batch, Coded, Rows, content_order, joined
-from ._task_model import small_trees
+from ._task_model import sample_of, small_trees
 
 TOO_FEW_TO_HIDE = 20
 """A model that has met fewer rows keeps them as they are."""
@@ -278,7 +277,7 @@ def hardness(rows: Rows) -> Array:
     inputs, targets = Inputs.of(rows.table), Targets.of(y, even)
     if targets.kind == VALUES:
         targets = targets._replace(y=(y - y.mean(axis=0)) / (y.std(axis=0) + 1e-300))
-    sample = spaced(len(rows), _tuned.TASK_ROWS)
+    sample = sample_of(targets)
     trees = small_trees(inputs.take(sample), targets.take(sample), _tuned.HARDNESS_ROUNDS)
     if trees is None:
         return even

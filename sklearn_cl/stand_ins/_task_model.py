@@ -7,7 +7,7 @@ import numpy as np
 from scipy.interpolate import CubicSpline
 from scipy.special import softmax
 
-from .._core.rows import spaced
+from .._core.rows import spaced, turns_within
 from .._typing import Array
 from . import _tuned
 from ._boosting import Boosted, boosted
@@ -35,11 +35,10 @@ class TaskModel(NamedTuple):
 def task_model(rows: Rows) -> TaskModel:
     inputs, weight, nothing = Inputs.of(rows.table), np.ones(len(rows)), np.empty((len(rows), 0))
     outputs = np.flatnonzero([] if rows.has_one_class_per_row else np.ptp(1.0 * rows.y, axis=0))
-    sample = spaced(len(rows), _tuned.TASK_ROWS)
-    learned = inputs.take(sample)
     if len(outputs):
         y = rows.y[:, outputs].astype(float)
         targets = Targets.of((y - y.mean(axis=0)) / y.std(axis=0), weight)
+        learned = inputs.take(sample := sample_of(targets))
         predict = small_model(learned, targets.take(sample))
         trees = small_trees(learned, targets.take(sample), _tuned.GAIN_ROUNDS)
         fitted, importance = predict(inputs), trees.importance if trees else None
@@ -48,17 +47,26 @@ def task_model(rows: Rows) -> TaskModel:
         return TaskModel(importance, nothing, outputs, predict, fitted, residuals, noise)
 
     classes = np.unique(rows.y, axis=0, return_inverse=True)[1].ravel()
-    trees = (
-        small_trees(learned, Targets.of(classes, weight).take(sample), _tuned.GAIN_ROUNDS)
-        if classes.any()
-        else None
-    )
+    targets, trees = Targets.of(classes, weight), None
+    if classes.any():
+        sample = sample_of(targets)
+        trees = small_trees(inputs.take(sample), targets.take(sample), _tuned.GAIN_ROUNDS)
     if trees is None:
         return TaskModel(None, nothing, outputs, None, nothing, nothing)
     logits = trees.scores(inputs)
     chances = softmax(np.c_[0 * logits, logits] if logits.shape[1] == 1 else logits, axis=1)
     ease = np.take_along_axis(chances, classes[:, None], axis=1)
     return TaskModel(trees.importance, ease, outputs, None, nothing, nothing)
+
+
+def sample_of(targets: Targets) -> Array:
+    """Return the rows from which a small model learns. No class or label is left out."""
+    sample = spaced(len(targets.y), _tuned.TASK_ROWS)
+    if targets.kind == VALUES or len(sample) == len(targets.y):
+        return sample
+    columns = targets.y.reshape(len(targets.y), -1).T
+    firsts = (np.flatnonzero(turns_within(each) < _tuned.TASK_ROWS_OF_CLASS) for each in columns)
+    return np.unique(np.concatenate([sample, *firsts]))
 
 
 def small_model(inputs: Inputs, targets: Targets) -> Predict:
@@ -136,7 +144,7 @@ def fold_losses(real: Rows, stand_ins: Rows, is_validation: Array) -> Array | No
     weight = np.r_[np.full(len(y), len(real) / is_validation.sum()), np.ones(len(real))]
     targets, inputs = Targets.of(np.concatenate([y, truth]), weight), Inputs.of(stand_ins.table)
     sample = np.flatnonzero(~is_validation)
-    sample = sample[spaced(len(sample), _tuned.TASK_ROWS)]
+    sample = sample[sample_of(targets.take(sample))]
     learned, train = inputs.take(sample), targets.take(sample)
     predict, baseline = small_model(learned, train), train.baseline()
     sides = (

@@ -60,8 +60,9 @@ TASK_OUTPUTS = 8
 TASK_TREES_BUDGET = 300
 TASK_CELLS_BUDGET = 500_000
 GAIN_ROUNDS = 20
-# A budget: the rows from which it learns.
+# A budget: the rows from which it learns. Set by hand: those of each class that join them.
 TASK_ROWS = 20_000
+TASK_ROWS_OF_CLASS = 30
 # Set by hand: how hard the factor on the logits is drawn towards 1, in units of log likelihood, and
 # the validation rows at which half the factor on the residuals applies.
 BIAS_PULL = 10.0

@@ -1,6 +1,7 @@
 """The steps that make stand-ins, each against a slow and obvious rule."""
 
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -192,6 +193,14 @@ def test_small_models_sample_all_of_a_task_whose_equal_rows_lie_together(monkeyp
     rows = as_rows(x[:, None], x % 2)
     assert np.abs(task_model(rows).residuals).max() < 0.01
     assert np.ptp(hardness(rows)) == 0
+
+
+def test_that_sample_finds_the_column_of_a_rare_class(monkeypatch, rng):
+    monkeypatch.setattr(_tuned, "TASK_ROWS", 100)
+    X, y = rng.normal(size=(3000, 4)), np.zeros(3000, int)
+    X[1:25, 2], y[1:25] = 9, 1
+    model = task_model(replace(as_rows(X, y), y=y, classes=np.arange(2)))
+    assert model.importance[2] > 0.99 * model.importance.sum() > 0
 
 
 def test_borrowing_leaves_the_rows_that_wait_alone(rng):

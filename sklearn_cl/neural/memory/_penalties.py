@@ -7,7 +7,9 @@ beside drawn or stored rows. An embedding is damped by how often each token was 
 parameter without factors relative to its own size.
 
 A late class's output has no part in the old H, so nothing would stop it from firing on old inputs.
-It starts at zero weights, and inherits the last layer's input second moments as its curvature.
+It starts at zero weights, and inherits the last layer's input second moments as its curvature:
+only their diagonal under "ewc", and none under "l2" or "layerwise". Those three have no automatic
+damping.
 """
 
 from dataclasses import dataclass, replace
