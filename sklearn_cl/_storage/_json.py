@@ -14,12 +14,13 @@ from dataclasses import dataclass
 from enum import Enum
 from functools import cache
 from importlib import import_module
-from inspect import isroutine, signature
+from importlib.util import find_spec
+from inspect import getmembers, isabstract, isclass, isroutine, signature
 from typing import Any
 
 import numpy as np
 import sklearn
-from sklearn.utils import all_estimators
+from sklearn.base import BaseEstimator
 from sklearn.utils.metadata_routing import MetadataRequest
 
 from .._sklearn_compat import CACHES
@@ -50,7 +51,16 @@ class NoCodecError(Exception):
 
 @cache
 def _scikit_learn_classes() -> dict[str, Any]:
-    return dict(all_estimators())
+    """scikit-learn's own ``all_estimators`` would import torch, which a service can do without."""
+    names = (*sklearn.__all__, "feature_extraction.image", "feature_extraction.text")
+    modules = (import_module(f"sklearn.{n}") for n in names if find_spec(f"sklearn.{n}"))
+    return {
+        name: cls
+        for module in modules
+        for name, cls in getmembers(module, isclass)
+        if issubclass(cls, BaseEstimator)
+        and not (name.startswith(("_", "Base")) or isabstract(cls))
+    }
 
 
 def known_class(name: str) -> Any:

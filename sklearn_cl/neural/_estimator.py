@@ -239,7 +239,7 @@ NET_DOCS = shared_docs(
         ν, the cost of moving a hidden layer's pre-activations on the old rows. It keeps
         that layer's input second moments. "auto" follows the size of the pre-activations,
         and is 0 for "l2", "layerwise" and "ewc". It grows as the mix of classes shifts.
-        Then, and under "sketch", it also holds the output layer.
+        Under such a shift, and under "sketch", it also holds the output layer.
     alpha : float or "auto", default="auto"
         α, the ridge on all weights but the biases. Under "auto" and Adam, a fifth of a call's
         rows, and about 1,000 at most, wait for the last 30%% of the epochs. Their errors

@@ -129,6 +129,7 @@ class StandInEstimator(TaskEstimator):
 
         The learner is then chosen and fitted again. Small tasks that were mixed with this one go
         too, with a warning that names them. Files and copies made earlier still hold the task.
+        In ``history_``, later tasks keep the scores that they got beside it.
 
         Parameters
         ----------

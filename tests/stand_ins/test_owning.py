@@ -247,10 +247,15 @@ def test_a_file_for_serving_predicts_alike_and_needs_no_torch(default, tmp_path)
         with pytest.raises(ValueError, match="predict_only=True, so it has no stand-ins"):
             refused()
     assert_array_equal(pickle.loads(pickle.dumps(served)).predict(X), default.predict(X))
-    script = "import sys, sklearn_cl as cl; cl.load(sys.argv[1]).predict([{'area': 1}]); "
-    subprocess.run(
-        [sys.executable, "-c", script + "assert 'torch' not in sys.modules", path], check=True
-    )
+    other = ContinualClassifier(LGBMClassifier(n_estimators=2, verbose=-1)).fit(X, y > 4)
+    save(other, other_path := tmp_path / "other.skcl", predict_only=True)
+    script = """
+import sys, sklearn_cl
+for path in sys.argv[1:]:
+    sklearn_cl.load(path).predict([{"area": 1}])
+assert "torch" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", script, path, other_path], check=True)
 
 
 def test_a_sequence_is_served_too(tmp_path):

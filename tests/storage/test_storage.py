@@ -36,6 +36,7 @@ from sklearn.preprocessing import (
     SplineTransformer,
     StandardScaler,
 )
+from sklearn.utils import all_estimators
 from skorch.callbacks import EpochTimer
 from stored_models import IMAGES, MODELS, NET, TABLE, TASK, Y
 from torch import nn
@@ -53,6 +54,7 @@ from sklearn_cl import (
 )
 from sklearn_cl._storage import _formats
 from sklearn_cl._storage import _records as _registry
+from sklearn_cl._storage._json import known_class
 
 
 @pytest.fixture
@@ -145,6 +147,11 @@ def test_pickles_name_nothing_private(name):
     model = stored.after_two_tasks(name)
     words = {arg for _, arg, _ in pickletools.genops(pickle.dumps(model)) if isinstance(arg, str)}
     assert {word for word in words if "sklearn_cl" in word} == {"sklearn_cl._storage"}
+
+
+def test_load_knows_all_of_scikit_learns_estimators():
+    assert [name for name, cls in all_estimators() if known_class(name) is not cls] == []
+    assert known_class("BaseEstimator") is known_class("Path") is None
 
 
 def test_every_public_estimator_is_registered():
