@@ -7,7 +7,7 @@ all stand-ins.
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from itertools import compress
 from typing import Any, NamedTuple
 
@@ -27,6 +27,8 @@ from ._trend import Clock, clocks_of, scores_ahead, trending
 DEEP_TREES, RANDOM_TREES, SHALLOW_TREES = "deep trees", "random trees", "shallow trees"
 LINEAR, NET = "linear model", "neural net"
 Progress = Callable[[Sequence[Any], str], Iterable[Any]]
+# What the linear model and the net both learn from: a scaling, the scaled rows, and their targets.
+Design = tuple[Scaling, Any, Targets]
 
 
 class Problem(NamedTuple):
@@ -153,6 +155,7 @@ def choose(problem: Problem, is_validation: Array, progress: Progress) -> Choice
 
     train, held_out = problem.take(~is_validation), problem.take(is_validation)
     baseline, truth = train.targets.baseline(), _reweighed(held_out.targets, targets)
+    design = cache(lambda first: _design(train, first.result()[2] if first else {}))
 
     def tried(name: str, first: Future[Any] | None) -> tuple[Any, Array, dict[str, float]]:
         """Return a candidate's setting, its scores, and the columns' importances."""
@@ -162,13 +165,13 @@ def choose(problem: Problem, is_validation: Array, progress: Progress) -> Choice
             return member.n_rounds, member.scores(held_out.inputs), _by_name(problem, member)
         n_rounds, _, importance = first.result() if first else (None, None, {})
         if name == LINEAR:
-            setting, member = _best_linear(train, held_out, truth, importance)
+            setting, member = _best_linear(design(first), held_out, truth)
         else:
             # Where trees soon have nothing left to learn, a net needs few steps too.
             setting = None
             if n_rounds and targets.n_outputs == 1:
                 setting = max(_tuned.STEPS_PER_ROUND * n_rounds[0], _tuned.SHORT_NET)
-            member = _smooth(train, name, setting, importance)
+            member = _smooth(design(first), name, setting, problem.seed)
         return setting, member.scores(held_out.inputs), importance
 
     problem, pool = _sharing_threads(problem, len(names))
@@ -209,10 +212,11 @@ def fit_blend(problem: Problem, choice: Choice, sharpness: float, progress: Prog
     candidates = [c for c in choice.candidates if c.name in _candidate_names(problem)]
     growth = (targets.weight.sum() / choice.total_weight) ** _tuned.GROWTH_POWER
     growth *= _tuned.MORE_ROUNDS if targets.kind == VALUES else 1
+    design = cache(partial(_design, problem, choice.importance))
 
     def fitted(name: str, setting: Any) -> Trees | Smooth:
         if name not in _tuned.TREES:
-            return _smooth(problem, name, setting, choice.importance)
+            return _smooth(design(), name, setting, problem.seed)
         rounds = np.minimum(np.ceil(growth * np.array(setting)), _most_rounds(targets))
         is_hurried = name == SHALLOW_TREES and len(targets.y) > _tuned.MANY_STAND_INS
         stride = max(rounds.min() / _tuned.SHALLOW_ROUNDS, 1) if is_hurried else 1
@@ -311,7 +315,7 @@ def _input_names(problem: Problem) -> list[str]:
     return [f"{turn}:{problem.table.names[s]}" for s, turn in zip(sources, turns, strict=True)]
 
 
-def _design(problem: Problem, importance: dict[str, float]) -> tuple[Scaling, Any, Targets]:
+def _design(problem: Problem, importance: dict[str, float]) -> Design:
     most = min(_tuned.SMOOTH_ROWS, _tuned.SMOOTH_SCORES // problem.targets.n_outputs)
     if (n_rows := len(problem.targets.y)) > most:
         rows = np.random.default_rng(problem.seed).permutation(n_rows)[:most]
@@ -321,20 +325,18 @@ def _design(problem: Problem, importance: dict[str, float]) -> tuple[Scaling, An
     return scaling, scaling(problem.inputs, np.float32), problem.targets
 
 
-def _smooth(problem: Problem, name: str, setting: Any, importance: dict[str, float]) -> Smooth:
-    scaling, X, targets = _design(problem, importance)
+def _smooth(design: Design, name: str, setting: Any, seed: int) -> Smooth:
+    scaling, X, targets = design
     if name == LINEAR:
         layers: tuple[Layer, ...] = (linear_layer(X, targets, setting),)
     else:
-        layers = net_layers(X, targets, np.random.default_rng(problem.seed), setting)
+        layers = net_layers(X, targets, np.random.default_rng(seed), setting)
     return Smooth(scaling, layers, (targets.weight @ X / targets.weight.sum()).astype(np.float32))
 
 
-def _best_linear(
-    train: Problem, held_out: Problem, truth: Targets, importance: dict[str, float]
-) -> tuple[float, Smooth]:
+def _best_linear(design: Design, held_out: Problem, truth: Targets) -> tuple[float, Smooth]:
     """Weaken the ridge step by step, until that no longer helps."""
-    scaling, X, targets = _design(train, importance)
+    scaling, X, targets = design
     cost = (X.nnz if sparse.issparse(X) else X.size / 8) * targets.n_outputs
     alphas = _tuned.ALPHAS if cost <= _tuned.SEARCH_BUDGET else (_tuned.FIRST_ALPHA,)
     asked, baseline = scaling(held_out.inputs, np.float32), targets.baseline()

@@ -1,12 +1,13 @@
 """Boosted trees. All calls of LightGBM's training are here."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, cached_property
 from importlib import import_module
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from joblib import cpu_count
@@ -132,6 +133,8 @@ def boosted(
 
 _GUARD = threading.Lock()
 _holders: list[Any] = []
+_A = TypeVar("_A")
+_B = TypeVar("_B")
 
 
 @cache
@@ -163,3 +166,14 @@ def one_blas_thread() -> Iterator[None]:
             limit = _holders.pop()
             if not _holders:
                 limit.restore_original_limits()
+
+
+def side_by_side(
+    longer: Callable[[], _A], shorter: Callable[[], _B], has_idle_core: bool
+) -> tuple[_A, _B]:
+    """The longer job stays in this thread, where an interrupt reaches it."""
+    if not has_idle_core:
+        return longer(), shorter()
+    with one_blas_thread(), ThreadPoolExecutor(1) as pool:
+        job = pool.submit(shorter)
+        return longer(), job.result()

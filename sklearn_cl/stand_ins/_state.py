@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -19,6 +19,7 @@ from .._typing import Array
 from ..reading import FRAME, SPARSE, Choices, Schema, TypedTable, stacked
 from . import _tuned
 from ._blend import Choice
+from ._boosting import side_by_side, usual_threads
 from ._history import TaskRecord
 from ._model import Model, Trainer
 from ._monitoring import Monitor, Served, contributions
@@ -93,9 +94,15 @@ class StandInState(TaskState):
             return a == b or (state.periods[a] == state.periods[b] and settings.decay == 1)
 
         few = 0 if settings.window else state._rows_between_refits
-        store = self.store.added(rows, self.recipe, belong_together, few)
-        is_due = len(rows) >= _tuned.SMALL_CALL or not self.store.batches
-        record = TaskRecord.of(self.model, rows)
+        is_large = len(rows) >= _tuned.SMALL_CALL
+        # Mixing leaves a core idle. But the user's estimator may rely on its thread's settings.
+        may_share = is_large and self.template is None
+        store, record = side_by_side(
+            partial(self.store.added, rows, self.recipe, belong_together, few),
+            partial(TaskRecord.of, self.model, rows),
+            may_share and (settings.n_threads or usual_threads()) > 1,
+        )
+        is_due = is_large or not self.store.batches
         state = state._with_call(store, record, position, is_due)
         is_due = state.is_refit_due or self._has_new_class(rows)
         return replace(state, is_refit_due=is_due).windowed()
