@@ -29,6 +29,8 @@ from sklearn_cl import (
 )
 from sklearn_cl.metrics import make_continual_scorer
 
+pytestmark = pytest.mark.usefixtures("brief_training")
+
 NET = {
     "max_epochs": 30,
     "learning_rate": 0.01,

@@ -19,6 +19,8 @@ from sklearn.exceptions import NotFittedError
 
 from sklearn_cl import ContinualRidge
 
+pytestmark = pytest.mark.usefixtures("brief_training")
+
 PENALISED = ["ridge-c", "net-c", "ridge-r", "net-r"]
 
 

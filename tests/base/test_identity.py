@@ -24,6 +24,8 @@ from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
 from sklearn_cl import ContinualRidge, ContinualRidgeClassifier, TaskSequence, load, save
 from sklearn_cl._core.stateful import takes_new_columns
 
+pytestmark = pytest.mark.usefixtures("brief_training")
+
 CLASSIFIERS = [model for model in EVERY_ESTIMATOR if is_classifier(model)]
 REGRESSORS = [model for model in EVERY_ESTIMATOR if is_regressor(model)]
 BOTH_WAYS = [

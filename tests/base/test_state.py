@@ -17,6 +17,8 @@ from skorch.callbacks import Callback
 from sklearn_cl import ContinualRidge, RandomReLUFeatures, TaskSequence, load, save
 from sklearn_cl._core.state import fitted
 
+pytestmark = pytest.mark.usefixtures("brief_training")
+
 
 @pytest.fixture(params=EVERY_ESTIMATOR, ids=name_of)
 def model(request):

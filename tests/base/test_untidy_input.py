@@ -15,6 +15,8 @@ from sklearn.linear_model import Ridge
 from sklearn_cl import ContinualNetClassifier, ContinualRidge, TaskSequence
 from sklearn_cl._core.stateful import takes_new_columns
 
+pytestmark = pytest.mark.usefixtures("brief_training")
+
 MODELS = [make(random_state=0) for make in CLASSIFIERS + REGRESSORS]
 MODELS.append(ContinualNetClassifier(lazy_mlp, max_epochs=3, random_state=0, device="cpu"))
 ON_NUMBERS = [model for model in MODELS if not takes_new_columns(model)]

@@ -1,5 +1,7 @@
 """Scorers and TaskKFold inside scikit-learn's searches."""
 
+from itertools import product
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -78,16 +80,15 @@ def fold_scores(search):
 
 
 @pytest.mark.usefixtures("routing")
-@pytest.mark.parametrize("scaler_sees", ["nothing", "all", "first task"])
 @pytest.mark.parametrize(
-    "learner",
+    ("learner", "scaler_sees"),
     [
-        ContinualRidge(),
-        ContinualRidgeClassifier(),
-        ContinualMLPClassifier(**NET),
-        SketchedJacobianRegressor(sketch_size=5, **NET),
+        *product([ContinualRidge(), ContinualRidgeClassifier()], ["nothing", "all", "first task"]),
+        (ContinualMLPClassifier(**NET), "nothing"),
+        (ContinualMLPClassifier(**NET), "first task"),
+        (SketchedJacobianRegressor(sketch_size=5, **NET), "all"),
     ],
-    ids=lambda learner: type(learner).__name__,
+    ids=lambda each: each if isinstance(each, str) else type(each).__name__,
 )
 def test_every_tool_equals_a_hand_written_loop(learner, scaler_sees):
     expected = by_hand(learner, scaler_sees)

@@ -20,6 +20,8 @@ from sklearn_cl._core import spelling
 from sklearn_cl._core.hashing import hash_values
 from sklearn_cl.reading import EMPTY, Learning, Notation, read_column
 
+pytestmark = pytest.mark.usefixtures("brief_training")
+
 MODELS = [
     cl.ContinualRegressor(LinearRegression(), random_state=0),
     cl.ContinualRidge(features=cl.TableFeatures(120), random_state=0),

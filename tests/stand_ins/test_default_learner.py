@@ -123,6 +123,15 @@ def test_the_number_of_threads_changes_no_tree(monkeypatch):
     assert_allclose(one.predict(X), two.predict(X))
 
 
+def test_a_call_is_scored_alike_beside_the_mixing_of_its_rows(rng):
+    first, second = rng.normal(size=(100, 3)), rng.normal(size=(_tuned.SMALL_CALL, 3))
+    model = ContinualRegressor(random_state=0, n_jobs=2).partial_fit(first, first[:, 0], 0)
+    expected = model.score(second, second[:, 0])
+    model.partial_fit(second, second[:, 0], 1)
+    assert_allclose(model.history_[1]["score"], expected)
+    assert len(model.stand_ins().y) == _tuned.STAND_INS_PER_ROW * (len(first) + len(second))
+
+
 @pytest.mark.parametrize(("slope", "bound"), [(1, 0.4), (0, 0.3)])
 def test_a_trend_goes_on_and_a_days_luck_does_not(slope, bound):
     def month(number):

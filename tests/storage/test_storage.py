@@ -10,6 +10,7 @@ import pickletools
 import subprocess
 import sys
 import uuid
+from functools import cache
 from pathlib import Path
 from zoneinfo import ZoneInfo
 
@@ -78,6 +79,11 @@ class Subclass(ContinualNetClassifier):
     pass
 
 
+@cache
+def freshly_pickled(name):
+    return pickle.loads(pickle.dumps(stored.after_two_tasks(name)))
+
+
 def through_joblib(model):
     file = io.BytesIO()
     joblib.dump(model, file)
@@ -125,9 +131,9 @@ def test_files_of_every_format_open_whole(name, version):
     folder = stored.FOLDER / f"format-{version}"
     from_file = load(folder / f"{name}.skcl", **stored.objects(name))
     from_pickle = pickle.loads((folder / f"{name}.pickle").read_bytes())
+    fresh = freshly_pickled(name)
     with np.load(folder / "expected.npz") as expected:
         for model in (from_file, from_pickle):
-            fresh = pickle.loads(pickle.dumps(stored.after_two_tasks(name)))
             assert vars(model).keys() == vars(fresh).keys()
             assert (model.tasks_, model.memory_bytes_) == (fresh.tasks_, fresh.memory_bytes_)
             assert_allclose(stored.stages(name, model), expected[name], atol=1e-5)
