@@ -1,118 +1,91 @@
-"""What each step of making stand-ins hides, and what it costs in accuracy.
+"""What each kind of model gives away, by ``sklearn_cl.metrics.exposure``.
 
-Someone holds the stand-ins and one whole row, and guesses whether that row was learned. An AUC of
-0.5 is chance. Passing these two tests proves no privacy.
+An AUC of 0.5 is chance, and so is finding 1% of the learned rows. Passing proves no privacy. The
+part "embeddings" needs sentence-transformers and downloads a model.
 """
 
-from contextlib import ExitStack
 from functools import partial
-from unittest.mock import patch
 
-import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.feature_extraction.text import TfidfTransformer
-from sklearn.metrics import roc_auc_score
-from sklearn.neighbors import NearestNeighbors
+from joblib import Memory
+from sklearn.base import BaseEstimator, clone
+from sklearn.utils import get_tags
 
-from benchmarks import business, real_streams
-
-N_ASKED, N_NEAREST, N_COMMON = 1000, 18, 12
-NO_POOLING = "_making.hide_lone_values", lambda rows: rows
-NO_SHUFFLING = "_making.shuffled", lambda rows, members, *_: rows.take(members)
-NO_PATTERNS = "_tuned.PATTERN_NOISE", 1e3
+from benchmarks import business, real_data, real_streams
+from benchmarks.real_peers import ridge_for
+from sklearn_cl import ContinualMLPClassifier, ContinualMLPRegressor
+from sklearn_cl.metrics import exposure
 
 
-def cells_and_places(kept, asked):
-    """Return a column's codes and coordinates, for the stand-ins and then the asked rows.
+class InCalls(BaseEstimator):
+    """Hands the rows to a model a few at a time, and lets the test see that model."""
 
-    An asked number counts as the nearest value that a stand-in has.
-    """
-    if kept.dtype.kind == "M":
-        kept, asked = ((pd.to_datetime(c) - kept.min()).dt.total_seconds() for c in (kept, asked))
-    if kept.dtype.kind in "biuf":
-        numbers = pd.concat([kept, asked]).astype(float).fillna(-1e300)
-        known, ranks = np.unique(numbers[: len(kept)]), numbers.rank().to_numpy()
-        codes = np.digitize(numbers, known[:-1] / 2 + known[1:] / 2, right=True)
-        return codes, ranks[:, None] / (ranks.std() or 1)
-    codes, _ = pd.concat([kept.astype(object), asked.astype(object)]).factorize(
-        use_na_sentinel=False
-    )
-    is_common = np.equal.outer(codes, pd.Series(codes).value_counts().index[:N_COMMON].to_numpy())
-    return codes, is_common / np.sqrt(max(is_common.var(axis=0).sum(), 0.25))
+    def __init__(self, model, n_rows):
+        self.model, self.n_rows = model, n_rows
+
+    def fit(self, X, y):
+        model = clone(self.model)
+        for start in range(0, len(y), self.n_rows):
+            model.partial_fit(X[start : start + self.n_rows], y[start : start + self.n_rows])
+        return model.refit()
+
+    def __sklearn_tags__(self):
+        return get_tags(self.model)
 
 
-def guesses(stand_ins, members, strangers):
-    asked, count = pd.concat([members, strangers]), len(stand_ins)
-    is_member = np.repeat([True, False], [len(members), len(strangers)])
-    cells, places = zip(*(cells_and_places(stand_ins[c], asked[c]) for c in stand_ins), strict=True)
-    places = np.hstack(places, dtype=np.float32)
-    search = NearestNeighbors(n_neighbors=N_NEAREST, algorithm="brute").fit(places[:count])
-    distances, nearest = search.kneighbors(places[count:])
-    evidence = np.zeros(len(asked))
-    for codes in cells:  # how much commoner a row's value is nearby than among all stand-ins
-        everywhere = pd.Series(codes[:count]).value_counts().reindex(codes[count:], fill_value=0)
-        nearby = np.mean(codes[nearest] == codes[count:, None], axis=1)
-        evidence += np.log(0.1 + 0.9 * nearby * count / np.maximum(everywhere.to_numpy(), 1))
-    _, row_kinds = np.unique(np.column_stack(cells), axis=0, return_inverse=True)
-    has_copy = np.isin(row_kinds[count:], row_kinds[:count])
+def measured(model, stream, seed, n_rows=1000):
+    result = exposure(model, stream.X, stream.y, n_rows=n_rows, random_state=seed)
     return {
-        "by distance": roc_auc_score(is_member, -distances[:, 0]),
-        "by values": roc_auc_score(is_member, evidence),
-        "members' copies": has_copy[is_member].mean(),
-        "strangers' copies": has_copy[~is_member].mean(),
+        "AUC": result.auc,
+        "% found": 100 * result.found,
+        "LightGBM's AUC": result.lightgbm_auc,
+        "LightGBM's % found": 100 * result.lightgbm_found,
     }
 
 
-def measure(train, test, seed, changes=(), **options):
-    with ExitStack() as stack:
-        for name, value in changes:
-            stack.enter_context(patch(f"sklearn_cl.stand_ins.{name}", value))
-        model = business.continual(train, seed, **options).fit(train.X, train.y, task_id=train.task)
-    found = guesses(model.stand_ins().X, train.X[:N_ASKED], test.X[:N_ASKED])
-    return {"score": business.score(model, test)} | found
+def one_call(train, test, seed, n_rows=1000, **options):
+    return measured(business.continual(train, seed, **options), train, seed, n_rows)
 
 
-class NearestText(ClassifierMixin, BaseEstimator):
-    """Scores a text by how near its nearest stand-in is, whatever the class."""
-
-    def fit(self, X, y):
-        self.classes_, self.weighting_ = np.unique(y), TfidfTransformer().fit(X)
-        self.search_ = NearestNeighbors(n_neighbors=1).fit(self.weighting_.transform(X))
-        return self
-
-    def decision_function(self, X):
-        distances, _ = self.search_.kneighbors(self.weighting_.transform(X))
-        return np.tile(-distances, len(self.classes_))
-
-    def predict(self, X):
-        return np.repeat(self.classes_[:1], X.shape[0])
+def small_calls(train, test, seed, n_rows):
+    return measured(InCalls(business.continual(train, seed), 32), train, seed, n_rows)
 
 
-def texts(args):
-    train, test = real_streams.banking(args.data, "train").split()
-    asked, areas = pd.concat([train.X[:N_ASKED], test.X[:N_ASKED]]), []
-    for seed in args.seeds:
-        model = business.continual(train, seed, NearestText()).fit(
-            train.X, train.y, task_id=train.task
-        )
-        areas.append(
-            roc_auc_score(np.arange(len(asked)) < N_ASKED, model.decision_function(asked)[:, 0])
-        )
-    print(f"Banking77, by distance: {np.mean(areas):.3f}")
+def ridge(train, test, seed):
+    return measured(ridge_for(train, seed), train, seed)
 
 
-STEPS = {
-    "real_rows": partial(measure, changes=[NO_POOLING, NO_SHUFFLING]),
-    "pooled": partial(measure, changes=[NO_SHUFFLING]),
-    "groups_of_3": partial(measure, group_size=3),
-    "default": measure,
-    "no_patterns": partial(measure, changes=[NO_PATTERNS]),
-    "groups_of_12": partial(measure, group_size=12),
-    "groups_of_24": partial(measure, group_size=24),
+def net(train, test, seed):
+    kind = ContinualMLPClassifier if train.has_classes else ContinualMLPRegressor
+    return measured(kind(random_state=seed), train, seed)
+
+
+ON_TABLES = {
+    "default": one_call,
+    "task_of_200": partial(one_call, n_rows=200),
+    "groups_of_8": partial(one_call, group_size=8),
+    "groups_of_32": partial(one_call, group_size=32),
+    # All of the first are still copies, and all but the last call of the second have been drawn.
+    "copies": partial(small_calls, n_rows=256),
+    "copies_drawn": partial(small_calls, n_rows=1056),
+    "ridge": ridge,
+    "net": net,
 }
 
+
+def banking(args, part):
+    """The first task of Banking77, which has seven intents."""
+    task = real_streams.banking(args.data, "train").tasks()[0]
+    if part == "embeddings":
+        embed = Memory("build/real_data", verbose=0).cache(real_data.embed)
+        task = task._replace(X=pd.DataFrame(embed(task.X.tolist())))
+    runs = pd.DataFrame([one_call(task, None, seed) for seed in args.seeds])
+    print(f"{part}\n{runs.mean().round(3).to_string()}\n", flush=True)
+
+
 if __name__ == "__main__":
-    arguments = business.parse_arguments(__doc__, STEPS)
-    texts(arguments)
-    business.run(arguments, STEPS, digits=3)
+    arguments = business.parse_arguments(__doc__, [*ON_TABLES, "texts", "embeddings"])
+    for name in (name for name in arguments.parts if name not in ON_TABLES):
+        banking(arguments, name)
+    arguments.parts = [name for name in arguments.parts if name in ON_TABLES]
+    business.run(arguments, ON_TABLES, digits=3)

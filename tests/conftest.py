@@ -28,7 +28,8 @@ def brief_training():
     for name, plan in vars(_tuned).items():
         if isinstance(plan, _tuned.NetPlan):
             budgets[name] = plan._replace(most_steps=20)
-    with patch.multiple(_tuned, ALPHAS=(100.0, 1.0), TASK_ROUNDS=20, GAIN_ROUNDS=5, **budgets):
+    budgets |= {"TEACHER_ROUNDS": 15, "TEACHER_ROUNDS_OF_CLASSES": 10, "TASK_NOISE_ROUNDS": 5}
+    with patch.multiple(_tuned, ALPHAS=(100.0, 1.0), **budgets):
         yield
 
 

@@ -71,7 +71,7 @@ def rows(name):
 
 
 def of_tasks(name, tasks):
-    """Stand-ins get each row thrice, as they need 20 rows to hide them among."""
+    """Stand-ins get each row thrice, so that they keep its categories."""
     places = np.flatnonzero(np.isin(TASK, tasks)).repeat(3 if name in ON_STAND_INS else 1)
     return rows(name).take(places, axis=0), Y[places], TASK[places]
 

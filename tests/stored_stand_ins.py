@@ -4,7 +4,6 @@ When the format gets a new number, run this file to add fixtures. Never rewrite 
 """
 
 import pickle
-import warnings
 from pathlib import Path
 
 import numpy as np
@@ -67,10 +66,10 @@ def classifier(*estimator, **settings):
 
 
 def small_calls():
-    """Two of the tasks are mixed, and the last is fewer rows than a group."""
+    """The last three tasks are too small to be drawn."""
     model = learned(regressor(), "small-calls", [slice(300), slice(300, 310), slice(310, 325)])
     model = pickle.loads(pickle.dumps(model))
-    return learned(model, "small-calls", [slice(325, 327)], [3])
+    return learned(model, "small-calls", [slice(325, 327)], [3]).refit()
 
 
 def merged():
@@ -87,6 +86,7 @@ DATA = {
     "frame": (FRAME, IS_HIGH),
     "texts": (TEXTS, IS_HIGH),
     "small-calls": (FRAME, VALUE),
+    "mixture": (FRAME, IS_HIGH),
     "few-rows": (FRAME, VALUE),
     "thinned": (FRAME, VALUE),
     "forest": (FRAME, VALUE),
@@ -102,6 +102,9 @@ MAKERS = {
     "frame": lambda: learned(classifier(decay=0.8, window=4), "frame", ids=MONTHS),
     "texts": lambda: learned(classifier(), "texts"),
     "small-calls": small_calls,
+    "mixture": lambda: learned(
+        classifier(), "mixture", [slice(start, start + 30) for start in range(0, 330, 30)]
+    ).refit(),
     "few-rows": lambda: learned(regressor(Ridge()), "few-rows", [slice(12)]),
     "thinned": lambda: learned(regressor(LGBMRegressor(**BOOSTING), max_stand_ins=800), "thinned"),
     # A file cannot hold a forest, so that loading refits it.
@@ -113,6 +116,7 @@ MAKERS = {
         cl.TaskSequence(make_pipeline(StandardScaler(), regressor(Ridge()))), "sequence"
     ),
 }
+FIRST_FORMAT = dict.fromkeys(MAKERS, 3) | {"mixture": 4}
 
 
 def answers(name, model):
@@ -124,7 +128,6 @@ def answers(name, model):
 
 
 if __name__ == "__main__":
-    warnings.filterwarnings("ignore", "This model has under")
     folder = FOLDER / f"format-{FORMAT}" / "stand-ins"
     folder.mkdir()
     expected = {}

@@ -306,8 +306,8 @@ class RespondingSequence(TaskEstimator):
 
         Parameters
         ----------
-        task_id : scalar
-            One of ``tasks_``.
+        task_id : scalar or list
+            One of ``tasks_``, or several.
 
         Returns
         -------
@@ -334,7 +334,7 @@ class RespondingSequence(TaskEstimator):
         Returns
         -------
         stand_ins : Bunch
-            ``X``, ``y``, ``sample_weight``, ``task_id`` and ``is_validation``.
+            ``X``, ``y``, ``expected``, ``sample_weight``, ``task_id`` and ``is_validation``.
         """
         return Chain(self._as_of_now()._state.model).learner.stand_ins()
 

@@ -151,6 +151,10 @@ class StatefulEstimator(BaseEstimator):
         copy.__dict__.update(vars(self))
         return copy
 
+    def _for_file(self) -> Self:
+        """Return what ``save`` stores, which may be a copy that has caught up with its calls."""
+        return self
+
     def _for_serving(self) -> Self:
         """Return a copy without what it needs only to go on learning."""
         raise ValueError(

@@ -127,12 +127,9 @@ class TaskEstimator(StatefulEstimator, metaclass=ABCMeta):
             position = find_task(before.tasks, task)
             is_new = position == len(before.tasks)
             opened = _with_task(before, task, keeps_snapshots) if is_new else before
-            digest, known = self._digest(X, rows, y, weight), opened.tasks[position]
-            if task is not None and tasks_with(before.digests, digest, [known]):
-                warnings.warn(_REPEAT.format(len(rows), task), UserWarning, stacklevel=4)
+            digest = self._digest(X, rows, y, weight)
+            if (opened := unless_repeated(opened, position, digest, len(rows))) is None:
                 continue
-            if digest is not None:
-                opened = replace(opened, digests=noted(opened.digests, known, digest))
             is_weighted = sample_weight is not None
             share = TaskRows(X, y, weight, is_weighted, classes, rows, task, position, is_new)
             learned = self._learn(opened, share, call_size) or learned
@@ -174,6 +171,17 @@ class TaskEstimator(StatefulEstimator, metaclass=ABCMeta):
 
     def _descriptions(self) -> dict[str, dict[str, str]]:
         return {"structure": self._structure()}
+
+
+def unless_repeated(state: Any, position: int, digest: int | None, n_rows: int) -> Any:
+    """Note a call's digest under its task, or warn and return None if the task has had it."""
+    if digest is None:
+        return state
+    task = state.tasks[position]
+    if task is not None and tasks_with(state.digests, digest, [task]):
+        warnings.warn(_REPEAT.format(n_rows, task), UserWarning, stacklevel=5)
+        return None
+    return replace(state, digests=noted(state.digests, task, digest))
 
 
 def stages_of(estimator: TaskEstimator) -> list[Any]:

@@ -199,6 +199,85 @@ def _principal_rows(rows: Array) -> Array:
     return np.linalg.eigh(rows @ rows.T).eigenvectors.T[::-1] @ rows
 
 
+# From format 3, whose stand-ins were shuffled, to format 4. They stay as they are here, so that the
+# model predicts as it did, and are marked to be drawn afresh.
+
+
+def to_format_4(stored: Plain) -> Plain:
+    if "max_stand_ins" not in stored["params"]:
+        return stored
+    stored = stored | {"params": _with_group_size(stored["params"])}
+    if (state := stored["fitted"].get(_STATE)) is None:
+        return stored
+    batches = (*state["store"]["batches"], *map(_batch_of_rows, state["store"]["waiting"]))
+    state = state | {
+        "schema": state["schema"] | {"masks_texts": False},
+        "settings": _with_group_size(state["settings"]),
+        "store": _record("store", batches=batches),
+        "shuffled": _fold_bias(state),
+    }
+    return stored | {"fitted": stored["fitted"] | {_STATE: state}}
+
+
+def _with_group_size(settings: Plain) -> Plain:
+    return settings | {"group_size": "auto"} if settings["group_size"] == 6 else settings
+
+
+def _batch_of_rows(rows: Plain) -> Plain:
+    """A model of under 20 rows held those as they were."""
+    table = rows["table"]
+    n_rows, width = table["values"].shape
+
+    def coded(values: Array) -> Plain:
+        distinct, codes = np.unique(values, return_inverse=True)
+        return _record("coded_values", distinct=distinct, codes=codes.reshape(values.shape))
+
+    bags = tuple(
+        _record(
+            "coded_bag",
+            name=bag["name"],
+            keys=bag["keys"],
+            row_starts=bag["matrix"].indptr,
+            columns=bag["matrix"].indices,
+            entries=coded(bag["matrix"].data),
+        )
+        for bag in table["bags"]
+    )
+    return _record(
+        "batch",
+        header=table | {"values": np.empty((0, width)), "bags": ()},
+        codes=np.tile(np.arange(n_rows)[:, None], width),
+        pooled_values=table["values"].ravel("F"),
+        starts=n_rows * np.arange(width),
+        bags=bags,
+        **{name: coded(rows[name]) for name in ("y", "weight", "period")},
+        classes=rows["classes"],
+        given=rows["given"],
+        is_validation=np.zeros(n_rows, bool),
+        n_rows=n_rows,
+        periods=tuple(np.unique(rows["period"]).tolist()),
+    )
+
+
+def _fold_bias(state: Plain) -> Plain:
+    """Sum up how a regression's errors on real rows compared with those on their stand-ins."""
+    sums, n_rows, decay = 0.0, 0.0, state["settings"]["decay"]
+    for batch in state["store"]["batches"] if state["labels"] is None else ():
+        factor = decay ** (len(state["periods"]) - 1 - batch["periods"][-1])
+        n_rows += factor * batch["is_validation"].sum() / 3
+        sums += 0 if batch["fold_losses"] is None else factor * batch["fold_losses"]
+    if not isinstance(sums, np.ndarray):
+        return _record("fold_bias")
+    (real, made_up), (products, squares) = sums[:, :-2], sums[:, -2:].T
+    ratio = np.divide(real, made_up, out=np.ones(len(real)), where=np.minimum(real, made_up) > 0)
+    real_slope, made_up_slope = (products + 10) / (squares + 10)
+    return _record(
+        "fold_bias",
+        residual_size=ratio ** (n_rows / (n_rows + 50) / 2),
+        contrast=float(np.clip(real_slope / max(made_up_slope, 0.1), 1, 2.5)),
+    )
+
+
 RIDGES = {"ContinualClassifier": "ContinualRidgeClassifier", "ContinualRegressor": "ContinualRidge"}
 """In format 2 these two were ridges under other defaults, and so that is what they open as."""
 
@@ -214,8 +293,12 @@ def ridge_in_place_of(cls: type, params: Plain) -> str | None:
 # A change to a record's name or fields needs a new ``FORMAT``, an entry in ``MIGRATIONS``, and
 # new test fixtures beside the old ones.
 
-FORMAT = 3
-MIGRATIONS: dict[int, Callable[[dict[str, Any]], dict[str, Any]]] = {1: to_format_2, 2: to_format_3}
+FORMAT = 4
+MIGRATIONS: dict[int, Callable[[dict[str, Any]], dict[str, Any]]] = {
+    1: to_format_2,
+    2: to_format_3,
+    3: to_format_4,
+}
 """For each old format, the function that turns an estimator's plain state into the next."""
 
 

@@ -117,6 +117,7 @@ class Encoder:
             "known": bool(is_known),
             "name": name,
         }
+        estimator = estimator._for_file() if has_plain_state(estimator) else estimator
         state = estimator.__getstate__() or {}
         if not isinstance(state, dict):
             raise TypeError(f"Cannot save {name}: {cls.__name__} has no plain attributes.")

@@ -1,9 +1,10 @@
-"""Measures of forgetting, and scorers that bring them to scikit-learn's searches.
+"""Measures of forgetting and of exposure, and scorers for scikit-learn's searches.
 
 R is the score matrix: R[i, j] is the score on task j after learning task i.
 """
 
 from .._core.drift import DriftReport
+from ._exposure import exposure
 from ._matrix import (
     average_incremental_score,
     average_score,
@@ -23,6 +24,7 @@ __all__ = [
     "average_score",
     "backward_transfer",
     "delayed_generalization_gap",
+    "exposure",
     "forgetting",
     "forward_transfer",
     "intransigence",

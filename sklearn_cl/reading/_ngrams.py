@@ -19,6 +19,15 @@ _WORD = re.compile(f"[{_SIGNS}]|[^ {_SIGNS}]+")
 # Thai, Lao, Myanmar and Khmer have none either, and spell a word with several letters.
 _UNSPACED = re.compile(f"[{_SIGNS}]|[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff]{{2}}")
 _SPACE = ord(" ")
+# An address starts only where a word does, so that a long word is not tried at each of its letters.
+_ADDRESS = re.compile(r"(?<![\w.%+'-])[\w.%+'-]+[@＠][\w-]+(\.[\w-]+)+")
+# Card and phone numbers are often typed in blocks, which count as one run if they have nine digits.
+_LONG_NUMBER = re.compile(r"\d(?:[ .()-]{0,2}\d){8,}|\d{5,}")
+
+
+def masked(text: str) -> str:
+    """Put one word in place of each e-mail address, and another in place of each long number."""
+    return _LONG_NUMBER.sub(" ǂ ", _ADDRESS.sub(" ǁ ", text))
 
 
 def count_words(text: str) -> float:

@@ -31,7 +31,7 @@ from ._kinds import (
     Words,
     read_column,
 )
-from ._ngrams import ngram_hashes
+from ._ngrams import masked, ngram_hashes
 from ._typed import Bag, TypedTable, in_name_order
 
 # Finding a table's columns by name or position, and the kinds that the user has chosen.
@@ -201,6 +201,8 @@ class Schema:
     """In the order of arrival. A sparse matrix has none."""
     n_first: int = 0
     """How many columns the first call had."""
+    masks_texts: bool = True
+    """Whether a text's long numbers and addresses are read as placeholders, unlike in format 3."""
 
     @classmethod
     def of(cls, X: Table) -> Self:
@@ -233,7 +235,9 @@ class Schema:
             elif key in found:
                 readings[key] = new_one = column.read(found[key][1], Learning(weight, kind, SHARED))
                 columns[place] = replace(column, kind=new_one.kind, notation=new_one.notation)
-        return replace(self, columns=tuple(columns), n_first=n_first), _typed(readings, X.shape[0])
+        return replace(self, columns=tuple(columns), n_first=n_first), self._typed(
+            readings, X.shape[0]
+        )
 
     def read(self, X: Table) -> TypedTable:
         """Read the columns that have been learned. A late one may be absent."""
@@ -243,7 +247,7 @@ class Schema:
         wanted = (
             c for c in self.columns if c.kind not in {EMPTY, IGNORED} and str(c.name) in found
         )
-        return _typed({str(c.name): c.read(found[str(c.name)][1]) for c in wanted}, X.shape[0])
+        return self._typed({str(c.name): c.read(found[str(c.name)][1]) for c in wanted}, X.shape[0])
 
     def warn_of_unknown(self, X: Table, choices: Choices) -> None:
         if self.container == FRAME:
@@ -312,24 +316,23 @@ class Schema:
         series = as_series(X) if frame is None else next(frame.iter_columns())
         return {"0": (0, np.ravel(X) if series is None else series)}
 
-
-def _typed(readings: dict[str, Reading], n_rows: int) -> TypedTable:
-    """A column that holds nothing but gaps is left out. A stray word among numbers is a gap."""
-    filled = in_name_order(key for key in readings if readings[key].is_present.any())
-    names = tuple(key for key in filled if readings[key].kind != TEXT)
-    values, levels, spellings = np.empty((n_rows, len(names)), order="F"), [], []
-    for place, key in enumerate(names):
-        words = readings[key].words if readings[key].kind == CATEGORY else None
-        own: Any = (
-            np.where(words.codes >= 0, words.codes, np.nan) if words else readings[key].values
-        )
-        values[:, place] = own + 0.0  # which turns -0.0 into 0.0
-        levels.append(tuple(words.keys) if words else None)
-        spellings.append(tuple(words.spellings) if words else None)
-    texts = ((key, readings[key].words) for key in filled if readings[key].kind == TEXT)
-    bags = tuple(_ngrams(key, words) for key, words in texts if words)
-    dates = tuple(key for key in names if readings[key].kind == DATE)
-    return TypedTable(names, values, tuple(levels), tuple(spellings), dates, bags)
+    def _typed(self, readings: dict[str, Reading], n_rows: int) -> TypedTable:
+        """A column that holds nothing but gaps is left out. A stray word among numbers is a gap."""
+        filled = in_name_order(key for key in readings if readings[key].is_present.any())
+        names = tuple(key for key in filled if readings[key].kind != TEXT)
+        values, levels, spellings = np.empty((n_rows, len(names)), order="F"), [], []
+        for place, key in enumerate(names):
+            words = readings[key].words if readings[key].kind == CATEGORY else None
+            own: Any = (
+                np.where(words.codes >= 0, words.codes, np.nan) if words else readings[key].values
+            )
+            values[:, place] = own + 0.0  # which turns -0.0 into 0.0
+            levels.append(tuple(words.keys) if words else None)
+            spellings.append(tuple(words.spellings) if words else None)
+        texts = ((key, readings[key].words) for key in filled if readings[key].kind == TEXT)
+        bags = tuple(_ngrams(key, words, self.masks_texts) for key, words in texts if words)
+        dates = tuple(key for key in names if readings[key].kind == DATE)
+        return TypedTable(names, values, tuple(levels), tuple(spellings), dates, bags)
 
 
 def _meaning(column: Column) -> str:
@@ -338,12 +341,13 @@ def _meaning(column: Column) -> str:
     return kind + " with a time zone" * bool(notation.is_zoned) + unit
 
 
-def _ngrams(name: str, words: Words) -> Bag:
+def _ngrams(name: str, words: Words, is_masked: bool) -> Bag:
     """Note which n-grams each text has, and not how often."""
-    codes, spellings, _ = words
-    rows, hashes = map(np.concatenate, zip(*ngram_hashes(spellings), strict=True))
+    codes, texts, _ = words
+    texts = list(map(masked, texts)) if is_masked else texts
+    rows, hashes = map(np.concatenate, zip(*ngram_hashes(texts), strict=True))
     # The last row is empty, for the gaps.
-    bag = Bag.of(name, rows, hashes, np.ones(len(rows)), len(spellings) + 1)
+    bag = Bag.of(name, rows, hashes, np.ones(len(rows)), len(texts) + 1)
     bag.matrix.data[:] = 1
     return bag._replace(matrix=bag.matrix[codes])
 

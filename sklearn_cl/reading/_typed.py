@@ -72,16 +72,6 @@ class TypedTable:
         bags = tuple(bag._replace(matrix=bag.matrix[rows]) for bag in self.bags)
         return replace(self, values=self.values[rows], bags=bags)
 
-    def with_rows(self, places: Array, rows: "TypedTable") -> Self:
-        """Put other rows, of the same columns, in these places."""
-        order = np.arange(len(self))
-        order[places] = len(self) + np.arange(len(places))
-        bags = tuple(
-            ours._replace(matrix=sparse.vstack([ours.matrix, theirs.matrix], "csr"))
-            for ours, theirs in zip(self.bags, rows.bags, strict=True)
-        )
-        return replace(self, values=np.vstack([self.values, rows.values]), bags=bags).take(order)
-
     def aligned(self, like: "TypedTable") -> Self:
         """Return the same rows in the columns, categories and n-grams of another table.
 

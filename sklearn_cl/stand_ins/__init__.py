@@ -4,7 +4,15 @@
 """
 
 from ._classifier import ContinualClassifier
-from ._estimator import StandInEstimator, merged_stand_ins
+from ._estimator import StandInEstimator, merged_stand_ins, typed_stand_ins
 from ._regressor import ContinualRegressor
+from .learning import default_lightgbm
 
-__all__ = ["ContinualClassifier", "ContinualRegressor", "StandInEstimator", "merged_stand_ins"]
+__all__ = [
+    "ContinualClassifier",
+    "ContinualRegressor",
+    "StandInEstimator",
+    "default_lightgbm",
+    "merged_stand_ins",
+    "typed_stand_ins",
+]

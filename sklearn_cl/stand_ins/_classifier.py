@@ -19,9 +19,9 @@ from .._typing import Array, Seed, Table
 from ..reading import ColumnList, TypedTable
 from ._docs import stand_in_docs
 from ._estimator import StandInEstimator
-from ._model import Model
-from ._rows import RETIRED, Rows
+from ._rows import MOST_CHANCES, RETIRED, Rows
 from ._state import StandInState
+from .learning import Model
 
 
 def _gives_probabilities(model: "ContinualClassifier") -> bool:
@@ -36,10 +36,10 @@ def _gives_probabilities(model: "ContinualClassifier") -> bool:
 class ContinualClassifier(ClassifierMixin, StandInEstimator):
     """Classify raw tables or texts that arrive task after task, and keep stand-ins for the rows.
 
-    Each task is replaced by a table of made-up rows, whose cells come from several similar real
-    ones. Values that one row alone has are hidden first. An ordinary estimator is then refitted on
-    the stand-ins of all tasks. X is a frame or an array of numbers, booleans, categories, dates,
-    text and gaps, or a list of strings. New classes, categories and columns may come at any time.
+    Each task is replaced by made-up rows, which are drawn from a small model of it. An ordinary
+    estimator is then refitted on the stand-ins of all tasks. X is a frame or an array of numbers,
+    booleans, categories, dates, text and gaps, or a list of strings. New classes, categories and
+    columns may come at any time.
 
     Parameters
     ----------
@@ -83,7 +83,7 @@ class ContinualClassifier(ClassifierMixin, StandInEstimator):
         class_weight: dict[Any, float] | str | None = None,
         decay: float = 1.0,
         window: int | None = None,
-        group_size: int = 6,
+        group_size: int | str = "auto",
         max_stand_ins: int = 1_000_000,
         n_jobs: int | None = None,
         random_state: Seed = None,
@@ -204,7 +204,7 @@ class ContinualClassifier(ClassifierMixin, StandInEstimator):
         stages : iterator of ndarray
             One array of labels per entry of ``tasks_``.
         """
-        state, table = self._read_query(X, is_settled=True)
+        state, table = self._read_query(X)
         return (_predictions(model, table, state.labels) for model in state.stages)
 
     @available_if(_gives_probabilities)
@@ -222,7 +222,7 @@ class ContinualClassifier(ClassifierMixin, StandInEstimator):
             One array per entry of ``tasks_``. Columns follow the final ``classes_``, and
             a class that had not yet arrived has probability 0.
         """
-        state, table = self._read_query(X, is_settled=True)
+        state, table = self._read_query(X)
         return (_probabilities(model, table, state.labels) for model in state.stages)
 
     def staged_decision_function(self, X: Table) -> Iterator[Array]:
@@ -239,7 +239,7 @@ class ContinualClassifier(ClassifierMixin, StandInEstimator):
             One array per entry of ``tasks_``. Columns follow the final ``classes_``, and
             a class that had not yet arrived scores below all that had.
         """
-        state, table = self._read_query(X, is_settled=True)
+        state, table = self._read_query(X)
         return (_decisions(model, table, state.labels) for model in state.stages)
 
     def relabel(self, mapping: Mapping[Any, Any]) -> Self:
@@ -259,7 +259,7 @@ class ContinualClassifier(ClassifierMixin, StandInEstimator):
             The estimator, unchanged if the call failed.
         """
         with self._writers_turn():
-            now = self._as_of_now(only_predicts=True)
+            now = self._as_of_now()
             now._state.check_whole("relabel")
             state = now._state.relabelled(relabelled(now._state.labels, mapping))
             self._state = now._with_parameters(state).refitted()
@@ -293,13 +293,17 @@ class ContinualClassifier(ClassifierMixin, StandInEstimator):
         classes, codes = np.unique(labels.by_output[labels.encode(y)], return_inverse=True)
         return replace(state, labels=labels), codes, classes
 
-    def _shown_targets(self, state: StandInState, rows: Rows) -> Array:
+    def _shown_targets(self, state: StandInState, rows: Rows) -> dict[str, Array | None]:
         assert state.labels is not None
         classes = state.labels.classes
-        y = rows.with_classes(np.sort(classes)).y
+        rows = rows.with_classes(np.sort(classes))
+        columns = np.argsort(np.argsort(classes))
+        is_large = len(rows) * len(classes) > MOST_CHANCES
+        expected = None if is_large else rows.expected_outputs()[:, columns].astype(float)
         if state.labels.is_multilabel:
-            return y[:, np.argsort(np.argsort(classes))].astype(int)
-        return np.append(classes, [None])[y] if (y == RETIRED).any() else classes[y]
+            return {"y": rows.y[:, columns].astype(int), "expected": expected}
+        names = np.append(classes, [None]) if (rows.y == RETIRED).any() else classes
+        return {"y": names[rows.y], "expected": expected}
 
     def _matches_labels_by_name(self) -> bool:
         return True

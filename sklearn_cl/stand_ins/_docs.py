@@ -31,9 +31,10 @@ stand_in_docs = shared_docs(
         1 remembers everything.
     window : int, default=None
         How many of the latest tasks to keep. Older ones are forgotten for good.
-    group_size : int, default=6
-        How many neighbouring rows share their cells, at least 3. Larger groups show less of any one
-        row, and cost accuracy.
+    group_size : int or "auto", default="auto"
+        How many neighbouring rows are summed up as one group, from which stand-ins are drawn. It is
+        at least 3. "auto" is 16, up to 48 for a wide table, and 8 for texts. Larger groups show
+        less of any one row, and cost accuracy. A change holds for the tasks to come.
     max_stand_ins : int, default=1000000
         Past this many, stand-ins are thinned and reweighed, those of rare classes last. A row gives
         three.
@@ -54,7 +55,8 @@ stand_in_docs = shared_docs(
     history_ : list of dict
         For each task: its id under "task", "n_rows", and the "score" and the "loss" that the model
         had on those rows before it learned them. These are accuracy and log loss, or R² and the
-        mean squared error. They are NaN for the first call, and for calls of under 20 rows.
+        mean squared error, rounded. They are NaN for the first call, and for calls of under 20
+        rows.
     feature_importances_ : ndarray of shape (n_features,)
         Each column's share in the size of ``explain``'s contributions to the stand-ins.
     tasks_ : list

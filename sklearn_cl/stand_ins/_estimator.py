@@ -1,7 +1,8 @@
 """What the classifier and the regressor on stand-ins share: a call, from raw rows to a refit."""
 
+import warnings
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any, Self
@@ -16,13 +17,14 @@ from tqdm.auto import tqdm
 from .._core.backend import CallSize, TaskRows
 from .._core.checks import check_targets_present, describe, draw_seed
 from .._core.drift import DriftReport
+from .._core.hashing import LEAST_ROWS
 from .._core.learner import of_targets
 from .._core.rows import RemoteRows, example_of, gathered, is_dask, take_rows
 from .._core.state import fitted
 from .._core.tables import as_table, column_names
-from .._core.task_estimator import TaskEstimator, check_mergeable
+from .._core.task_estimator import TaskEstimator, check_mergeable, unless_repeated
 from .._core.task_ids import find_task, plain_id
-from .._sklearn_compat import HasMethods, Interval
+from .._sklearn_compat import HasMethods, Interval, StrOptions
 from .._typing import Array, Table
 from ..reading import (
     CHOICE_CONSTRAINTS,
@@ -33,13 +35,12 @@ from ..reading import (
     holds_texts,
     read_choices,
 )
-from ._blend import Blend
 from ._docs import summary_html
-from ._rows import Labelling, Rows, read_rows
+from ._partitions import summarised
+from ._rows import DIGEST_BITS, Fingerprint, Labelling, Rows, read_rows
 from ._state import StandInState
-from ._training_set import Settings
-from ._tuned import SMALL_CALL
-from ._user_estimator import prepared, presentation_for
+from ._tuned import ROWS_FOR_REFIT
+from .learning import Blend, Settings, prepared, presentation_for
 
 # These have no bearing on the stand-ins that a model holds, or on what is fitted to them.
 _FREE_IN_A_MERGE = {"group_size", "n_jobs", "random_state", "verbose"}
@@ -53,7 +54,7 @@ class StandInEstimator(TaskEstimator):
         "monotonic_cst": ["array-like", dict, None],
         "decay": [Interval(Real, 0, 1, closed="both")],
         "window": [Interval(Integral, 1, None, closed="left"), None],
-        "group_size": [Interval(Integral, 3, None, closed="left")],
+        "group_size": [Interval(Integral, 3, None, closed="left"), StrOptions({"auto"})],
         "max_stand_ins": [Interval(Integral, 100, None, closed="left")],
         "n_jobs": [
             Interval(Integral, 1, None, closed="left"),
@@ -66,8 +67,8 @@ class StandInEstimator(TaskEstimator):
 
     column_kinds_ = fitted(lambda state: {each.name: each.kind for each in state.schema.columns})
     history_ = fitted(lambda state: state.history)
-    feature_importances_ = fitted(lambda state: state.ready_to_predict().importances)
-    memory_bytes_ = fitted(lambda state: sum(batch.nbytes for batch in state.store.as_batches()))
+    feature_importances_ = fitted(lambda state: state.importances)
+    memory_bytes_ = fitted(lambda state: sum(batch.nbytes for batch in state.store.batches))
 
     @abstractmethod
     def _read_targets(self, state: StandInState, y: Any) -> tuple[StandInState, Array]:
@@ -79,7 +80,7 @@ class StandInEstimator(TaskEstimator):
 
     @property
     def estimator_(self) -> Any:
-        now = self._as_of_now(only_predicts=True)
+        now = self._as_of_now()
         learner = now._state.model.learner
         if isinstance(learner, Blend):
             return DefaultLearner(now, dict(zip(learner.names, learner.weights, strict=True)))
@@ -120,21 +121,30 @@ class StandInEstimator(TaskEstimator):
             The estimator, unchanged if the call failed.
         """
         with self._writers_turn():
-            now = self._as_of_now(only_predicts=True)
-            self._state = now._with_parameters(now._state).refitted()
+            now = self._as_of_now()
+            state = now._with_parameters(now._state).refitted()
+            is_regrouped = state.settings.group_size != now._state.settings.group_size
+            if is_regrouped and now._state.shuffled is None:
+                warnings.warn(
+                    f"group_size={now.group_size!r} holds for the tasks to come. The stand-ins "
+                    "that the model has were drawn from other groups, and stay as they are.",
+                    UserWarning,
+                    stacklevel=2,
+                )
+            self._state = state
         return self
 
     def forget(self, task_id: Any) -> Self:
         """Drop a task's stand-ins, with the classes, categories and columns that only it had.
 
-        The learner is then chosen and fitted again. Small tasks that were mixed with this one go
-        too, with a warning that names them. Files and copies made earlier still hold the task.
-        In ``history_``, later tasks keep the scores that they got beside it.
+        The learner is then chosen and fitted again. Files and copies made earlier still hold the
+        task. In ``history_``, later tasks keep the scores that they got beside it.
 
         Parameters
         ----------
-        task_id : scalar
-            One of ``tasks_``.
+        task_id : scalar or list
+            One of ``tasks_``, or several. Small tasks whose stand-ins were drawn together can be
+            forgotten only together, and the error names them.
 
         Returns
         -------
@@ -142,14 +152,17 @@ class StandInEstimator(TaskEstimator):
             The estimator, unchanged if the call failed.
         """
         with self._writers_turn():
-            now = self._as_of_now(only_predicts=True)
-            now._state.check_whole("forget")
-            state, task = now._state, None if task_id is None else plain_id(task_id)
-            if (position := find_task(state.tasks, task)) == len(state.tasks):
+            now = self._as_of_now()
+            (state := now._state).check_whole("forget")
+            asked = _positions_of(task_id, state.tasks)
+            if others := [state.tasks[each] for each in sorted(state.mixed_with(asked) - asked)]:
+                named = [state.tasks[each] for each in sorted(asked)]
                 raise ValueError(
-                    f"There is no task {task_id!r}. The tasks are {list(state.tasks)}."
+                    f"The tasks {named} had so few rows that their stand-ins were drawn together "
+                    f"with those of {others}, and cannot be told apart. To forget them all, pass "
+                    "forget a list of all these ids."
                 )
-            self._state = now._with_parameters(state.without([position])).refitted()
+            self._state = now._with_parameters(state.without(asked)).refitted()
         return self
 
     def stand_ins(self) -> Bunch:
@@ -159,20 +172,22 @@ class StandInEstimator(TaskEstimator):
         -------
         stand_ins : Bunch
             ``X`` is a data frame, an array if the first call had one, or a sparse matrix of n-grams
-            for texts. ``y`` is None where a class has been retired. ``sample_weight`` includes
-            ``decay`` and ``class_weight``. ``task_id`` names each one's task. ``is_validation``
-            marks those that share no real row with the others, so that a search may score on them.
+            for texts. ``expected`` has each one's expected targets, or a column of probabilities
+            for each of ``classes_``, unless those would be over 50 million. ``y`` has labels, or
+            targets with the task's noise, and averages to that. It is None where a class has been
+            retired. ``sample_weight`` includes ``decay`` and ``class_weight``. ``task_id`` names
+            each one's task. ``is_validation`` marks a random fifth, on which a search may rank
+            settings. Scores on those are kinder than on real rows.
         """
         (state := self._as_of_now()._state).check_whole("stand_ins")
         data = state.training_set()
-        rows, learner = data.rows, state.model.learner
-        shown = getattr(learner, "presentation", None) or presentation_for(
-            None, state.schema, rows.table
-        )
+        rows, shown = data.rows, getattr(state.model.learner, "presentation", None)
+        if shown is None or state.n_unfitted:  # which may have brought categories and columns
+            shown = presentation_for(state.template, state.schema, rows.table)
         ids = np.fromiter(state.tasks, object, len(state.tasks))
         return Bunch(
             X=shown(rows.table),
-            y=self._shown_targets(state, rows),
+            **self._shown_targets(state, rows),
             sample_weight=rows.weight,
             task_id=_in_plain_type(ids)[np.array(state.periods)[rows.period]],
             is_validation=data.is_validation.copy(),
@@ -263,9 +278,14 @@ class StandInEstimator(TaskEstimator):
     ) -> StandInState | None:
         """Each task becomes stand-ins, and then the estimator is fitted once."""
         if self._state is not None and not is_fit:
-            self._state = self._with_parameters(self._state.ready_to_predict())  # on a copy
+            old = self._state  # of a copy of the estimator
+            new = self._with_parameters(old)
+            self._state = replace(new, digests=old.digests) if old.shuffled else new
         state: Any = super()._next_state(X, y, task_id, sample_weight, classes, is_fit)
-        return state.refitted() if state is not None and (is_fit or state.is_refit_due) else state
+        if state is None:
+            return None
+        state = replace(state, digests=tuple(d for d in state.digests if not d[1] >> DIGEST_BITS))
+        return state.refitted() if is_fit or state.is_refit_due else state
 
     def _first_state(self, X: Table) -> StandInState:
         schema, seed = Schema.of(_as_rows(example_of(X), True)), draw_seed(self.random_state)
@@ -290,13 +310,20 @@ class StandInEstimator(TaskEstimator):
             state, y, classes = self._encoded(state, task.y[task.rows])
             period = state.next_period(task.position, task.is_new)
             labelling, X = Labelling(y, classes, task.weight[task.rows], period), task.X
-            if isinstance(X, RemoteRows) and n_rows >= SMALL_CALL:
-                state = state.with_remote_rows(X, task.rows, labelling, choices, task.position)
+            if isinstance(X, RemoteRows) and n_rows >= ROWS_FOR_REFIT:
+                arguments = state.schema, choices, state.model, state.recipe, state.store.n_rows
+                summary = summarised(X, task.rows, labelling, *arguments)
+                state = unless_repeated(state, task.position, summary.fingerprint.digest, n_rows)
+                state = state and state.with_summary(summary, period, task.position)
             else:
                 is_whole = n_rows == len(task.weight) and not isinstance(X, RemoteRows)
                 X = X if is_whole else as_table(take_rows(X, task.rows))
                 schema, rows = read_rows(X, labelling, state.schema, choices)
-                state = replace(state, schema=schema).with_rows(rows, task.position)
+                digest = Fingerprint.of(rows).digest if n_rows >= LEAST_ROWS else None
+                state = unless_repeated(
+                    replace(state, schema=schema), task.position, digest, n_rows
+                )
+                state = state and state.with_rows(rows, task.position)
             progress.update(n_rows)
         return state
 
@@ -307,6 +334,8 @@ class StandInEstimator(TaskEstimator):
         state.check_whole("any change to it")
         self._check_parameters(state)
         settings, template = Settings.of(self), self._template(state.seed)
+        if state.shuffled is not None:
+            state = replace(state, settings=settings).drawn_afresh().windowed()
         if settings == state.settings and describe(template) == describe(state.template):
             return replace(state, settings=settings, template=template)
         state = replace(state, settings=settings, template=template, is_refit_due=True).windowed()
@@ -322,9 +351,9 @@ class StandInEstimator(TaskEstimator):
             return state, X
         return self._read_columns(state, X, lambda X: X)
 
-    def _read_query(self, X: Table, *, is_settled: bool = False) -> tuple[StandInState, TypedTable]:
+    def _read_query(self, X: Table) -> tuple[StandInState, TypedTable]:
         """Return the state as it is at this moment, and X in typed cells."""
-        now = self._as_of_now(only_predicts=not is_settled)
+        now = self._as_of_now()
         X = now._read_rows(now._state, X)[1]
         now._state.schema.warn_of_unknown(X, read_choices(now))
         return now._state, now._state.schema.read(X)
@@ -333,8 +362,14 @@ class StandInEstimator(TaskEstimator):
         """Leave out the rows that ``class_weight`` gives no weight."""
         return state, task
 
-    def _shown_targets(self, state: StandInState, rows: Rows) -> Array:
-        return of_targets(rows.y)
+    def _shown_targets(self, state: StandInState, rows: Rows) -> dict[str, Array | None]:
+        return {"y": of_targets(rows.y), "expected": of_targets(rows.expected_outputs().copy())}
+
+    def _digest(self, X: Table, rows: Array, y: Any, weight: Array) -> int | None:
+        """``_learn`` takes the digest once the cells are read. Format 3 took a longer one here."""
+        digests = () if self._state is None else self._state.digests
+        is_old = any(digest >> DIGEST_BITS for _, digest in digests)
+        return super()._digest(X, rows, y, weight) if is_old else None
 
     def _structure(self) -> dict[str, str]:
         return described_choices(self)
@@ -345,8 +380,13 @@ class StandInEstimator(TaskEstimator):
     def _takes_new_columns(self) -> bool:
         return True
 
+    def _for_file(self) -> Self:
+        """A file gets the refit that small calls have put off, as no other call may follow."""
+        state = self._state
+        return self._with_state(state.refitted()) if state and state.n_unfitted else self
+
     def _for_serving(self) -> Self:
-        now = self._as_of_now()
+        now = self._as_of_now()._for_file()
         return now._with_state(now._state.for_serving())
 
     @property
@@ -367,6 +407,15 @@ class StandInEstimator(TaskEstimator):
         if isinstance(state, StandInState) and state.model is None:  # the file could not hold it
             template = self._template(state.seed) if state.template is None else state.template
             self._state = replace(state, template=template).refitted()
+        if isinstance(state, StandInState) and state.shuffled is not None:
+            warnings.warn(
+                f"This {type(self).__name__} was stored by an earlier release, whose stand-ins "
+                "were shuffled cells from which rows can be rebuilt. Load the whole model and call "
+                "refit(), which draws them afresh. Then save it, write any predict-only files "
+                "anew, and delete the old files.",
+                UserWarning,
+                stacklevel=2,
+            )
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -409,6 +458,23 @@ def merged_stand_ins(models: Sequence[StandInEstimator]) -> Any:
             "some, but one model's tasks have no order among another's. Widen the window."
         )
     return first._with_state(first._with_parameters(state).refitted())
+
+
+def typed_stand_ins(model: StandInEstimator) -> TypedTable:
+    """Return the rows of ``stand_ins().X``, in the cells and n-grams in which X is read."""
+    table: TypedTable = model._state.training_set().rows.table
+    return table
+
+
+def _positions_of(task_id: Any, tasks: Sequence[Hashable]) -> set[int]:
+    """A tuple is one id if a task has it, and otherwise several."""
+    is_one = not pd.api.types.is_list_like(task_id) or (type(task_id) is tuple and task_id in tasks)
+    positions = set()
+    for task in [task_id] if is_one else task_id:
+        if (position := find_task(tasks, None if task is None else plain_id(task))) == len(tasks):
+            raise ValueError(f"There is no task {task!r}. The tasks are {list(tasks)}.")
+        positions.add(position)
+    return positions
 
 
 def _as_rows(X: Table, may_be_texts: bool) -> Table:

@@ -9,10 +9,10 @@ from .._core.tables import as_table
 from .._typing import Array, Table
 from ..reading import Choices, Schema
 from . import _tuned
-from ._history import TaskRecord
-from ._model import Model
-from ._rows import Batch, Labelling, read_rows
-from ._store import Recipe, batch_for
+from ._rows import Batch, Fingerprint, Labelling, read_rows
+from .keeping import Recipe, batch_for
+from .learning import Model
+from .monitoring import TaskRecord
 
 
 class Summary(NamedTuple):
@@ -21,12 +21,14 @@ class Summary(NamedTuple):
     schema: Schema
     batches: tuple[Batch, ...]
     record: TaskRecord
+    fingerprint: Fingerprint
 
     def joined(self, other: "Summary") -> "Summary":
         return Summary(
             self.schema.joined(other.schema),
             self.batches + other.batches,
             self.record.joined(other.record),
+            self.fingerprint.joined(other.fingerprint),
         )
 
 
@@ -67,4 +69,4 @@ def _summary(
     X: Table,
 ) -> Summary:
     schema, rows = read_rows(as_table(X), labelling, schema, choices)
-    return Summary(schema, (make(rows),), TaskRecord.of(model, rows))
+    return Summary(schema, (make(rows),), TaskRecord.of(model, rows), Fingerprint.of(rows))

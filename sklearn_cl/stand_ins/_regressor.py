@@ -24,10 +24,10 @@ from ._state import StandInState
 class ContinualRegressor(RegressorMixin, StandInEstimator):
     """Predict numbers from raw tables or texts that arrive task after task, and keep stand-ins.
 
-    Each task is replaced by a table of made-up rows, whose cells come from several similar real
-    ones. Values that one row alone has are hidden first. An ordinary estimator is then refitted on
-    the stand-ins of all tasks. X is a frame or an array of numbers, booleans, categories, dates,
-    text and gaps, or a list of strings. New categories and columns may come at any time.
+    Each task is replaced by made-up rows, which are drawn from a small model of it. An ordinary
+    estimator is then refitted on the stand-ins of all tasks. X is a frame or an array of numbers,
+    booleans, categories, dates, text and gaps, or a list of strings. New categories and columns
+    may come at any time.
 
     Parameters
     ----------
@@ -39,7 +39,7 @@ class ContinualRegressor(RegressorMixin, StandInEstimator):
     n_outputs_ : int
         The number of targets.
     noise_variance_ : float or ndarray of shape (n_targets,)
-        The mean squared error on the validation fold.
+        The mean squared error that is to be expected on new rows.
     %(attributes)s
 
     Examples
@@ -57,9 +57,7 @@ class ContinualRegressor(RegressorMixin, StandInEstimator):
     """
 
     n_outputs_ = fitted(lambda state: state.n_targets)
-    noise_variance_ = fitted(
-        lambda state: of_targets(state.ready_to_predict().noise.variance[None])[0]
-    )
+    noise_variance_ = fitted(lambda state: of_targets(state.noise.variance[None])[0])
 
     def __init__(
         self,
@@ -71,7 +69,7 @@ class ContinualRegressor(RegressorMixin, StandInEstimator):
         monotonic_cst: Any = None,
         decay: float = 1.0,
         window: int | None = None,
-        group_size: int = 6,
+        group_size: int | str = "auto",
         max_stand_ins: int = 1_000_000,
         n_jobs: int | None = None,
         random_state: Seed = None,
@@ -202,7 +200,7 @@ class ContinualRegressor(RegressorMixin, StandInEstimator):
         stages : iterator of ndarray
             One prediction per entry of ``tasks_``.
         """
-        state, table = self._read_query(X, is_settled=True)
+        state, table = self._read_query(X)
         return (of_targets(model.values(table)) for model in state.stages)
 
     def _read_targets(self, state: StandInState, y: Any) -> tuple[StandInState, Array]:

@@ -6,22 +6,26 @@ from functools import reduce
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
-from .._core.hashing import mixed
+from .._core.hashing import key_of, mixed
 from .._core.labels import in_one_type
 from .._core.rows import block_slices
+from .._core.spelling import canonical
 from .._storage import record
 from .._typing import Array, Table
 from ..reading import SHARED, Bag, Choices, Schema, TypedTable, in_name_order, positions_in, stacked
-from ._inputs import LARGEST_NUMBER
 
 RETIRED = -1
 # A budget: trees take time for each category at each split.
 MAX_CATEGORIES = 100_000
+# Learning refuses larger numbers, whose squares would overflow. Predicting clips them.
+LARGEST_NUMBER = 1e150
+# A budget: with more stand-ins times classes, their probabilities are left out.
+MOST_CHANCES = 50_000_000
 
 
-@record("labelled_rows")
 @dataclass(frozen=True, eq=False)
 class Rows:
     table: TypedTable
@@ -34,6 +38,9 @@ class Rows:
     """When each row came. A period starts with each task, and with each call without an id."""
     given: tuple[str, ...]
     """The columns that X had, empty ones too."""
+    expected: Array | None = None
+    """What y is on average, unless that is y itself. It has a column for each target or label, or
+    else for each of the ``classes`` and last for retired ones."""
 
     def __len__(self) -> int:
         return len(self.y)
@@ -42,6 +49,10 @@ class Rows:
     def has_one_class_per_row(self) -> bool:
         return self.y.ndim == 1
 
+    @property
+    def filled(self) -> tuple[str, ...]:
+        return (*self.table.names, *(bag.name for bag in self.table.bags))
+
     def take(self, rows: Array) -> Self:
         return replace(
             self,
@@ -49,7 +60,18 @@ class Rows:
             y=self.y[rows],
             weight=self.weight[rows],
             period=self.period[rows],
+            expected=None if self.expected is None else self.expected[rows],
         )
+
+    def expected_outputs(self) -> Array:
+        """Return ``expected``, also where that is y."""
+        if self.expected is not None or self.classes is None:
+            return self.y if self.expected is None else self.expected
+        if not self.has_one_class_per_row:
+            return self.y.astype(np.float32)
+        chances = np.zeros((len(self), len(self.classes) + 1), np.float32)
+        chances[np.arange(len(self)), self.y] = 1
+        return chances
 
     def as_outputs(self, classes: Array | None) -> Array:
         """Return y as values, or as 0 and 1 for each of the classes."""
@@ -64,11 +86,20 @@ class Rows:
             return self
         own = self.classes
         places = positions_in(*in_one_type(classes, own)) if len(own) else np.empty(0, int)
+        if len(own) == len(classes) and (places >= 0).all():
+            return replace(self, classes=classes)
         if self.has_one_class_per_row:
-            return replace(self, y=np.r_[places, RETIRED][self.y], classes=classes)
-        y = np.zeros((len(self), len(classes)), bool)
-        y[:, places[places >= 0]] = self.y[:, places >= 0]
-        return replace(self, y=y, classes=classes)
+            places = np.r_[places, RETIRED]
+            y, width = places[self.y], len(classes) + 1
+        else:
+            y, width = np.zeros((len(self), len(classes)), bool), len(classes)
+            y[:, places[places >= 0]] = self.y[:, places >= 0]
+        if self.expected is None or len(self) * width > MOST_CHANCES:
+            return replace(self, y=y, classes=classes, expected=None)
+        expected = np.zeros((len(self), width), np.float32)
+        for column, place in zip(self.expected.T, places, strict=True):
+            expected[:, place] += column * (place >= 0 or self.has_one_class_per_row)
+        return replace(self, y=y, classes=classes, expected=expected)
 
 
 class Labelling(NamedTuple):
@@ -107,13 +138,19 @@ def joined(parts: Sequence[Rows]) -> Rows:
     classes = (
         reduce(lambda a, b: np.union1d(*in_one_type(a, b)), named) if named else parts[0].classes
     )
+    is_large = classes is not None and sum(map(len, parts)) * len(classes) > MOST_CHANCES
+    has_expected = not is_large and any(part.expected is not None for part in parts)
+    parts = [
+        (p if has_expected else replace(p, expected=None)).with_classes(classes) for p in parts
+    ]
     return Rows(
         stacked([part.table for part in parts]),
-        np.concatenate([part.with_classes(classes).y for part in parts]),
+        np.concatenate([part.y for part in parts]),
         classes,
         np.concatenate([part.weight for part in parts]),
         np.concatenate([part.period for part in parts]),
         in_name_order({name for part in parts for name in part.given}),
+        np.concatenate([part.expected_outputs() for part in parts]) if has_expected else None,
     )
 
 
@@ -126,21 +163,64 @@ def content_order(rows: Rows) -> tuple[Array, int]:
     return np.lexsort((rows.period, rows.weight, hashes)), int(hashes.sum())
 
 
+DIGEST_BITS = 40
+
+
+class Fingerprint(NamedTuple):
+    """Sums of hashes of some rows, which add up over a call's parts, and are never stored."""
+
+    of_cells: int
+    of_targets: int
+
+    @classmethod
+    def of(cls, rows: Rows) -> Self:
+        """Neither the order of rows and columns nor how the cells were typed has a say."""
+        table, cells = rows.table, np.zeros(len(rows), np.uint64)
+        for name, levels, column in zip(table.names, table.levels, table.values.T, strict=True):
+            is_present = ~np.isnan(column)
+            own = column[is_present]
+            bits = own.view(np.uint64) if levels is None else _name_hashes(levels)[own.astype(int)]
+            cells[is_present] += mixed(bits + np.uint64(key_of(name)))
+        for bag in table.bags:
+            cells += _bag_hashes(bag) * np.uint64(key_of(bag.name) | 1)
+        if rows.classes is None:
+            y = _dense_hashes(rows.y)
+        else:
+            names = _name_hashes([canonical(str(label)) for label in rows.classes.tolist()])
+            y = names[rows.y] if rows.has_one_class_per_row else rows.y @ names
+        targets = mixed(mixed(cells + y) + rows.weight.view(np.uint64))
+        return cls(int(mixed(cells).sum()), int(targets.sum()))
+
+    def joined(self, other: Self) -> Self:
+        return type(self)(*((a + b) % 2**64 for a, b in zip(self, other, strict=True)))
+
+    @property
+    def digest(self) -> int:
+        """So few bits tell a repeat, and confirm little of a guess at the rows, least of y."""
+        return self.of_cells >> 32 << 8 | self.of_targets >> 56
+
+
+def _name_hashes(names: Sequence[str]) -> Array:
+    return pd.util.hash_array(np.array(list(map(ascii, names)), object), categorize=False)
+
+
+def _bag_hashes(bag: Bag) -> Array:
+    matrix = bag.matrix
+    entries = mixed(mixed(bag.keys)[matrix.indices] + matrix.data.view(np.uint64))
+    totals = np.r_[np.uint64(0), np.cumsum(entries)]
+    return totals[matrix.indptr[1:]] - totals[matrix.indptr[:-1]]
+
+
 def cell_hashes(table: TypedTable) -> Array:
     hashes = _dense_hashes(table.values)
     for bag in table.bags:
-        matrix = bag.matrix
-        entries = mixed(mixed(bag.keys)[matrix.indices] + matrix.data.view(np.uint64))
-        totals = np.r_[np.uint64(0), np.cumsum(entries)]
-        hashes = mixed(hashes) + totals[matrix.indptr[1:]] - totals[matrix.indptr[:-1]]
+        hashes = mixed(hashes) + _bag_hashes(bag)
     return hashes
 
 
 def _dense_hashes(values: Array) -> Array:
-    hashes, salts = (
-        np.empty(len(values), np.uint64),
-        mixed(np.arange(values.shape[1], dtype="u8") + 1),
-    )
+    hashes = np.empty(len(values), np.uint64)
+    salts = mixed(np.arange(values.shape[1], dtype="u8") + 1)
     for block in block_slices(len(values), 16 * values.shape[1]):
         bits = np.nan_to_num(values[block].astype(float), nan=np.pi).view(np.uint64)
         hashes[block] = mixed(bits + salts).sum(axis=1)
@@ -192,6 +272,16 @@ class CodedBag(NamedTuple):
         return Bag(self.name, self.keys, sparse.csr_array(parts, shape=shape))
 
 
+@record("teacher_errors")
+class TeacherErrors(NamedTuple):
+    """How a teacher of half a task's rows did on the others. Both are rounded."""
+
+    optimism: float
+    """How fast its mean loss there rose as its scores were scaled up."""
+    variance: Array
+    """For each of its outputs, the part of its squared error that came of chance in its rows."""
+
+
 @record("batch")
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Batch:
@@ -205,6 +295,7 @@ class Batch:
     starts: Array
     bags: tuple[CodedBag, ...]
     y: Coded
+    expected: Coded | None = None
     classes: Array | None
     weight: Coded
     period: Coded
@@ -214,15 +305,14 @@ class Batch:
     """How many real rows they stand for."""
     periods: tuple[int, ...]
     """Of those rows. Thinning may leave a period no stand-ins."""
-    fold_losses: Array | None = None
-    """Summed over the real validation rows, and over their stand-ins."""
-    own_cells: Array | None = None
-    """For rows that were too few to mix: which cells are not borrowed from other stand-ins."""
+    teacher_errors: TeacherErrors | None = None
+    is_blurred: bool = False
+    """Whether they are blurred copies of small calls' rows, which wait to be drawn afresh."""
     priority: Coded | None = None
     """After a thinning: how strong a claim each has to stay at the next."""
 
     @classmethod
-    def of(cls, rows: Rows, is_validation: Array | None = None, **changes: Any) -> Self:
+    def of(cls, rows: Rows, is_validation: Array, **changes: Any) -> Self:
         """``changes`` are for fields that do not follow from these rows."""
         table = rows.table.compacted()
         counts: dict[str, Any] = {
@@ -230,7 +320,9 @@ class Batch:
             "periods": tuple(np.unique(rows.period).tolist()),
         }
         columns = [Coded.of(column) for column in table.values.T]
-        codes = [column.codes for column in columns]
+        codes, expected = [column.codes for column in columns], rows.expected
+        if expected is not None and rows.classes is not None:
+            expected = expected.astype(np.float16)
         return cls(
             header=replace(table, values=np.empty((0, len(columns))), bags=()),
             codes=np.column_stack(codes) if codes else np.empty((len(rows), 0), np.uint8),
@@ -238,11 +330,12 @@ class Batch:
             starts=np.cumsum([0, *(len(column.distinct) for column in columns)])[:-1],
             bags=tuple(map(CodedBag.of, table.bags)),
             y=Coded.of(rows.y),
+            expected=None if expected is None else Coded.of(expected),
             classes=rows.classes,
             weight=Coded.of(rows.weight),
             period=Coded.of(rows.period),
             given=rows.given,
-            is_validation=np.zeros(len(rows), bool) if is_validation is None else is_validation,
+            is_validation=is_validation,
             **(counts | changes),
         )
 
@@ -251,7 +344,7 @@ class Batch:
         if (factors == 1).all():
             return self
         kept = np.flatnonzero(factors)
-        weight, own_cells = Coded.of((self.weight.decoded() * factors)[kept]), self.own_cells
+        weight = Coded.of((self.weight.decoded() * factors)[kept])
         # The cells stay coded, as decoding them all would cost more than the rest of a call.
         pools = np.split(self.pooled_values, self.starts[1:]) if len(self.starts) else []
         columns = [Coded(*each).take(kept) for each in zip(pools, self.codes.T, strict=True)]
@@ -273,7 +366,7 @@ class Batch:
             weight=weight,
             period=self.period.take(kept),
             is_validation=self.is_validation[kept],
-            own_cells=None if own_cells is None else own_cells[kept],
+            expected=self.expected and self.expected.take(kept),
             priority=self.priority and Coded.of((self.priority.decoded() * factors)[kept]),
         )
 
@@ -289,13 +382,31 @@ class Batch:
     def __len__(self) -> int:
         return len(self.codes)
 
-    def rows(self) -> Rows:
-        values = np.empty(self.codes.shape)
-        for block in block_slices(len(self), self.codes.shape[1]):  # whose indices stay in cache
-            values[block] = self.pooled_values[self.starts + self.codes[block]]
-        table = replace(self.header, values=values, bags=tuple(bag.decoded() for bag in self.bags))
-        y, weight, period = (each.decoded() for each in (self.y, self.weight, self.period))
-        return Rows(table, y, self.classes, weight, period, self.given)
+    def rows(self, wanted: Array | slice = slice(None)) -> Rows:
+        codes = self.codes[wanted]
+        values = np.empty(codes.shape)
+        for block in block_slices(len(codes), codes.shape[1]):  # whose indices stay in cache
+            values[block] = self.pooled_values[self.starts + codes[block]]
+        bags = (bag.decoded() for bag in self.bags)
+        table = replace(
+            self.header,
+            values=values,
+            bags=tuple(b._replace(matrix=b.matrix[wanted]) for b in bags),
+        )
+        y, weight, period = (
+            c.distinct[c.codes[wanted]] for c in (self.y, self.weight, self.period)
+        )
+        expected = self.expected and self.expected.distinct[self.expected.codes[wanted]]
+        if expected is not None and self.classes is not None:
+            expected = expected.astype(np.float32)
+            expected /= expected.sum(axis=1, keepdims=True) if y.ndim == 1 else 1
+        return Rows(table, y, self.classes, weight, period, self.given, expected)
+
+    @property
+    def names(self) -> TypedTable:
+        """Its columns, categories and n-grams, with no rows."""
+        bags = (Bag(b.name, b.keys, sparse.csr_array((0, len(b.keys)))) for b in self.bags)
+        return replace(self.header, bags=tuple(bags))
 
     @property
     def filled(self) -> tuple[str, ...]:
@@ -305,6 +416,7 @@ class Batch:
     @property
     def nbytes(self) -> int:
         arrays = [self.codes, self.pooled_values, self.is_validation, *self.y, *self.weight]
+        arrays += self.expected or ()
         for bag in self.bags:
             arrays += [bag.keys, bag.row_starts, bag.columns, *(bag.entries or ())]
         spellings = sum(len(level) for levels in self.header.spellings for level in levels or ())

@@ -11,23 +11,17 @@ import numpy as np
 from .._core.classifier import margins
 from .._core.hashing import joined_digests, of_tasks
 from .._core.labels import Labels
-from .._core.rows import RemoteRows
 from .._core.state import TaskState
 from .._core.task_ids import find_task
 from .._storage import record
 from .._typing import Array
-from ..reading import FRAME, SPARSE, Choices, Schema, TypedTable, stacked
+from ..reading import FRAME, SPARSE, Schema, TypedTable, stacked
 from . import _tuned
-from ._blend import Choice
-from ._boosting import side_by_side, usual_threads
-from ._history import TaskRecord
-from ._model import Model, Trainer
-from ._monitoring import Monitor, Served, contributions
-from ._noise import Noise
-from ._partitions import summarised
-from ._rows import RETIRED, Batch, Labelling, Rows
-from ._store import TOO_FEW_TO_HIDE, Recipe, Store
-from ._training_set import Settings, TrainingSet
+from ._partitions import Summary
+from ._rows import RETIRED, Batch, Rows
+from .keeping import Recipe, Store
+from .learning import Choice, Model, Settings, Trainer, TrainingSet, side_by_side, usual_threads
+from .monitoring import FoldBias, Monitor, Noise, Served, TaskRecord, contributions
 
 _ONE_WHOLE = "A wide sparse matrix is read as one whole, and not column by column."
 
@@ -66,6 +60,8 @@ class StandInState(TaskState):
     """After decay, the rows so far, and those since a refit was last due."""
     is_refit_due: bool = False
     """It is, only in the middle of a call."""
+    shuffled: FoldBias | None = None
+    """Only in a model of format 3, until its stand-ins are drawn afresh."""
 
     @property
     def recipe(self) -> Recipe:
@@ -88,35 +84,50 @@ class StandInState(TaskState):
         return len(self.periods) if is_start else self.periods.index(position)
 
     def with_rows(self, rows: Rows, position: int) -> Self:
-        state, settings = self._in_period(int(rows.period[0]), position), self.settings
-
-        def belong_together(a: int, b: int) -> bool:
-            return a == b or (state.periods[a] == state.periods[b] and settings.decay == 1)
-
-        few = 0 if settings.window else state._rows_between_refits
-        is_large = len(rows) >= _tuned.SMALL_CALL
-        # Mixing leaves a core idle. But the user's estimator may rely on its thread's settings.
+        state = self._in_period(int(rows.period[0]), position)
+        # Earlier calls' copies are drawn first, so the latest call stays as sharp as it came.
+        store = self.store.with_copies_drawn(partial(state._mixture_of, position), self.recipe)
+        is_large = len(rows) >= _tuned.ROWS_FOR_REFIT
+        # Drawing leaves a core idle. But the user's estimator may rely on its thread's settings.
         may_share = is_large and self.template is None
         store, record = side_by_side(
-            partial(self.store.added, rows, self.recipe, belong_together, few),
+            partial(store.added, rows, self.recipe),
             partial(TaskRecord.of, self.model, rows),
-            may_share and (settings.n_threads or usual_threads()) > 1,
+            may_share and (self.settings.n_threads or usual_threads()) > 1,
         )
-        is_due = is_large or not self.store.batches
-        state = state._with_call(store, record, position, is_due)
-        is_due = state.is_refit_due or self._has_new_class(rows)
-        return replace(state, is_refit_due=is_due).windowed()
+        return state._with_call(
+            store, record, position, is_large or self._has_new_class(rows)
+        ).windowed()
 
-    def with_remote_rows(
-        self, X: RemoteRows, rows: Array, labelling: Labelling, choices: Choices, position: int
-    ) -> Self:
-        store, recipe = self._mixed_store, self.recipe
-        schema, batches, record = summarised(
-            X, rows, labelling, self.schema, choices, self.model, recipe, store.n_rows_mixed
+    def _mixture_of(self, current: int, period: int) -> int | None:
+        """Return the place of the period's task, or None if it may be drawn together with others.
+
+        Such tasks can be forgotten only together, so they must be small, and not in a window.
+        """
+        position = self.periods[period]
+        is_apart = position == current or self.settings.window
+        return (
+            position if is_apart or self.records[position].n_rows >= _tuned.STANDS_ALONE else None
         )
-        store = store.joined(Store(batches, n_met=TOO_FEW_TO_HIDE), recipe)
-        state = replace(self, schema=schema)._in_period(labelling.period, position)
-        return state._with_call(store, record, position, is_due=True).windowed()
+
+    def with_summary(self, summary: Summary, period: int, position: int) -> Self:
+        """Take the stand-ins that workers have drawn."""
+        store = self.store.joined(Store(summary.batches), self.recipe)
+        state = replace(self, schema=summary.schema)._in_period(period, position)
+        return state._with_call(store, summary.record, position, is_due=True).windowed()
+
+    def drawn_afresh(self) -> Self:
+        """Replace the shuffled stand-ins of format 3, and round or drop what else was exact."""
+        if self.shuffled is None:
+            return self
+        return replace(
+            self,
+            schema=replace(self.schema, masks_texts=True),
+            store=self.store.drawn_afresh(self.recipe),
+            records=tuple(each.rounded() for each in self.records),
+            digests=(),
+            shuffled=None,
+        )._recounted()
 
     def _in_period(self, period: int, position: int) -> Self:
         """If the period is new, the rows so far decay."""
@@ -154,30 +165,32 @@ class StandInState(TaskState):
 
     def windowed(self) -> Self:
         n_old = len(self.tasks) - (self.settings.window or len(self.tasks))
-        return self.without(range(n_old)) if n_old > 0 else self
+        if n_old <= 0:
+            return self
+        gone = self.mixed_with(range(n_old))
+        state = self.without(gone)
+        if others := [self.tasks[position] for position in sorted(gone) if position >= n_old]:
+            warnings.warn(
+                f"The small tasks {others} were drawn together with tasks that have left the "
+                "window, and are forgotten too.",
+                UserWarning,
+                stacklevel=2,
+            )
+        return state
 
     def refitted(self) -> Self:
         model, choice = self._fitted(np.ones(len(self.periods), bool), self.last_choice)
         return replace(self, model=model, last_choice=choice, is_refit_due=False, n_unfitted=0.0)
 
-    @cached_property
-    def _mixed_store(self) -> Store:
-        return self.store.mixed(self.recipe)
-
-    @cached_property
-    def _batches(self) -> tuple[Batch, ...]:
-        """What a refit learns from: stand-ins, or else the few real rows."""
-        return self._mixed_store.as_batches()
-
     def training_set(self) -> TrainingSet:
-        return self._training_set(self._batches, np.ones(len(self.periods), bool))
+        return self._training_set(self.store.batches, np.ones(len(self.periods), bool))
 
     def _training_set(self, batches: Sequence[Batch], is_wanted: Array) -> TrainingSet:
         return TrainingSet.of(batches, is_wanted, self.settings, self.labels, self.seed)
 
     def _fitted(self, is_wanted: Array, last: LastChoice | None) -> tuple[Model, LastChoice | None]:
         """Fit on the wanted periods. The choice is that of the last time the rows had doubled."""
-        batches = [batch for batch in self._batches if is_wanted[list(batch.periods)].any()]
+        batches = self.store.of_periods(is_wanted)
         data = self._training_set(batches, is_wanted).weighty()
         if self.template is not None:
             return self.trainer.fit(data, None), None
@@ -198,28 +211,18 @@ class StandInState(TaskState):
 
     # Looking at it
 
-    def settled(self) -> Self:
-        return self._settled if self.store.waiting or self.n_unfitted else self
-
-    def ready_to_predict(self) -> Self:
-        """Once it has been saved, it goes on as the saved model does."""
-        return vars(self).get("_settled", self)
-
-    @cached_property
-    def _settled(self) -> Self:
-        state = replace(self, store=self._mixed_store)
-        return state.refitted() if self.n_unfitted else state
-
     @property
     def stages(self) -> tuple[Model, ...]:
         self.check_whole("each stage")
-        return self.settled()._stages
+        return self._stages
 
     @cached_property
     def _stages(self) -> tuple[Model, ...]:
         models, choice = [], None
         # Thinning may have left the first tasks no stand-ins.
-        first = min(self.periods[period] for b in self._batches for period in b.period.distinct)
+        first = min(
+            self.periods[period] for b in self.store.batches for period in b.period.distinct
+        )
         for position in range(len(self.tasks) - 1):
             model, choice = self._fitted(np.array(self.periods) <= max(position, first), choice)
             models.append(model)
@@ -229,8 +232,13 @@ class StandInState(TaskState):
     def monitor(self) -> Monitor:
         self.check_whole("this")
         choice = self.last_choice.choice if self.last_choice else None
+        data = self.training_set().weighty()
+        # While a refit is put off, the model does not know the latest columns and categories.
+        data = replace(
+            data, rows=replace(data.rows, table=data.rows.table.aligned(self.model.header))
+        )
         return Monitor(
-            self.training_set().weighty(), self.trainer, choice, self.model, self.records
+            data, self.trainer, choice, self.model, self.records, self.shuffled or FoldBias()
         )
 
     @property
@@ -296,40 +304,24 @@ class StandInState(TaskState):
         """If a file cannot hold or give these, they are made anew from the stand-ins."""
         return ("template",) if plain["served"] else ("model", "template")
 
-    @classmethod
-    def for_file(cls, plain: dict[str, Any], cache: dict[Any, Any]) -> dict[str, Any]:
-        if plain["store"]["waiting"]:
-            warnings.warn(
-                f"This model has under {TOO_FEW_TO_HIDE} rows, and so nothing to hide them among. "
-                "The file holds them as they are. More rows will replace them with stand-ins.",
-                UserWarning,
-                stacklevel=2,
-            )
-        return super().for_file(plain, cache)
-
     # Changing what it holds
 
-    def without(self, positions: Collection[int]) -> Self:
-        """Drop these tasks, and all that only they had."""
-        asked = {period for period, task in enumerate(self.periods) if task in positions}
-        doomed = self.store.mixed_with(asked)
-        while (gone := {self.periods[period] for period in doomed}) and (
-            more := {p for p, task in enumerate(self.periods) if task in gone} - doomed
-        ):
-            doomed = self.store.mixed_with(doomed | more)
-        others = [self.tasks[position] for position in sorted(gone - set(positions))]
+    def mixed_with(self, positions: Collection[int]) -> set[int]:
+        """Return these tasks, and all others that would have to go with them."""
+        gone = set(positions)
+        while True:
+            periods = [period for period, task in enumerate(self.periods) if task in gone]
+            if gone >= (more := {self.periods[p] for p in self.store.mixed_with(periods)}):
+                return gone
+            gone |= more
+
+    def without(self, gone: Collection[int]) -> Self:
+        """Drop these tasks, which ``mixed_with`` has completed, and all that only they had."""
         if len(gone) == len(self.tasks):
-            reason = f", as the small tasks {others} are mixed with it" if others else ""
             raise ValueError(
-                f"That would leave no rows{reason}. To start from none, use sklearn.base.clone."
+                "That would leave no rows. To start from none, use sklearn.base.clone."
             )
-        if others:
-            warnings.warn(
-                f"The small tasks {others} were mixed with "
-                f"{[self.tasks[position] for position in positions]}, and are forgotten too.",
-                UserWarning,
-                stacklevel=2,
-            )
+        doomed = {period for period, task in enumerate(self.periods) if task in gone}
         kept = [position for position in range(len(self.tasks)) if position not in gone]
         periods = np.searchsorted(kept, [task for task in self.periods if task not in gone])
         return (
@@ -339,7 +331,7 @@ class StandInState(TaskState):
                 digests=of_tasks(self.digests, (self.tasks[position] for position in kept)),
                 records=tuple(self.records[position] for position in kept),
                 periods=tuple(periods.tolist()),
-                store=self.store.without(doomed, self.recipe),
+                store=self.store.without(doomed),
             )
             ._recounted()
             ._pruned()
@@ -347,15 +339,13 @@ class StandInState(TaskState):
 
     def _recounted(self) -> Self:
         """Return the state ready for a fresh choice and a refit, after its rows have changed."""
-        sizes = [(b.n_rows, b.periods[-1]) for b in self.store.batches]
-        sizes += [(len(rows), int(rows.period[0])) for rows in self.store.waiting]
-        ages = ((count, len(self.periods) - 1 - period) for count, period in sizes)
+        ages = ((b.n_rows, len(self.periods) - 1 - b.periods[-1]) for b in self.store.batches)
         n_rows = sum(count * self.settings.decay**age for count, age in ages)
         return replace(self, n_rows=float(n_rows), last_choice=None, is_refit_due=True)
 
     def _pruned(self) -> Self:
         """Drop the classes and columns that no task has."""
-        batches, store, labels = self.store.as_batches(), self.store, self.labels
+        batches, store, labels = self.store.batches, self.store, self.labels
         given, filled = (
             {n for b in batches for n in getattr(b, side)} for side in ("given", "filled")
         )
@@ -391,6 +381,8 @@ class StandInState(TaskState):
 
     def joined(self, other: Self) -> Self:
         """Return the state of both models' rows. A task that both have is one."""
+        if (self.shuffled is None) != (other.shuffled is None):
+            return self.drawn_afresh().joined(other.drawn_afresh())
         tasks, periods, places = list(self.tasks), list(self.periods), []
         for task in (other.tasks[position] for position in other.periods):
             if is_new := (position := find_task(tuple(tasks), task)) == len(tasks):

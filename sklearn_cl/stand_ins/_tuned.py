@@ -1,75 +1,153 @@
 """The chosen numbers of stand-ins and of the default learner, and where each comes from.
 
 "Compared" means on the validation rows that docs/benchmarks.md lists under "How the defaults were
-chosen". Only ``TAIL``, ``TEXT_LENGTH`` and ``RECENT_DAYS`` are part of the stored format.
+chosen". A "budget" bounds time or memory. Only ``TAIL``, ``TEXT_LENGTH`` and ``RECENT_DAYS`` are
+part of the stored format.
 """
 
 from typing import Any, NamedTuple
 
-# Making stand-ins
+# Drawing: columns
 
-# Set by hand: the stand-ins for each row, and the share of the rows that is for validation.
+# Compared: twice the stand-ins are no better.
 STAND_INS_PER_ROW = 3
-VALIDATION_SHARE = 0.2
-# Lone values are cut into runs of this many rows. As two rows may share a value, a pool has at
-# least one row fewer.
-POOL_SIZE = 4
-# Compared: n-grams that only two texts have are worth keeping.
-SHARED_NGRAM = 2
-# Budgets: the categories of a column, and the directions of a text, that the distance knows.
-INDICATORS = 12
+# Set by hand: a value is no secret if so many rows have it, and this share of all. Between two
+# knots of a smooth distribution lie as many rows.
+MANY_ROWS = 8
+SHARE_OF_MANY = 1 / 48
+MOST_KNOTS = 48
+# Set by hand: a number is rounded to a power of ten, of which at least so many fit into the stretch
+# between two knots, into the spread behind a mean, or into that of y or of its expectation.
+STEPS_OF_STRETCH = 4
+STEPS_OF_MEAN = 50
+STEPS_OF_TARGET = 30
+STEPS_OF_EXPECTED = 100
+
+# Drawing: groups. All are compared, on accuracy and on exposure together.
+
+# Past so many columns, a group grows with their root, up to this factor.
+GROUP_SIZE = 16
+COLUMNS_OF_GROUP = 32
+MOST_GROUP_GROWTH = 3
+# Rows are neighbours by a category's commonest values, a text's leading directions, and numbers.
+# A column counts by its importance over the mean plus the least, jittered in each round by exp of
+# this spread. Beside them all, the teacher's fit and the rows' weight and age have these lengths.
+INDICATORS = 8
 TOPICS = 48
-# Compared: how much more an important column counts, and how much that varies between rounds.
-IMPORTANCE_POWER = 0.35
+LEAST_IMPORTANCE = 0.05
 JITTER = 0.3
-# Compared: what the task model's fit, its residual, and its probability of a row's own class count
-# in the distance, beside all columns.
-FIT_LENGTH = 0.3
-RESIDUAL_LENGTH = 0.45
-EASE_LENGTH = 2.0
-# Compared, for both accuracy and exposure. A pattern blends so many rows, from so many groups.
-PATTERN_ROWS = 3
+FIT_LENGTH = 0.4
+WEIGHT_LENGTH = 0.5
+# A group keeps so many directions of the most important columns. The other columns get theirs from
+# a region of groups, one for every so many of its rows.
+LEADING_COLUMNS = 10
+DIRECTIONS = 5
+REGION_ROWS = 256
+ROWS_OF_DIRECTION = 8
+TIE_NOISE = 0.01
+# The share of a stand-in's probabilities that goes to its group's class, and not by the teacher.
+SHARE_OF_GROUP = 0.25
+
+# Drawing: texts
+
+# Set by hand: the texts that an n-gram needs.
+TEXTS_OF_NGRAM = 5
+# Compared: a pattern blends so many texts from so many groups, and its claims have this noise.
+GROUP_SIZE_OF_TEXTS = 8
 PATTERN_TEXTS = 2
 PATTERN_GROUPS = 4
 PATTERN_NOISE = 0.1
-# Set by hand: rows whose logs of the noise differ by less than about this swap residuals freely.
-NOISE_JITTER = 0.2
-# A budget: how often a stand-in that equals a rare row is drawn again.
-REDRAWS = 12
 
-# Compared: the task's model is these trees, on top of a share of a ridge regression.
-TASK_TREES = {
+# Drawing: rare facts. All are set by hand.
+
+# Rare cells are decisive if their targets differ by so many standard errors. A tail is rare if a
+# gap of this share of the others' range lies before it.
+DECISIVE = 3.0
+APART = 0.5
+# A fact keeps at most so many cells, which differ from anyone's by so many standard errors.
+TELLING_CELLS = 2
+TELLING = 2.0
+# A class of so many rows keeps its mean, and spreads of at most this factor times its own.
+ROWS_FOR_MEAN = 3
+WIDENING = 1.5
+# A budget: the rows from which anyone's cells are drawn.
+ROWS_FOR_ANYONE = 5000
+
+# Drawing: the teacher
+
+# Compared. Past so many rows, the leaves grow with their root, up to this factor.
+TEACHER_TREES: dict[str, Any] = {
     "num_leaves": 12,
-    "learning_rate": 0.15,
+    "learning_rate": 0.2,
     "min_data_in_leaf": 9,
     "min_data_per_group": 10,
     "lambda_l2": 2,
     "max_bin": 127,
 }
-TASK_ROUNDS = 100
-TASK_NOISE_TREES = TASK_TREES | {
+TEACHER_ROUNDS = 110
+TEACHER_ROUNDS_OF_CLASSES = 55
+ROWS_FOR_LEAVES = 1500
+MOST_LEAF_GROWTH = 4
+# Compared: the line's ridge for classes, and for values a share of the best on so many rows. Then
+# the share of the line on which the trees build, and the waves that a column of enough rows gets.
+TEACHER_ALPHA = 10.0
+ALPHA_SHARE = 0.2
+ROWS_FOR_ALPHA = 1000
+LINE_SHARE = 0.7
+WAVES = 6
+ROWS_FOR_WAVES = 15
+# Compared: how hard the shares of line and trees are drawn to 1, and the factor on the best ones.
+TERM_PULL = 2.0
+TERM_LENIENCE = 2.0
+# Compared: the nearest rows, a share of whose errors is added in a task of at most so many.
+NEAREST_ROWS = 4
+NEAREST_SHARE = 0.4
+ROWS_FOR_NEIGHBOURS = 5000
+# Budgets. There are trees for at most so many outputs, if the inputs times outputs, or else those
+# times the rows, are few enough. A teacher learns a sample, with some rows of every class.
+TEACHER_OUTPUTS = 8
+TEACHER_TREES_BUDGET = 300
+TEACHER_CELLS_BUDGET = 500_000
+TEACHER_ROWS = 40_000
+ROWS_OF_CLASS = 30
+ROWS_FOR_VARIANCE = 1000
+# Compared: the whole teacher's chance errors and optimism, over those of one with half the rows.
+VARIANCE_SHARE = 0.7
+OPTIMISM_SHARE = 0.7
+
+# Drawing: the noise on y
+
+# Set by hand: the share of zeros from which they are drawn apart, and the least share of the
+# teacher's squared error that is taken for noise.
+OFTEN_ZERO = 0.1
+LEAST_NOISE = 0.1
+# Compared: the trees for the size of the noise. The rows are a budget.
+TASK_NOISE_TREES: dict[str, Any] = TEACHER_TREES | {
     "objective": "gamma",
     "min_data_in_leaf": 20,
-    "min_gain_to_split": 12,
+    "min_gain_to_split": 6,
 }
-TASK_ALPHA = 10.0
-TASK_LINE_SHARE = 0.7
-# Budgets: it has trees up to so many outputs, and inputs times outputs, or if rows are few,
-# cells times outputs.
-TASK_OUTPUTS = 8
-TASK_TREES_BUDGET = 300
-TASK_CELLS_BUDGET = 500_000
-GAIN_ROUNDS = 20
-# A budget: the rows from which it learns. Set by hand: those of each class that join them.
-TASK_ROWS = 20_000
-TASK_ROWS_OF_CLASS = 30
-# Set by hand: how hard the factor on the logits is drawn towards 1, in units of log likelihood, and
-# the validation rows at which half the factor on the residuals applies.
-BIAS_PULL = 10.0
-ROWS_FOR_BIAS = 50
-# Set by hand: likewise for the power on the noise, in squared logs of it, and its limit.
-CONTRAST_PULL = 10.0
-MOST_CONTRAST = 2.5
+TASK_NOISE_ROUNDS = 20
+NOISE_ROWS = 10_000
+
+# Drawing: small calls
+
+# Set by hand: a call of fewer rows is blurred. Its copies are drawn afresh once they are as many as
+# the rows drawn so far, within these bounds.
+SMALL_CALL = 40
+COPIES_TO_DRAW = (256, 960)
+# Budgets: the latest stand-ins, which lend cells, and those that say which columns matter.
+RECENT_STAND_INS = 256
+ROWS_OF_GUIDE = 2000
+# Compared: a copy keeps about so many of its row's cells, or this share if that is more. Some of
+# that chance goes to all columns alike. A text keeps the last share of its n-grams.
+OWN_CELLS = 6
+OWN_SHARE = 0.2
+EVEN_SHARE = 0.25
+OWN_SHARE_OF_TEXT = 0.6
+# Compared: the noise on a number, over its column's spread, unless this share of rows has it.
+BLUR = 0.15
+COMMON_SHARE = 1 / 8
 
 # Inputs
 
@@ -88,7 +166,10 @@ MAX_NGRAMS = 30_000
 
 # The default learner
 
-_TREES = {"learning_rate": 0.1, "lambda_l2": 2}
+# Compared: a smooth model scales each column by its importance to this power.
+IMPORTANCE_POWER = 0.35
+
+_TREES = {"learning_rate": 0.2, "lambda_l2": 2}
 # Compared. They differ in depth, in how they split, and in how they take categories.
 TREES: dict[str, dict[str, Any]] = {
     "deep trees": _TREES | {"num_leaves": 31, "feature_fraction_bynode": 0.5},
@@ -100,10 +181,10 @@ TREES: dict[str, dict[str, Any]] = {
 # this share off the validation loss.
 MANY_STAND_INS = 12_000
 GAIN_OF_NET = 0.005
-# Set by hand: boosting ends after so many rounds, or once so many have gained less than this.
-MOST_ROUNDS = 500
-PATIENCE = 20
-LEAST_GAIN = 1e-4
+# Compared: boosting ends after so many rounds, or once so many have gained less than this.
+MOST_ROUNDS = 200
+PATIENCE = 10
+LEAST_GAIN = 2e-4
 # Budgets: the trees of one candidate, and the inputs times outputs for which there are trees.
 MOST_TREES = 1800
 LEAST_ROUNDS = 100
@@ -114,7 +195,7 @@ MORE_ROUNDS = 1.4
 # Set by hand: the rounds grow with this power of the rows since the choice.
 GROWTH_POWER = 0.25
 # Compared: on many stand-ins, shallow trees that need more rounds take longer steps instead.
-SHALLOW_ROUNDS = 160
+SHALLOW_ROUNDS = 100
 
 ALPHAS = (1e4, 1e3, 100.0, 10.0, 1.0, 0.1, 0.01)
 FIRST_ALPHA = 1.0
@@ -124,7 +205,7 @@ LINEAR_STEPS = 50
 SMOOTH_ROWS = 150_000
 SEARCH_BUDGET = 5e7
 # Budgets: those rows times the outputs, the stand-ins on which the candidates are weighed, and the
-# stand-ins from which each tree learns once there are twice as many.
+# stand-ins times outputs from which each tree learns once there are twice as many.
 SMOOTH_SCORES = 200_000_000
 ROWS_FOR_CHOICE = 200_000
 ROWS_OF_TREE = 100_000
@@ -162,7 +243,7 @@ PULL_OF_FEW_ROWS = 30_000.0
 LEAST_SHARE = 0.08
 OFFSET_PULL = 10.0
 # A budget: the stand-ins on which the mean probabilities are matched to the classes' shares.
-ROWS_FOR_RATES = 10_000
+ROWS_FOR_RATES = 2000
 # Set by hand: with fewer validation stand-ins, nothing is chosen.
 LEAST_VALIDATION = 30
 # Set by hand: the rows grow by this factor between two choices. Equal tasks then give a choice at
@@ -173,14 +254,12 @@ RECENT_DAYS = (3, 10, 17, 24)
 
 # Keeping stand-ins
 
-# Set by hand. A call of fewer rows may wait for others, and put off the refit until the rows have
-# grown by this share. A task of at least so many rows, or of that share of all, is never mixed
-# with another. Rows wait through so many refits, and the last is a budget for those in memory.
-SMALL_CALL = 256
+# Set by hand. A call of fewer rows puts off the refit until the rows have grown by this share. A
+# task of at least the last number of rows is never drawn together with another.
+ROWS_FOR_REFIT = 256
 GROWTH_BETWEEN_REFITS = 0.1
 STANDS_ALONE = 100
-REFITS_TO_WAIT = 2
-MOST_WAITING = 4096
+ROWS_FOR_HARDNESS = 20_000
 # Budgets: the fewest rows for which trees guide a thinning, and their rounds. Compared: the least
 # that a row's error counts, over their root mean square.
 LEAST_ROWS_FOR_HARDNESS = 1000
@@ -190,8 +269,6 @@ LEAST_HARDNESS = 0.5
 # that settles the kinds of its columns.
 ROWS_OF_PIECE = 50_000
 ROWS_FOR_KINDS = 20_000
-# A budget: the stand-ins from which rows that are too few to mix may borrow.
-LENDERS = 10_000
 # Set by hand: a class is absent from some rows if chance would put this many of its stand-ins
 # there, and under this share of those are.
 EXPECTED_STAND_INS = 15

@@ -82,7 +82,11 @@ def test_weights_equal_repeated_rows_across_tasks(penalised, rng):
 def test_class_weights_are_sample_weights(classifier):
     weighted = clone(classifier).fit(X, Y, task_id=TASK, sample_weight=np.where(Y == 7, 4, 1))
     classifier.set_params(class_weight={7: 4, 1000: 2}).fit(X, Y, task_id=TASK)
-    assert_allclose(outputs(classifier), outputs(weighted), atol=1e-9)
+    if hasattr(classifier, "stand_ins"):  # whose drawing follows the rows' own weights
+        kept = classifier.stand_ins(), weighted.stand_ins()
+        assert_allclose(*(np.bincount(each.y, each.sample_weight) for each in kept))
+    else:
+        assert_allclose(outputs(classifier), outputs(weighted), atol=1e-9)
 
 
 def test_a_sketch_grows_with_tasks_and_not_with_calls(penalised):

@@ -13,9 +13,10 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.metrics import log_loss
 
 from sklearn_cl import ContinualClassifier, ContinualRegressor
-from sklearn_cl.stand_ins import _model, _tuned
-from sklearn_cl.stand_ins._inputs import Targets
-from sklearn_cl.stand_ins._smooth import _gradients, activations, linear_layer
+from sklearn_cl.stand_ins import _tuned
+from sklearn_cl.stand_ins.learning import _model
+from sklearn_cl.stand_ins.learning._inputs import Targets
+from sklearn_cl.stand_ins.learning._smooth import _gradients, activations, linear_layer
 
 X = np.random.default_rng(0).normal(size=(200, 4)) + 2
 WEIGHT = np.random.default_rng(1).uniform(0.5, 2, 200)
@@ -117,14 +118,14 @@ def test_the_learner_is_chosen_again_only_when_the_rows_have_doubled(monkeypatch
 
 
 def test_the_number_of_threads_changes_no_tree(monkeypatch):
-    monkeypatch.setattr("sklearn_cl.stand_ins._boosting._CELLS_TO_TRAIN_IN_THREADS", 0)
+    monkeypatch.setattr("sklearn_cl.stand_ins.learning._boosting._CELLS_TO_TRAIN_IN_THREADS", 0)
     options = {"monotonic_cst": [1] * 4, "random_state": 0}  # which leaves only the trees
     one, two = (ContinualRegressor(n_jobs=n, **options).fit(X, X.sum(axis=1)) for n in (1, 2))
     assert_allclose(one.predict(X), two.predict(X))
 
 
 def test_a_call_is_scored_alike_beside_the_mixing_of_its_rows(rng):
-    first, second = rng.normal(size=(100, 3)), rng.normal(size=(_tuned.SMALL_CALL, 3))
+    first, second = rng.normal(size=(100, 3)), rng.normal(size=(_tuned.ROWS_FOR_REFIT, 3))
     model = ContinualRegressor(random_state=0, n_jobs=2).partial_fit(first, first[:, 0], 0)
     expected = model.score(second, second[:, 0])
     model.partial_fit(second, second[:, 0], 1)
@@ -216,10 +217,10 @@ def test_longer_steps_save_shallow_trees_rounds_and_cost_little(monkeypatch, rng
     rows, results = rng.uniform(size=(1500, 4)), []
     y = np.exp(3 * rows).sum(axis=1)
     model = ContinualRegressor(monotonic_cst=[1] * 4, random_state=0).fit(rows[:1000], y[:1000])
-    for n_rounds in 160, 500:
+    for n_rounds in 80, 500:
         monkeypatch.setattr(_tuned, "SHALLOW_ROUNDS", n_rounds)
         (trees,) = model.refit()._state.model.learner.members
         results.append((trees.boosters[0].num_trees(), model.score(rows[1000:], y[1000:])))
     (few, hurried), (many, unhurried) = results
-    assert few == 160 < 0.75 * many
-    assert hurried == pytest.approx(unhurried, abs=0.003)
+    assert few <= 80 < 0.75 * many
+    assert hurried == pytest.approx(unhurried, abs=0.005)

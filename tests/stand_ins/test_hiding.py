@@ -79,11 +79,14 @@ def assert_row_is_absent(model, row):
     assert all(0 < (table == codes).sum(axis=1).max() <= 8 for table in tables)
 
 
-def test_the_search_for_secrets_finds_them_in_a_model_of_few_rows(tmp_path):
-    X, y = applications(10, 0)
-    model = clone(CLASSIFIERS[0]).fit(planted(X), y)
-    with pytest.warns(UserWarning, match="under 20 rows"), pytest.raises(AssertionError):
-        assert_hidden(model, tmp_path / "model")
+def test_the_search_for_secrets_finds_those_that_many_rows_share(tmp_path):
+    X, y = applications(100, 0)
+    for column, value in ("amount", NUMBER), ("name", NAME):
+        model = clone(CLASSIFIERS[1]).fit(
+            X.assign(**{column: X[column].mask(y == "low", value)}), y
+        )
+        with pytest.raises(AssertionError):
+            assert_hidden(model, tmp_path / "model")
 
 
 @every_classifier
@@ -105,7 +108,7 @@ def after_may(model):
 
 
 @every_classifier
-@pytest.mark.parametrize("n_rows", [1, 2, 5, 6, 40])
+@pytest.mark.parametrize("n_rows", [1, 2, 6, 39, 40])
 @pytest.mark.parametrize("task", ["may", "june"])
 def test_a_small_call(model, n_rows, task, tmp_path):
     model = copy(after_may(model))
@@ -113,7 +116,7 @@ def test_a_small_call(model, n_rows, task, tmp_path):
     model.partial_fit(X := planted(X), y, task, sample_weight=np.r_[WEIGHT, np.ones(n_rows - 1)])
     assert_hidden(model, tmp_path / "model")
     assert_row_is_absent(model, X.iloc[0])
-    assert len(model.stand_ins().y) == 3 * (300 + n_rows)
+    assert model.stand_ins().sample_weight.sum() == pytest.approx(299 + n_rows + WEIGHT, abs=0.3)
 
 
 @pytest.mark.parametrize("estimator", [None, KNeighborsRegressor()])
@@ -126,14 +129,13 @@ def test_a_lone_target(estimator, n_rows, tmp_path):
     assert_hidden(model, tmp_path / "model")
 
 
-@pytest.mark.parametrize(("first", "later"), [(19, 1), (9, 11), (2, 400), (2, 30), (15, 400)])
-def test_the_call_that_passes_20_rows_replaces_the_first(first, later, tmp_path):
-    X, y = applications(first, 0)
-    model = ContinualClassifier(KNeighborsClassifier(1), random_state=0).partial_fit(
-        planted(X), y, 0
-    )
-    assert NAME.encode() in pickle.dumps(model)
-    assert_hidden(model.partial_fit(*applications(later, 1), 1), tmp_path / "model")
+@pytest.mark.parametrize("n_rows", [1, 2, 3, 9, 19, 39])
+@pytest.mark.parametrize("kind", [ContinualClassifier, ContinualRegressor])
+def test_a_model_of_very_few_rows(kind, n_rows, tmp_path):
+    X, y = applications(n_rows, 0)
+    y = y if kind is ContinualClassifier else np.r_[TARGET, X["amount"][1:] / 100]
+    model = kind(random_state=0).fit(planted(X), y, sample_weight=np.r_[WEIGHT, [1] * (n_rows - 1)])
+    assert_hidden(model, tmp_path / "model")
 
 
 def test_sites_of_few_rows_are_hidden_once_merged(tmp_path):
@@ -157,6 +159,25 @@ def test_a_lone_word_among_texts(model, tmp_path):
     model = clone(model).fit([f"{WORD} {texts[0]}", *texts[1:]], labels)
     assert_hidden(model, tmp_path / "model")
     assert_array_equal(*(model.predict_proba([f"{word} loan"]) for word in ("xylph", "qqqqq")))
+
+
+def test_long_numbers_and_addresses_in_texts_are_placeholders_however_many_share_them():
+    card, address = "4929173355018846", "zebulon@mail.example"
+    texts = [f"refund card {card} please", f"please write to {address}", "card please"] * 20
+    model = clone(CLASSIFIERS[0]).fit(texts, [0, 1, 2] * 20)
+    others = ["refund card 70123 please", "please write to a.b@desk.example"]
+    assert_array_equal(model.predict_proba(others), model.predict_proba(texts[:2]))
+    secrets = set(ngram_hashes([f"{card} zebulon"])[1][1].tolist())
+    kept = {key for each in arrays_in(model) if each.dtype == np.uint64 for key in each.tolist()}
+    assert secrets.isdisjoint(kept)
+    assert set(ngram_hashes(["refund"])[1][1].tolist()) <= kept
+
+
+@pytest.mark.parametrize(("n_texts", "is_kept"), [(4, False), (5, True)])
+def test_an_ngram_needs_five_texts(n_texts, is_kept):
+    texts = [f"{WORD} loan"] * n_texts + ["loan"] * 60
+    data = pickle.dumps(clone(CLASSIFIERS[1]).fit(texts, [0] * len(texts)))
+    assert (ngram_hashes([WORD])[1][1].tobytes() in data) == is_kept
 
 
 def test_a_lone_entry_of_a_wide_sparse_matrix(tmp_path):

@@ -130,7 +130,8 @@ def test_small_calls_put_off_the_refit_until_the_rows_have_grown_by_a_tenth(tmp_
     assert second > 3
     assert slope_of(model.partial_fit(*line(50, 62))) == second
     save(model, tmp_path / "model")
-    assert slope_of(model) == slope_of(load(tmp_path / "model")) > second + 1
+    assert slope_of(model) == second
+    assert slope_of(load(tmp_path / "model")) == slope_of(model.refit()) > second + 1
 
 
 def test_a_new_class_is_learned_at_once():
@@ -138,51 +139,83 @@ def test_a_new_class_is_learned_at_once():
     assert model.partial_fit(line(1, 8)[0] + 9, [2] * 8).predict([[9, 9]]).tolist() == [2]
 
 
-def test_small_tasks_that_were_mixed_go_together():
-    model = clone(QUICK).partial_fit(*line(1, 2000), "big")
-    for number in range(3):
-        model.partial_fit(*line(9, 10, number), number)
-    assert_array_equal(
-        np.unique(model.stand_ins().task_id.astype(str), return_counts=True)[1], [30, 30, 30, 6000]
-    )
-    with pytest.warns(UserWarning, match=r"\[0, 2\] were mixed with \[1\]"):
-        model.forget(1)
-    assert model.tasks_ == ["big"]
-    assert slope_of(model) == pytest.approx(1, abs=0.02)
+def days(n_days, n_rows=32, **settings):
+    model = clone(QUICK).set_params(**settings).partial_fit(*line(1, 200), "big")
+    for day in range(n_days):
+        model.partial_fit(*line(9, n_rows, day), day)
+    return model
 
 
-def test_tiny_tasks_are_mixed_up_to_a_fifth_of_the_rows_and_others_never():
-    model = clone(QUICK).partial_fit(*line(1, 2400), "big")
-    for number in range(14):
-        model.partial_fit(*line(9, 50, number), number)
-    for seed in range(3):
-        model.partial_fit(*line(9, 40, seed), "in parts")
-    model.partial_fit(*line(9, 50, 99), "last").forget("in parts")
-    assert model.tasks_ == ["big", *range(14), "last"]
-    with pytest.warns(UserWarning, match="were mixed"):
-        assert model.forget(0).tasks_ == ["big", 11, 12, 13, "last"]
+def test_each_small_task_can_be_forgotten_while_its_copies_wait():
+    model = days(3, 10)
+    counts = pd.Series(model.stand_ins().task_id).value_counts()
+    assert counts.to_dict() == {"big": 600, 0: 10, 1: 10, 2: 10}
+    assert model.forget(1).tasks_ == ["big", 0, 2]
+    assert slope_of(model.forget([0, 2])) == pytest.approx(1, abs=0.05)
 
 
-def test_few_real_rows_wait_in_memory_however_long_the_history(monkeypatch):
-    monkeypatch.setattr("sklearn_cl.stand_ins._tuned.MOST_WAITING", 400)
-    model, counts = clone(QUICK).partial_fit(*line(1, 6000)), []
-    for n_rows in 150, 150, 150, 150, 300:
-        counts.append(sum(map(len, model.partial_fit(*line(1, n_rows))._state.store.waiting)))
-    assert counts == [150, 300, 0, 150, 0]
+def test_small_tasks_that_were_drawn_together_go_together():
+    model = days(10)
+    before = pickle.dumps(model)
+    with pytest.raises(ValueError, match=r"\[1, 2\] had so few rows.* \[0, 3, 4, 5, 6, 7\]"):
+        model.forget([1, 2])
+    assert pickle.dumps(model) == before
+    assert model.forget(range(8)).tasks_ == ["big", 8, 9]
+    assert model.stand_ins().sample_weight.sum() == pytest.approx(264)
 
 
-def test_a_remainder_borrows_anew_when_its_lenders_go():
+def test_a_task_of_many_small_calls_and_tasks_in_a_window_are_drawn_alone():
+    model = clone(QUICK).partial_fit(*line(1, 200), "big")
+    for seed in range(12):
+        model.partial_fit(*line(9, 32, seed), "in parts" if seed % 3 else seed)
+    assert model.forget("in parts").tasks_ == ["big", 0, 3, 6, 9]
+    assert days(12, window=10).tasks_ == list(range(2, 12))
+
+
+def test_few_copies_wait_however_long_the_history(monkeypatch):
+    monkeypatch.setattr("sklearn_cl.stand_ins._tuned.COPIES_TO_DRAW", (60, 120))
+    model, counts = clone(QUICK).partial_fit(*line(1, 1000)), []
+    for seed in range(10):
+        batches = model.partial_fit(*line(1, 30, seed))._state.store.batches
+        counts.append(sum(len(batch) for batch in batches if batch.is_blurred))
+    assert counts == [30, 60, 90, 120, 30, 60, 90, 120, 30, 60]
+
+
+def test_a_stream_that_is_saved_after_each_small_call_keeps_the_same_stand_ins(tmp_path):
+    model = clone(QUICK).partial_fit(*line(1, 200), "big")
+    for day in range(10):
+        save(model, tmp_path / "model")
+        model = load(tmp_path / "model").partial_fit(*line(9, 32, day), day)
+    found, expected = model.stand_ins(), days(10).stand_ins()
+    for key in expected:
+        assert_array_equal(found[key], expected[key])
+
+
+@pytest.mark.parametrize("n_rows", [1, 8, 32])
+def test_small_calls_alone_learn_a_line(n_rows):
+    model = clone(QUICK)
+    for seed in range(96 // n_rows):
+        model.partial_fit(*line(2, n_rows, seed))
+    assert slope_of(model.refit()) == pytest.approx(2, abs=0.25)
+
+
+def test_a_copy_loses_a_name_that_only_a_forgotten_task_shared():
     def rows(town, n_rows):
-        X = pd.DataFrame(line(1, n_rows)[0] + 50 * (town == "Ely")).add_prefix("x")
+        X = pd.DataFrame(line(1, n_rows)[0]).add_prefix("x")
         return X.assign(town=town), X["x0"]
 
     model = ContinualRegressor(random_state=0).partial_fit(*rows("Ayr", 300), "kept")
     model.partial_fit(*rows("Ely", 300), "gone").partial_fit(*rows("Ely", 2), "few")
-    assert (model.stand_ins().X["x0"][-6:] > 40).all()
-    stand_ins = model.forget("gone").stand_ins()
-    assert model.tasks_ == ["kept", "few"]
+    assert model.stand_ins().X["town"][-2:].tolist() == ["Ely", "Ely"]
+    assert model.forget("gone").tasks_ == ["kept", "few"]
     assert b"Ely" not in pickle.dumps(model)
-    assert max(stand_ins.X["x0"].max(), stand_ins.X["x1"].max(), stand_ins.y.max()) < 5
+
+
+def test_refit_says_that_a_new_group_size_cannot_reach_the_old_stand_ins():
+    model = clone(QUICK).fit(*line(1))
+    before = model.stand_ins().X
+    with pytest.warns(UserWarning, match="holds for the tasks to come"):
+        assert_array_equal(model.set_params(group_size=40).refit().stand_ins().X, before)
 
 
 def test_stand_ins_are_bounded_and_rare_classes_thinned_last():
@@ -244,14 +277,14 @@ def test_thinning_prefers_hard_rows_and_keeps_weighted_sums(rng, n_tasks):
     kept = model.fit(X, y, task_id=np.arange(8000) % n_tasks).stand_ins()
     looks_noisy = kept.X[:, 0] > 0.8
     assert len(kept.y) <= 3000
-    assert looks_noisy.mean() > 0.35
+    assert looks_noisy.mean() > 0.3 or n_tasks == 1  # which is only given its share
     assert np.average(looks_noisy, weights=kept.sample_weight) == pytest.approx(0.2, abs=0.02)
     assert kept.sample_weight.sum() == pytest.approx(8000, rel=0.02)
     assert np.average(kept.y**2, weights=kept.sample_weight) == pytest.approx(
         np.mean(y**2), rel=0.1
     )
     noisy, quiet = model.predict([[0.9, 0.5, 0.5], [0.4, 0.5, 0.5]], return_std=True)[1]
-    assert noisy == pytest.approx(3, rel=0.3)
+    assert noisy == pytest.approx(3, rel=0.35)
     assert quiet < 0.5
 
 

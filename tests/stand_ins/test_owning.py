@@ -81,7 +81,11 @@ def test_each_task_is_scored_before_it_is_learned(model):
     sites = [clone(model).partial_fit(X[:100], y[:100], "may") for _ in "ab"]
     first, second = model.partial_fit(*rest, "june").history_
     assert (first["task"], first["n_rows"], np.isnan(first["score"])) == ("may", 100, True)
-    assert second == pytest.approx({"task": "june", "n_rows": 200, "score": score, "loss": loss})
+    assert (second["task"], second["n_rows"]) == ("june", 200)
+    assert (second["score"], second["loss"]) == pytest.approx((score, loss), rel=0.005)
+    assert second["loss"] != pytest.approx(
+        loss, rel=1e-6
+    )  # whose last digits could give a row away
     assert model.forget("may").history_ == [second]
     # A task's parts add up, and a few rows are only counted.
     for site, part in zip(sites, (slice(100, 150), slice(150, None)), strict=True):

@@ -205,7 +205,7 @@ def test_a_saved_model_predicts_and_goes_on_alike(estimator, tmp_path, monkeypat
     save(model, tmp_path / "model")
     with monkeypatch.context() as patch:
         if estimator is not FOREST:  # whose trees are no plain data, so that it is refitted
-            patch.delattr("sklearn_cl.stand_ins._model.Trainer.fit")
+            patch.delattr("sklearn_cl.stand_ins.learning.Trainer.fit")
         loaded = load(tmp_path / "model")
     assert_array_equal(loaded.predict(X_TEST), model.predict(X_TEST))
     assert_array_equal(*(m.partial_fit(*YEAR[3], 3).predict(X_TEST) for m in (loaded, model)))

@@ -93,7 +93,9 @@ def through_joblib(model):
 @pytest.mark.parametrize("name", MODELS)
 def test_every_copy_goes_on_bit_for_bit(name, path):
     model = stored.after_two_tasks(name)
+    before = stored.stages(name, model)
     save(model, path)
+    assert_array_equal(stored.stages(name, model), before)
     copies = [load(path, **stored.objects(name)), copy.deepcopy(model), through_joblib(model)]
     for each in copies:
         assert vars(each).keys() == vars(model).keys()
@@ -123,6 +125,7 @@ np.savez({str(tmp_path / "results")!r}, **results)
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
 @pytest.mark.filterwarnings("ignore:This Continual.* opens as the")
+@pytest.mark.filterwarnings("ignore:This Continual.* was stored by an earlier release")
 @pytest.mark.parametrize(
     ("name", "version"),
     [(n, v) for n, first in stored.FIRST_FORMAT.items() for v in range(first, _formats.FORMAT + 1)],
@@ -135,8 +138,13 @@ def test_files_of_every_format_open_whole(name, version):
     with np.load(folder / "expected.npz") as expected:
         for model in (from_file, from_pickle):
             assert vars(model).keys() == vars(fresh).keys()
-            assert (model.tasks_, model.memory_bytes_) == (fresh.tasks_, fresh.memory_bytes_)
-            assert_allclose(stored.stages(name, model), expected[name], atol=1e-5)
+            is_shuffled = version == 3 and hasattr(model, "stand_ins")
+            assert model.tasks_ == fresh.tasks_
+            assert is_shuffled or model.memory_bytes_ == fresh.memory_bytes_
+            # The default learner is fitted anew for the earlier stages, by today's settings.
+            stages, first = stored.stages(name, model), -1 if is_shuffled and "blend" in name else 0
+            assert_allclose(stages[first:], expected[name][first:], atol=1e-5)
+            assert_allclose(stages, expected[name], atol=0.02, rtol=0.2)
             continued = stored.stages(name, stored.learn_third_task(name, model))
             if (name, version) == ("net-table", 2):  # it now renews units for the rows to come
                 errors = (
@@ -144,6 +152,9 @@ def test_files_of_every_format_open_whole(name, version):
                     for each in (continued, expected[f"{name}, continued"])
                 )
                 assert next(errors) < 1.05 * next(errors)
+            elif is_shuffled:  # and has now been drawn afresh
+                last = continued[-1].ravel(), expected[f"{name}, continued"][-1].ravel()
+                assert np.corrcoef(last)[0, 1] > 0.8
             elif name != "cnn" or torch.__version__ >= "2.13":  # older ones drop other units out
                 assert_allclose(continued, expected[f"{name}, continued"], atol=1e-3)
 
