@@ -189,9 +189,6 @@ LEAST_GAIN = 2e-4
 MOST_TREES = 1800
 LEAST_ROUNDS = 100
 TREES_BUDGET = 2000
-# Compared: the factor on a regression's best number of rounds, for the fit on all stand-ins. More
-# rounds would leave a classifier surer than it was when calibrated.
-MORE_ROUNDS = 1.4
 # Set by hand: the rounds grow with this power of the rows since the choice.
 GROWTH_POWER = 0.25
 # Compared: on many stand-ins, shallow trees that need more rounds take longer steps instead.
@@ -232,7 +229,7 @@ BATCH_SIZE = 256
 LEAST_STEPS = 100
 # Compared: a net of one output takes at most so many steps for each round that the first trees
 # needed, or else the second number.
-STEPS_PER_ROUND = 6
+STEPS_PER_ROUND = 3
 SHORT_NET = 300
 
 # Compared: how hard the blend's weights are drawn together, in units of log likelihood, and what is

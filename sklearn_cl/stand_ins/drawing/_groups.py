@@ -82,8 +82,11 @@ def drawn_inputs(
 
     # Whether a number is a gap is drawn like one more number.
     with_gaps = np.flatnonzero(np.isnan(scores).any(axis=0))
-    latent = np.c_[scores, normal_scores(1.0 * np.isnan(scores[:, with_gaps]))]
-    rank = np.r_[importance[numbers], importance[numbers][with_gaps] / 2]
+    # The teacher's fit leads, and is then dropped. In a wide table, it ties together the many
+    # columns that each matter a little.
+    fit = fitted[:, :1]
+    latent = np.c_[scores, normal_scores(np.c_[np.isnan(scores[:, with_gaps]), fit])]
+    rank = np.r_[importance[numbers], importance[numbers][with_gaps] / 2, [np.inf] * fit.shape[1]]
     leading = np.argsort(-rank, kind="stable")[: _tuned.LEADING_COLUMNS]
 
     rounds, labels = [], np.empty(0)
@@ -115,7 +118,7 @@ def drawn_inputs(
 
     new_parts = np.full((len(drawn), len(is_category)), np.nan, order="F")
     new_parts[:, categories] = drawn_categories
-    gap_scores = dict(zip(with_gaps.tolist(), drawn[:, len(numbers) :].T, strict=True))
+    gap_scores = dict(zip(with_gaps.tolist(), drawn[:, len(numbers) :].T, strict=False))
     by_stratum = list(zip(_split(strata), _split(strata[mates]), strict=True))
     for turn, (place, coarsest) in enumerate(zip(numbers, layout.coarsest[numbers], strict=True)):
         column = parts[:, place]

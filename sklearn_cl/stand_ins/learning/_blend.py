@@ -220,7 +220,6 @@ def fit_blend(problem: Problem, choice: Choice, progress: Progress) -> Blend:
     targets = problem.targets
     candidates = [c for c in choice.candidates if c.name in _candidate_names(problem)]
     growth = (targets.weight.sum() / choice.total_weight) ** _tuned.GROWTH_POWER
-    growth *= _tuned.MORE_ROUNDS if targets.kind == VALUES else 1
     design = cache(partial(_design, problem, choice.importance))
 
     def fitted(name: str, setting: Any) -> Trees | Smooth:
