@@ -94,6 +94,7 @@ DATA = {
     "labels": (NUMBERS, 1 * (NUMBERS[:, :2] > 0)),
     "merged": (NUMBERS, GRADE),
     "sequence": (NUMBERS, VALUE),
+    "corrected": (FRAME, GRADE),
 }
 MONTHS = pd.PeriodIndex(["2025-01", "2025-03", "2025-02"], freq="M")
 MAKERS = {
@@ -112,11 +113,14 @@ MAKERS = {
     "sparse": lambda: learned(regressor(Ridge(), group_size=10), "sparse"),
     "labels": lambda: learned(classifier(LogisticRegression()), "labels"),
     "merged": merged,
+    "corrected": lambda: learned(classifier(decay="auto", id_columns="town"), "corrected").forget(
+        1
+    ),
     "sequence": lambda: learned(
         cl.TaskSequence(make_pipeline(StandardScaler(), regressor(Ridge()))), "sequence"
     ),
 }
-FIRST_FORMAT = dict.fromkeys(MAKERS, 3) | {"mixture": 4}
+FIRST_FORMAT = dict.fromkeys(MAKERS, 3) | {"mixture": 4, "corrected": 4}
 
 
 def answers(name, model):

@@ -88,7 +88,7 @@ def describe(value: Any) -> str:
 def check_structure_kept(before: Mapping[str, str], now: Mapping[str, str]) -> None:
     """Refuse a change to a parameter that shaped what has been learned."""
     for name, value in before.items():
-        if now[name] != value:
+        if now.get(name, value) != value:
             raise ValueError(
                 f"{name} was {value} when learning began and is now {now[name]}, but it cannot "
                 "change between calls. Set it back, or start anew with fit."

@@ -84,6 +84,10 @@ class TaskEstimator(StatefulEstimator, metaclass=ABCMeta):
     def _task_ids(self, X: Table, task_id: Any) -> Any:
         return task_id
 
+    def _in_turn(self, tasks: list[tuple[Hashable, Array]]) -> list[tuple[Hashable, Array]]:
+        """Put the ids and rows of one call's tasks in the order in which they are learned."""
+        return tasks
+
     def _learn_tasks(
         self,
         X: Table,
@@ -110,7 +114,7 @@ class TaskEstimator(StatefulEstimator, metaclass=ABCMeta):
         state, X, y = self._begin(None if is_fit else self._state, X, y)
         weight = read_weights(sample_weight, num_samples(y))
         may_be_classes = not is_fit and classes is None and is_classifier(self)
-        tasks = _split(self._task_ids(X, task_id), y, may_be_classes)
+        tasks = self._in_turn(_split(self._task_ids(X, task_id), y, may_be_classes))
         state = self._prepare(state, X, y, classes, is_fit and len(tasks) > 1)
         y, keeps_snapshots = self._respelled(state, y, is_declared), self._keeps_snapshots(is_fit)
 
@@ -190,7 +194,9 @@ def stages_of(estimator: TaskEstimator) -> list[Any]:
     return [estimator._with_state(replace(state, model=model)) for model in state.stages]
 
 
-def check_mergeable(learners: Sequence[TaskEstimator], free: Collection[str]) -> None:
+def check_mergeable(
+    learners: Sequence[TaskEstimator], free: Collection[str], *, are_ordered: bool = False
+) -> None:
     """The ``free`` parameters may differ, as they have no bearing on what was learned."""
     first, *others = learners
     settings = first.get_params(deep=False)
@@ -205,7 +211,7 @@ def check_mergeable(learners: Sequence[TaskEstimator], free: Collection[str]) ->
                 )
     for learner in learners:
         learner._check_parameters(learner._state)
-    if first.decay != 1:
+    if first.decay != 1 and not are_ordered:
         raise ValueError("merge needs decay=1, as one model's tasks have no order among another's.")
     if len({id(learner._state) for learner in learners}) < len(learners):
         raise ValueError(

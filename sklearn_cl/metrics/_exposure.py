@@ -33,7 +33,7 @@ from .._core.rows import gathered, take_rows
 from .._core.tables import as_table, column_names
 from .._typing import Array, Seed, Table
 from ..reading import Schema, TypedTable, read_choices, stacked
-from ..stand_ins import StandInEstimator, default_lightgbm, typed_stand_ins
+from ..stand_ins import StandInEstimator, default_lightgbm, typed_query, typed_stand_ins
 
 _FALSE_ALARMS = 0.01
 # A part has enough strangers for one false alarm. The most is a budget, as all pairs are compared.
@@ -196,10 +196,10 @@ class _Store(NamedTuple):
         for transformer in chain.transformers:
             X = as_table(transformer.transform(X))
         shown, (schema, asked) = chain.learner.stand_ins(), _read(X, chain.learner)
-        # Texts, and whatever the user's estimator needs, are shown in other columns than X has.
+        # Texts, means and what the user's estimator needs are shown in other columns than X has.
         is_alike = shown.X.shape[1:] == X.shape[1:] and column_names(shown.X) == column_names(X)
         if isinstance(chain.learner, StandInEstimator) and (asked.bags or not is_alike):
-            kept = typed_stand_ins(chain.learner)
+            asked, kept = typed_query(chain.learner, X), typed_stand_ins(chain.learner)
         else:
             kept = schema.read(as_table(shown.X))
         targets, expected = truth.coded(shown.y), shown.get("expected")

@@ -1,10 +1,12 @@
 """From a raw frame to typed cells: what each column is, and what its cells hold."""
 
+from ._ids import VALUES_OF_ID, ids_in, looks_personal
 from ._kinds import (
     BOOLEAN,
     CATEGORY,
     DATE,
     EMPTY,
+    ID,
     IGNORED,
     NUMBER,
     TEXT,
@@ -56,6 +58,7 @@ __all__ = [
     "DATE",
     "EMPTY",
     "FRAME",
+    "ID",
     "IGNORED",
     "LEAST_DATE_RANGE",
     "MAX_COLUMNS",
@@ -65,6 +68,7 @@ __all__ = [
     "SPARSE",
     "TEXT",
     "TEXTS",
+    "VALUES_OF_ID",
     "Bag",
     "Choices",
     "Column",
@@ -80,8 +84,10 @@ __all__ = [
     "columns_by_name",
     "described_choices",
     "holds_texts",
+    "ids_in",
     "in_name_order",
     "lies_far_from",
+    "looks_personal",
     "ngram_hashes",
     "ordinary_range",
     "plain_numbers_of",

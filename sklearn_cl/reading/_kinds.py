@@ -26,11 +26,12 @@ from ._cells import (
     cells_of,
     check_finite,
 )
+from ._ids import has_many_values, look_like_ids
 from ._ngrams import count_words
 from ._parsing import Amount, forms_of, is_currency, parse_dates, parse_numbers, parse_times
 
 NUMBER, BOOLEAN, CATEGORY, DATE, TEXT = "number", "boolean", "category", "date", "text"
-EMPTY, IGNORED = "empty", "ignored"
+ID, EMPTY, IGNORED = "id", "empty", "ignored"
 
 # What one CSV reader takes for a gap, another leaves as text.
 _GAPS = {"NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NaT", "NULL", "null", "None"}
@@ -101,6 +102,8 @@ class Learning(NamedTuple):
     """The kind that the user wants."""
     least_rows: int
     """That a category must have for its spelling to be remembered."""
+    finds_ids: bool = False
+    """Whether a column may turn out to hold ids, at once or after it has held categories."""
 
 
 def read_column(
@@ -109,7 +112,10 @@ def read_column(
     cells, is_first = cells_of(values, name), kind == EMPTY
     if is_first and learning is not None:
         kind = _kind_of(cells, learning)
-    if kind in {CATEGORY, TEXT}:
+    if kind == CATEGORY and learning is not None and learning.finds_ids:
+        filled = cells.without(_GAPS | _DASHES)
+        kind = ID if has_many_values(filled) or look_like_ids(filled) else kind
+    if kind in {CATEGORY, ID, TEXT}:
         if kind == CATEGORY and learning is not None and not notation.is_verbatim:
             notation = _with_rivals_apart(cells, notation, learning.least_rows, is_first)
         gaps = _GAPS if notation.is_verbatim else (_GAPS | _DASHES) - set(notation.apart)
@@ -164,6 +170,8 @@ def _kind_of(cells: Cells, learning: Learning) -> str:
         return EMPTY
     if learning.chosen is not None:
         return learning.chosen
+    if learning.finds_ids and look_like_ids(cells.without(_GAPS | _DASHES)):
+        return ID
     if cells.form is not None:
         return {FLAG: BOOLEAN, MOMENT: DATE, ZONED_MOMENT: DATE}.get(cells.form, NUMBER)
     codes, objects = _of_values(cells).distinct

@@ -22,6 +22,7 @@ from ._kinds import (
     CATEGORY,
     DATE,
     EMPTY,
+    ID,
     IGNORED,
     NUMBER,
     TEXT,
@@ -43,8 +44,16 @@ ColumnList = Sequence[str | int] | str | None
 Choices = Mapping[str, Iterable[str | int]]
 """For a kind, the names or positions of the columns that the user wants read as that."""
 
-_PARAMETERS = {CATEGORY: "categorical_columns", TEXT: "text_columns", IGNORED: "ignore_columns"}
-CHOICE_CONSTRAINTS = {name: ["array-like", str, None] for name in _PARAMETERS.values()}
+# A later one of these may overrule an earlier. Only stand-ins have ids.
+_PARAMETERS = {
+    CATEGORY: "categorical_columns",
+    TEXT: "text_columns",
+    ID: "id_columns",
+    IGNORED: "ignore_columns",
+}
+CHOICE_CONSTRAINTS = {
+    name: ["array-like", str, None] for kind, name in _PARAMETERS.items() if kind != ID
+}
 
 
 class KnownColumn(Protocol):
@@ -112,9 +121,11 @@ def warn_of_unknown(
 
 
 def read_choices(estimator: Any) -> dict[str, list[Any]]:
-    """Validate ``categorical_columns``, ``text_columns`` and ``ignore_columns``."""
+    """Validate those lists of columns that the estimator has, such as ``ignore_columns``."""
     choices = {}
     for kind, name in _PARAMETERS.items():
+        if not hasattr(estimator, name):
+            continue
         value = getattr(estimator, name)
         choices[kind] = [] if value is None else [value] if isinstance(value, str) else list(value)
         for entry in choices[kind]:
@@ -139,8 +150,16 @@ def chosen_kinds(
                 if not -n_first <= entry < n_first:
                     raise ValueError(f"X has {n_first} columns, so there is no column {entry}.")
                 name = names[:n_first][entry]
-            if chosen.setdefault(name, kind) != kind:
+            if kind == ID and name not in names:
+                close = difflib.get_close_matches(name, names, 1, cutoff=0.4)
+                hint = f"Did you mean {close[0]!r}?" if close else f"It has {names}."
+                raise ValueError(
+                    f"id_columns lists {name!r}, but X has no such column. {hint} If it is to come "
+                    "later, list it then."
+                )
+            if chosen.get(name, kind) != kind == TEXT:
                 raise ValueError(f"Column {name!r} is listed as both {chosen[name]} and {kind}.")
+            chosen[name] = kind
     for name in sorted(chosen.keys() - names) if is_first else ():
         for nearest in difflib.get_close_matches(name, set(names) - chosen.keys(), 1, cutoff=0.75):
             warnings.warn(
@@ -176,7 +195,7 @@ FRAME, ARRAY, TEXTS, SPARSE = "a frame", "an array", "texts", "a wide sparse mat
 # A rule of thumb. A sparse matrix of no more columns is read as the array that it stands for.
 _MAX_NARROW_COLUMNS = 256
 SHARED = 3
-"""A value that this many rows of a task have is no secret."""
+"""So many rows give a category a net's input, and a spelling of its own beside a like one."""
 
 
 @record("schema_column")
@@ -190,6 +209,11 @@ class Column:
 
     def read(self, values: Any, learning: Learning | None = None) -> Reading:
         return read_column(values, self.name, self.kind, self.notation, learning)
+
+    def as_id(self) -> Self:
+        """The spellings that a notation keeps apart are names too."""
+        notation = Notation(is_verbatim=self.notation.is_verbatim)
+        return replace(self, kind=ID, notation=notation)
 
 
 @record("schema")
@@ -217,8 +241,8 @@ class Schema:
         if self.container in {TEXTS, SPARSE}:
             if any(entries for kind, entries in choices.items() if kind != TEXT):
                 raise ValueError(
-                    f"X is {self.container}, so it has no columns to list in categorical_columns "
-                    "or ignore_columns. Leave them out, or pass a frame."
+                    f"X is {self.container}, so it has no columns to list in categorical_columns, "
+                    "id_columns or ignore_columns. Leave them out, or pass a frame."
                 )
             return self, self.read(X)
         found, is_first = self._found(X), not self.columns
@@ -233,11 +257,46 @@ class Schema:
             if IGNORED in {kind, column.kind}:
                 columns[place] = replace(column, kind=IGNORED, is_required=False)
             elif key in found:
-                readings[key] = new_one = column.read(found[key][1], Learning(weight, kind, SHARED))
-                columns[place] = replace(column, kind=new_one.kind, notation=new_one.notation)
+                column = column.as_id() if kind == ID and column.kind != EMPTY else column
+                learning = Learning(weight, kind, SHARED, finds_ids=True)
+                readings[key] = new_one = column.read(found[key][1], learning)
+                column = replace(column, kind=new_one.kind, notation=new_one.notation)
+                columns[place] = column
         return replace(self, columns=tuple(columns), n_first=n_first), self._typed(
             readings, X.shape[0]
         )
+
+    def names_of(self, kind: str) -> set[str]:
+        return {str(column.name) for column in self.columns if column.kind == kind}
+
+    def with_ids(self, names: Collection[str]) -> Self:
+        columns = (c.as_id() if c.kind == ID or str(c.name) in names else c for c in self.columns)
+        return replace(self, columns=tuple(columns))
+
+    def with_choices(self, choices: Choices) -> Self:
+        """Take up the columns that have been listed as ids or as ignored since they came."""
+        if self.container in {TEXTS, SPARSE} or not self.columns:
+            return self
+        # A column that the next call brings is checked then.
+        known = {str(column.name) for column in self.columns}
+        ids = [each for each in choices[ID] if not isinstance(each, str) or each in known]
+        chosen = chosen_kinds({**choices, ID: ids}, self.columns, self.n_first, is_first=False)
+        columns = list(self.columns)
+        for place, column in enumerate(columns):
+            if (kind := chosen.get(str(column.name))) == IGNORED:
+                columns[place] = Column(column.name, IGNORED)
+            elif column.kind == IGNORED:
+                raise ValueError(
+                    f"ignore_columns listed {column.name!r}, so nothing of it has been kept. That "
+                    "list may grow, but not shrink. List it again, or start anew with fit."
+                )
+            elif kind == ID and column.kind != EMPTY:
+                columns[place] = column.as_id()
+        return self if tuple(columns) == self.columns else replace(self, columns=tuple(columns))
+
+    def check_choices(self, choices: Choices) -> None:
+        if self.container not in {TEXTS, SPARSE}:
+            chosen_kinds(choices, self.columns, self.n_first, is_first=False)
 
     def read(self, X: Table) -> TypedTable:
         """Read the columns that have been learned. A late one may be absent."""
@@ -294,11 +353,12 @@ class Schema:
                 raise ValueError(
                     f"One model reads the column {ours.name!r} as {_meaning(ours)}, and another as "
                     f"{_meaning(theirs)}. Give it one type at every site, or list it in "
-                    "categorical_columns or text_columns."
+                    "categorical_columns, id_columns or text_columns."
                 )
             else:
                 notation = ours.notation.joined(theirs.notation)
-                columns[str(ours.name)] = replace(ours, notation=notation)
+                kind = ID if theirs.kind == ID else ours.kind
+                columns[str(ours.name)] = replace(ours, kind=kind, notation=notation)
         joint = (
             replace(c, is_required=c.is_required and k in required) for k, c in columns.items()
         )
@@ -322,7 +382,7 @@ class Schema:
         names = tuple(key for key in filled if readings[key].kind != TEXT)
         values, levels, spellings = np.empty((n_rows, len(names)), order="F"), [], []
         for place, key in enumerate(names):
-            words = readings[key].words if readings[key].kind == CATEGORY else None
+            words = readings[key].words if readings[key].kind in {CATEGORY, ID} else None
             own: Any = (
                 np.where(words.codes >= 0, words.codes, np.nan) if words else readings[key].values
             )
@@ -336,7 +396,7 @@ class Schema:
 
 
 def _meaning(column: Column) -> str:
-    kind, notation = NUMBER if column.kind == BOOLEAN else column.kind, column.notation
+    kind, notation = {BOOLEAN: NUMBER, ID: CATEGORY}.get(column.kind, column.kind), column.notation
     unit = f" in {notation.unit}" if notation.unit else ""
     return kind + " with a time zone" * bool(notation.is_zoned) + unit
 

@@ -1,12 +1,13 @@
 """A table whose cells have been read: numbers, codes of categories, and bags of n-grams."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
 
+from .._core.spelling import spelled_number
 from .._storage import record
 from .._typing import Array
 
@@ -71,6 +72,65 @@ class TypedTable:
     def take(self, rows: Array) -> Self:
         bags = tuple(bag._replace(matrix=bag.matrix[rows]) for bag in self.bags)
         return replace(self, values=self.values[rows], bags=bags)
+
+    def with_numbers(self, columns: Mapping[str, Array]) -> Self:
+        """Add these columns of numbers, or put them in place of those of their names."""
+        if not columns:
+            return self
+        own, nothing = self.without(columns), [None] * len(columns)
+        table = replace(
+            own,
+            names=(*own.names, *columns),
+            values=np.column_stack([own.values, *columns.values()]),
+            levels=(*own.levels, *nothing),
+            spellings=(*own.spellings, *nothing),
+        )
+        return table._of_columns(in_name_order(table.names))
+
+    def without(self, names: Collection[str]) -> Self:
+        bags = tuple(bag for bag in self.bags if bag.name not in names)
+        return replace(self._of_columns([n for n in self.names if n not in names]), bags=bags)
+
+    def without_names(self, names: Collection[str]) -> Self:
+        """Turn these columns into categories that show only where their gaps are."""
+        if not names:
+            return self
+        is_blank = [name in names for name in self.names]
+        levels, spellings = (
+            tuple(() if blank else own for blank, own in zip(is_blank, each, strict=True))
+            for each in (self.levels, self.spellings)
+        )
+        values = np.where(is_blank, RARE + 0 * self.values, self.values)
+        dates = tuple(name for name in self.dates if name not in names)
+        bags = tuple(bag for bag in self.bags if bag.name not in names)
+        return type(self)(self.names, values, levels, spellings, dates, bags)
+
+    def as_categories(self, names: Collection[str]) -> Self:
+        """Take each number in these columns for a category."""
+        values, levels = self.values.copy(), list(self.levels)
+        for place, name in enumerate(self.names):
+            if name in names and levels[place] is None:
+                is_present = ~np.isnan(values[:, place])
+                keys = np.array(list(map(spelled_number, values[is_present, place])), str)
+                keys, values[is_present, place] = np.unique(keys, return_inverse=True)
+                levels[place] = tuple(keys.tolist())
+        spellings = tuple(own or new for own, new in zip(self.spellings, levels, strict=True))
+        return replace(self, values=values, levels=tuple(levels), spellings=spellings)
+
+    def _of_columns(self, names: Sequence[str]) -> Self:
+        if tuple(names) == self.names:
+            return self
+        places = list(
+            map({name: place for place, name in enumerate(self.names)}.__getitem__, names)
+        )
+        return replace(
+            self,
+            names=tuple(names),
+            values=self.values[:, places],
+            levels=tuple(self.levels[place] for place in places),
+            spellings=tuple(self.spellings[place] for place in places),
+            dates=tuple(name for name in self.dates if name in names),
+        )
 
     def aligned(self, like: "TypedTable") -> Self:
         """Return the same rows in the columns, categories and n-grams of another table.

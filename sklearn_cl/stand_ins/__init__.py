@@ -4,7 +4,7 @@
 """
 
 from ._classifier import ContinualClassifier
-from ._estimator import StandInEstimator, merged_stand_ins, typed_stand_ins
+from ._estimator import StandInEstimator, merged_stand_ins, typed_query, typed_stand_ins
 from ._regressor import ContinualRegressor
 from .learning import default_lightgbm
 
@@ -14,5 +14,6 @@ __all__ = [
     "StandInEstimator",
     "default_lightgbm",
     "merged_stand_ins",
+    "typed_query",
     "typed_stand_ins",
 ]

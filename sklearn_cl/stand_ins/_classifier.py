@@ -78,10 +78,11 @@ class ContinualClassifier(ClassifierMixin, StandInEstimator):
         *,
         categorical_columns: ColumnList = None,
         text_columns: ColumnList = None,
+        id_columns: ColumnList = None,
         ignore_columns: ColumnList = None,
         monotonic_cst: Any = None,
         class_weight: dict[Any, float] | str | None = None,
-        decay: float = 1.0,
+        decay: float | str = 1.0,
         window: int | None = None,
         group_size: int | str = "auto",
         max_stand_ins: int = 1_000_000,
@@ -92,6 +93,7 @@ class ContinualClassifier(ClassifierMixin, StandInEstimator):
         self.estimator = estimator
         self.categorical_columns = categorical_columns
         self.text_columns = text_columns
+        self.id_columns = id_columns
         self.ignore_columns = ignore_columns
         self.monotonic_cst = monotonic_cst
         self.class_weight = class_weight
@@ -205,7 +207,7 @@ class ContinualClassifier(ClassifierMixin, StandInEstimator):
             One array of labels per entry of ``tasks_``.
         """
         state, table = self._read_query(X)
-        return (_predictions(model, table, state.labels) for model in state.stages)
+        return (_predictions(m, state.for_stage(table, m), state.labels) for m in state.stages)
 
     @available_if(_gives_probabilities)
     def staged_predict_proba(self, X: Table) -> Iterator[Array]:
@@ -223,7 +225,7 @@ class ContinualClassifier(ClassifierMixin, StandInEstimator):
             a class that had not yet arrived has probability 0.
         """
         state, table = self._read_query(X)
-        return (_probabilities(model, table, state.labels) for model in state.stages)
+        return (_probabilities(m, state.for_stage(table, m), state.labels) for m in state.stages)
 
     def staged_decision_function(self, X: Table) -> Iterator[Array]:
         """Yield for each task what ``decision_function`` gives after a refit on those up to it.
@@ -240,7 +242,7 @@ class ContinualClassifier(ClassifierMixin, StandInEstimator):
             a class that had not yet arrived scores below all that had.
         """
         state, table = self._read_query(X)
-        return (_decisions(model, table, state.labels) for model in state.stages)
+        return (_decisions(m, state.for_stage(table, m), state.labels) for m in state.stages)
 
     def relabel(self, mapping: Mapping[Any, Any]) -> Self:
         """Rename, merge or retire classes in the stand-ins, and refit.

@@ -18,19 +18,28 @@ stand_in_docs = shared_docs(
         a name may be that of a column that is yet to come, and an integer is a position.
     text_columns : list of str or int, default=None
         Columns to read as free text, however short their cells are.
+    id_columns : list of str or int, default=None
+        Columns of customers, shops and the like, whose values are never kept. The estimator gets
+        the running means of y for each value instead. A column of hundreds of categories, or of
+        e-mail addresses, UUIDs, or phone, card or account numbers, need not be listed. A name must
+        be that of a column which has come. The list may grow.
     ignore_columns : list of str or int, default=None
-        Columns to leave out. Nothing of them is kept.
+        Columns to leave out. Nothing of them is kept. If the list grows, the next ``refit`` or call
+        erases what has been kept of the new ones.
     monotonic_cst : dict or array-like of int, default=None
         1 for a column with which the prediction never falls, and -1 for one with which it never
         rises, by name or for each column. A classifier must have two classes, and it holds for the
         second one's probability.
     """,
     keeping="""
-    decay : float in [0, 1], default=1.0
-        The factor on older rows' weight when a task starts, and at each call without a task id.
-        1 remembers everything.
+    decay : float in [0, 1] or "auto", default=1.0
+        The factor on a task's weight for each later task, and for each later call without a task
+        id. 1 remembers everything. "auto" takes the one under which the earlier tasks best predict
+        each of the last three. Tasks whose ids are dates, periods or ISO date strings are ordered
+        by those, and others by their first arrival.
     window : int, default=None
-        How many of the latest tasks to keep. Older ones are forgotten for good.
+        How many of the latest tasks to keep. Older ones are forgotten for good, and rows of a dated
+        one are then refused.
     group_size : int or "auto", default="auto"
         How many neighbouring rows are summed up as one group, from which stand-ins are drawn. It is
         at least 3. "auto" is 16, up to 48 for a wide table, and 8 for texts. Larger groups show
@@ -50,8 +59,11 @@ stand_in_docs = shared_docs(
         The fitted clone of ``estimator``, or a list of one for each target or label if it takes no
         more. The default learner shows its blend in ``estimator_.weights_``.
     column_kinds_ : dict
-        How each column is read: as "number", "boolean", "category", "date" or "text", or not at
-        all, as "ignored" or so far "empty". The first values of a column decide.
+        How each column is read: as "number", "boolean", "category", "id", "date" or "text", or not
+        at all, as "ignored" or so far "empty". The first values of a column decide, but categories
+        may turn out to be ids.
+    decay_ : float
+        The decay in use.
     history_ : list of dict
         For each task: its id under "task", "n_rows", and the "score" and the "loss" that the model
         had on those rows before it learned them. These are accuracy and log loss, or R² and the
@@ -60,9 +72,9 @@ stand_in_docs = shared_docs(
     feature_importances_ : ndarray of shape (n_features,)
         Each column's share in the size of ``explain``'s contributions to the stand-ins.
     tasks_ : list
-        The task ids, in the order learned.
+        The task ids, from the oldest to the latest.
     memory_bytes_ : int
-        The size of the stand-ins, without the fitted estimator.
+        The size of the stand-ins and of the ids' sums, without the fitted estimator.
     n_features_in_ : int
         The number of columns met so far.
     feature_names_in_ : ndarray of shape (n_features,)

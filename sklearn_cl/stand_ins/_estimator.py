@@ -4,6 +4,7 @@ import warnings
 from abc import abstractmethod
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
+from datetime import datetime
 from numbers import Integral, Real
 from typing import Any, Self
 
@@ -17,7 +18,7 @@ from tqdm.auto import tqdm
 from .._core.backend import CallSize, TaskRows
 from .._core.checks import check_targets_present, describe, draw_seed
 from .._core.drift import DriftReport
-from .._core.hashing import LEAST_ROWS
+from .._core.hashing import LEAST_ROWS, tasks_with
 from .._core.learner import of_targets
 from .._core.rows import RemoteRows, example_of, gathered, is_dask, take_rows
 from .._core.state import fitted
@@ -28,6 +29,7 @@ from .._sklearn_compat import HasMethods, Interval, StrOptions
 from .._typing import Array, Table
 from ..reading import (
     CHOICE_CONSTRAINTS,
+    ID,
     TEXTS,
     Schema,
     TypedTable,
@@ -37,10 +39,11 @@ from ..reading import (
 )
 from ._docs import summary_html
 from ._partitions import summarised
-from ._rows import DIGEST_BITS, Fingerprint, Labelling, Rows, read_rows
+from ._rows import BITS_OF_TARGETS, DIGEST_BITS, Fingerprint, Labelling, Rows, read_rows
 from ._state import StandInState
 from ._tuned import ROWS_FOR_REFIT
-from .learning import Blend, Settings, prepared, presentation_for
+from .keeping import are_dated, moment_of
+from .learning import Blend, Settings, prepared, presentation_for, titles_of_means
 
 # These have no bearing on the stand-ins that a model holds, or on what is fitted to them.
 _FREE_IN_A_MERGE = {"group_size", "n_jobs", "random_state", "verbose"}
@@ -50,9 +53,10 @@ class StandInEstimator(TaskEstimator):
     """A subclass supplies its parameters, reads y, and turns a model's scores into answers."""
 
     _parameter_constraints = CHOICE_CONSTRAINTS | {
+        "id_columns": ["array-like", str, None],
         "estimator": [HasMethods(["fit", "predict", "get_params"]), None],
         "monotonic_cst": ["array-like", dict, None],
-        "decay": [Interval(Real, 0, 1, closed="both")],
+        "decay": [Interval(Real, 0, 1, closed="both"), StrOptions({"auto"})],
         "window": [Interval(Integral, 1, None, closed="left"), None],
         "group_size": [Interval(Integral, 3, None, closed="left"), StrOptions({"auto"})],
         "max_stand_ins": [Interval(Integral, 100, None, closed="left")],
@@ -68,7 +72,10 @@ class StandInEstimator(TaskEstimator):
     column_kinds_ = fitted(lambda state: {each.name: each.kind for each in state.schema.columns})
     history_ = fitted(lambda state: state.history)
     feature_importances_ = fitted(lambda state: state.importances)
-    memory_bytes_ = fitted(lambda state: sum(batch.nbytes for batch in state.store.batches))
+    memory_bytes_ = fitted(
+        lambda state: sum(each.nbytes for each in (*state.store.batches, *state.store.sums.tallies))
+    )
+    decay_ = fitted(lambda state: state.decay)
 
     @abstractmethod
     def _read_targets(self, state: StandInState, y: Any) -> tuple[StandInState, Array]:
@@ -113,7 +120,8 @@ class StandInEstimator(TaskEstimator):
         """Fit again on the stand-ins, under the parameters as they are now.
 
         After ``set_params``, this applies another ``estimator``, ``decay``, ``window``,
-        ``class_weight`` or ``monotonic_cst``, with no need of the rows.
+        ``class_weight`` or ``monotonic_cst``, with no need of the rows. It erases the columns that
+        have been added to ``ignore_columns``, and the names in those added to ``id_columns``.
 
         Returns
         -------
@@ -122,7 +130,9 @@ class StandInEstimator(TaskEstimator):
         """
         with self._writers_turn():
             now = self._as_of_now()
-            state = now._with_parameters(now._state).refitted()
+            state = now._with_parameters(now._state)
+            state.schema.check_choices(read_choices(now))
+            state = state.refitted()
             is_regrouped = state.settings.group_size != now._state.settings.group_size
             if is_regrouped and now._state.shuffled is None:
                 warnings.warn(
@@ -135,10 +145,12 @@ class StandInEstimator(TaskEstimator):
         return self
 
     def forget(self, task_id: Any) -> Self:
-        """Drop a task's stand-ins, with the classes, categories and columns that only it had.
+        """Drop all that is kept of a task, with the classes, names and columns that only it had.
 
         The learner is then chosen and fitted again. Files and copies made earlier still hold the
-        task. In ``history_``, later tasks keep the scores that they got beside it.
+        task. In ``history_``, later tasks keep the scores that they got beside it, and where there
+        are ids, their stand-ins keep the blurred means that it had a share in. If the task is
+        learned again, it takes its old place in time.
 
         Parameters
         ----------
@@ -162,7 +174,7 @@ class StandInEstimator(TaskEstimator):
                     f"with those of {others}, and cannot be told apart. To forget them all, pass "
                     "forget a list of all these ids."
                 )
-            self._state = now._with_parameters(state.without(asked)).refitted()
+            self._state = now._with_parameters(state.forgetting(asked)).refitted()
         return self
 
     def stand_ins(self) -> Bunch:
@@ -172,7 +184,8 @@ class StandInEstimator(TaskEstimator):
         -------
         stand_ins : Bunch
             ``X`` is a data frame, an array if the first call had one, or a sparse matrix of n-grams
-            for texts. ``expected`` has each one's expected targets, or a column of probabilities
+            for texts. Its last columns hold the means of any ids and unnamed categories, such as
+            "shop mean". ``expected`` has each one's expected targets, or a column of probabilities
             for each of ``classes_``, unless those would be over 50 million. ``y`` has labels, or
             targets with the task's noise, and averages to that. It is None where a class has been
             retired. ``sample_weight`` includes ``decay`` and ``class_weight``. ``task_id`` names
@@ -298,6 +311,11 @@ class StandInEstimator(TaskEstimator):
         state, y = self._read_targets(state, y)
         return state, RemoteRows(X, must_be_finite=False) if is_dask(X) else checked, y
 
+    def _in_turn(self, tasks: list[tuple[Hashable, Array]]) -> list[tuple[Hashable, Array]]:
+        if not are_dated([task for task, _ in tasks]):
+            return tasks
+        return sorted(tasks, key=lambda each: moment_of(each[0]) or datetime.min)
+
     def _learn(
         self, state: StandInState, task: TaskRows, call_size: CallSize
     ) -> StandInState | None:
@@ -308,24 +326,22 @@ class StandInEstimator(TaskEstimator):
             desc=f"task {task.id}", total=n_rows, unit="row", disable=not self.verbose
         ) as progress:
             state, y, classes = self._encoded(state, task.y[task.rows])
-            period = state.next_period(task.position, task.is_new)
+            state, period = state.opened(task.position, task.is_new)
             labelling, X = Labelling(y, classes, task.weight[task.rows], period), task.X
             if isinstance(X, RemoteRows) and n_rows >= ROWS_FOR_REFIT:
-                arguments = state.schema, choices, state.model, state.recipe, state.store.n_rows
-                summary = summarised(X, task.rows, labelling, *arguments)
-                state = unless_repeated(state, task.position, summary.fingerprint.digest, n_rows)
-                state = state and state.with_summary(summary, period, task.position)
+                arguments = state.schema, choices, state.model, state.summing(), state.recipe
+                summary = summarised(X, task.rows, labelling, *arguments, state.store.n_rows)
+                opened = _if_to_be_learned(state, period, summary.fingerprint.digest, n_rows)
+                learned = opened and opened.with_summary(summary, period)
             else:
                 is_whole = n_rows == len(task.weight) and not isinstance(X, RemoteRows)
                 X = X if is_whole else as_table(take_rows(X, task.rows))
                 schema, rows = read_rows(X, labelling, state.schema, choices)
                 digest = Fingerprint.of(rows).digest if n_rows >= LEAST_ROWS else None
-                state = unless_repeated(
-                    replace(state, schema=schema), task.position, digest, n_rows
-                )
-                state = state and state.with_rows(rows, task.position)
+                opened = _if_to_be_learned(replace(state, schema=schema), period, digest, n_rows)
+                learned = opened and opened.with_rows(rows)
             progress.update(n_rows)
-        return state
+        return learned
 
     # Their helpers
 
@@ -334,12 +350,21 @@ class StandInEstimator(TaskEstimator):
         state.check_whole("any change to it")
         self._check_parameters(state)
         settings, template = Settings.of(self), self._template(state.seed)
-        if state.shuffled is not None:
-            state = replace(state, settings=settings).drawn_afresh().windowed()
-        if settings == state.settings and describe(template) == describe(state.template):
-            return replace(state, settings=settings, template=template)
-        state = replace(state, settings=settings, template=template, is_refit_due=True).windowed()
-        return replace(state, store=state.store.thinned(state.recipe))
+        is_same = settings == state.settings and describe(template) == describe(state.template)
+        state = replace(state, settings=settings, template=template)
+        state = state.with_schema(state.schema.with_choices(read_choices(self))).drawn_afresh()
+        if is_same:
+            return state
+        state.check_order()
+        kept = replace(state, is_refit_due=True).windowed()
+        if gone := [task for task in state.tasks if task not in kept.tasks]:
+            warnings.warn(
+                f"window={settings.window} drops the tasks {gone} for good. To try a window "
+                "without that, set it on a copy.deepcopy of the model.",
+                UserWarning,
+                stacklevel=3,
+            )
+        return replace(kept, store=kept.store.thinned(kept.recipe))
 
     def _template(self, seed: int) -> Any:
         is_default = self.estimator is None
@@ -352,11 +377,12 @@ class StandInEstimator(TaskEstimator):
         return self._read_columns(state, X, lambda X: X)
 
     def _read_query(self, X: Table) -> tuple[StandInState, TypedTable]:
-        """Return the state as it is at this moment, and X in typed cells."""
+        """Return the state as it is at this moment, and X as its model takes it."""
         now = self._as_of_now()
-        X = now._read_rows(now._state, X)[1]
-        now._state.schema.warn_of_unknown(X, read_choices(now))
-        return now._state, now._state.schema.read(X)
+        X, given = _apart_from_means(state := now._state, X)
+        X = now._read_rows(state, X)[1]
+        state.schema.warn_of_unknown(X, read_choices(now))
+        return state, state.read(X).with_numbers(given)
 
     def _counted(self, state: StandInState, task: TaskRows) -> tuple[StandInState, TaskRows]:
         """Leave out the rows that ``class_weight`` gives no weight."""
@@ -372,7 +398,9 @@ class StandInEstimator(TaskEstimator):
         return super()._digest(X, rows, y, weight) if is_old else None
 
     def _structure(self) -> dict[str, str]:
-        return described_choices(self)
+        """Ids and ignored columns may be added later."""
+        described = described_choices(self)
+        return {name: described[name] for name in ("categorical_columns", "text_columns")}
 
     def _keeps_snapshots(self, is_fit: bool) -> bool:
         return False
@@ -448,22 +476,70 @@ def merged_stand_ins(models: Sequence[StandInEstimator]) -> Any:
     first, *others = models = [model._as_of_now() for model in models]
     for model in models:
         model._state.check_whole("merge")
-    check_mergeable(models, _FREE_IN_A_MERGE)
+    is_dated = are_dated([task for model in models for task in model.tasks_])
+    check_mergeable(models, _FREE_IN_A_MERGE, are_ordered=is_dated)
     state = replace(first._state, settings=Settings.of(first))
     for other in others:
         state = state.joined(other._state)
-    if first.window and len(state.tasks) > first.window:
+    if state.has_expired(0) and not is_dated:
         raise ValueError(
             f"The models have {len(state.tasks)} tasks, of which window={first.window} would drop "
-            "some, but one model's tasks have no order among another's. Widen the window."
+            "some, but one model's tasks have no order among another's. Widen the window, or give "
+            "the tasks dates as ids."
         )
-    return first._with_state(first._with_parameters(state).refitted())
+    return first._with_state(first._with_parameters(state.windowed()).refitted())
 
 
 def typed_stand_ins(model: StandInEstimator) -> TypedTable:
     """Return the rows of ``stand_ins().X``, in the cells and n-grams in which X is read."""
     table: TypedTable = model._state.training_set().rows.table
     return table
+
+
+def typed_query(model: StandInEstimator, X: Table) -> TypedTable:
+    """Return X in the same form: with its ids' means, and without their names."""
+    state, table = model._read_query(X)
+    return table.without_names(state.schema.names_of(ID) & set(table.names))
+
+
+def _apart_from_means(state: StandInState, X: Table) -> tuple[Table, dict[str, Array]]:
+    """Rows of ``stand_ins().X`` have no ids to look up, and bring their means with them."""
+    titles, schema = titles_of_means(state.schema, state.model.header), state.schema
+    if titles and isinstance(X, pd.DataFrame):
+        given = {mean.name: title for mean, title in titles.items() if title in X}
+        means = {name: X[title].to_numpy(float) for name, title in given.items()}
+        return X.drop(columns=list(given.values())) if given else X, means
+    width = len(schema.columns)
+    if titles and isinstance(X, np.ndarray) and X.shape[1:] == (width + len(titles),):
+        columns = zip(titles, X[:, width:].astype(float).T, strict=True)
+        return X[:, :width], {mean.name: column for mean, column in columns}
+    return X, {}
+
+
+def _if_to_be_learned(
+    state: StandInState, period: int, digest: int | None, n_rows: int
+) -> StandInState | None:
+    """Skip a call that is a repeat, and refuse one that has come too late."""
+    task = state.tasks[position := state.periods[period]]
+    if (noted := unless_repeated(state, position, digest, n_rows)) is None:
+        return None
+    if state.has_expired(position):
+        raise ValueError(
+            f"The task {task!r} lies before the window of {state.settings.window} tasks, which "
+            f"starts with {state.tasks[-(state.settings.window or 0)]!r}. Leave its rows out, or "
+            "widen the window first."
+        )
+    of_cells = tuple((key, each >> BITS_OF_TARGETS) for key, each in state.digests)
+    is_known = task is not None and state.records[position].n_rows
+    if is_known and digest is not None and tasks_with(of_cells, digest >> BITS_OF_TARGETS, [task]):
+        warnings.warn(
+            f"These {n_rows} rows of the task {task!r} have been learned before with other targets "
+            f"or weights, and now count with both. To correct a task, call forget({task!r}), and "
+            "then learn all its rows again.",
+            UserWarning,
+            stacklevel=6,
+        )
+    return noted
 
 
 def _positions_of(task_id: Any, tasks: Sequence[Hashable]) -> set[int]:

@@ -7,10 +7,10 @@ from typing import NamedTuple
 from .._core.rows import RemoteRows, spaced
 from .._core.tables import as_table
 from .._typing import Array, Table
-from ..reading import Choices, Schema
+from ..reading import ID, Choices, Schema
 from . import _tuned
 from ._rows import Batch, Fingerprint, Labelling, read_rows
-from .keeping import Recipe, batch_for
+from .keeping import IdSums, Recipe, Summing, batch_for
 from .learning import Model
 from .monitoring import TaskRecord
 
@@ -20,6 +20,7 @@ class Summary(NamedTuple):
 
     schema: Schema
     batches: tuple[Batch, ...]
+    sums: IdSums
     record: TaskRecord
     fingerprint: Fingerprint
 
@@ -27,6 +28,7 @@ class Summary(NamedTuple):
         return Summary(
             self.schema.joined(other.schema),
             self.batches + other.batches,
+            self.sums.joined(other.sums),
             self.record.joined(other.record),
             self.fingerprint.joined(other.fingerprint),
         )
@@ -39,6 +41,7 @@ def summarised(
     schema: Schema,
     choices: Choices,
     model: Model | None,
+    summing: Summing,
     recipe: Recipe,
     n_earlier_rows: int,
 ) -> Summary:
@@ -50,7 +53,10 @@ def summarised(
         recipe = recipe._replace(n_threads=1)
     make = partial(batch_for, recipe=recipe, n_all_rows=n_earlier_rows + len(rows))
     jobs = (
-        (partial(_summary, labelling.take(piece), schema, choices, model, make), rows[piece])
+        (
+            partial(_summary, labelling.take(piece), schema, choices, model, summing, make),
+            rows[piece],
+        )
         for piece in pieces
     )
     return reduce(Summary.joined, X.on_workers(jobs))
@@ -65,8 +71,11 @@ def _summary(
     schema: Schema,
     choices: Choices,
     model: Model | None,
+    summing: Summing,
     make: Callable[..., Batch],
     X: Table,
 ) -> Summary:
     schema, rows = read_rows(as_table(X), labelling, schema, choices)
-    return Summary(schema, (make(rows),), TaskRecord.of(model, rows), Fingerprint.of(rows))
+    learned, as_asked, sums = summing(rows, schema.names_of(ID))
+    record = TaskRecord.of(model, learned, as_asked)
+    return Summary(schema, (make(learned),), sums, record, Fingerprint.of(rows))

@@ -65,9 +65,10 @@ class ContinualRegressor(RegressorMixin, StandInEstimator):
         *,
         categorical_columns: ColumnList = None,
         text_columns: ColumnList = None,
+        id_columns: ColumnList = None,
         ignore_columns: ColumnList = None,
         monotonic_cst: Any = None,
-        decay: float = 1.0,
+        decay: float | str = 1.0,
         window: int | None = None,
         group_size: int | str = "auto",
         max_stand_ins: int = 1_000_000,
@@ -78,6 +79,7 @@ class ContinualRegressor(RegressorMixin, StandInEstimator):
         self.estimator = estimator
         self.categorical_columns = categorical_columns
         self.text_columns = text_columns
+        self.id_columns = id_columns
         self.ignore_columns = ignore_columns
         self.monotonic_cst = monotonic_cst
         self.decay = decay
@@ -201,7 +203,7 @@ class ContinualRegressor(RegressorMixin, StandInEstimator):
             One prediction per entry of ``tasks_``.
         """
         state, table = self._read_query(X)
-        return (of_targets(model.values(table)) for model in state.stages)
+        return (of_targets(m.values(state.for_stage(table, m))) for m in state.stages)
 
     def _read_targets(self, state: StandInState, y: Any) -> tuple[StandInState, Array]:
         y = read_targets(y, state.n_targets, self)

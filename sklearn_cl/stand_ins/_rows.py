@@ -1,6 +1,6 @@
 """Rows with their targets, real or made up, and the compact form in which stand-ins are kept."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any, NamedTuple, Self
@@ -15,15 +15,49 @@ from .._core.rows import block_slices
 from .._core.spelling import canonical
 from .._storage import record
 from .._typing import Array, Table
-from ..reading import SHARED, Bag, Choices, Schema, TypedTable, in_name_order, positions_in, stacked
+from ..reading import Bag, Choices, Schema, TypedTable, in_name_order, positions_in, stacked
 
 RETIRED = -1
-# A budget: trees take time for each category at each split.
-MAX_CATEGORIES = 100_000
 # Learning refuses larger numbers, whose squares would overflow. Predicting clips them.
 LARGEST_NUMBER = 1e150
 # A budget: with more stand-ins times classes, their probabilities are left out.
 MOST_CHANCES = 50_000_000
+MIXED_OUTPUT = "\x1e"
+"""Starts the name of an output that mixes the codes of many classes or targets."""
+_SEPARATOR = "\x1f"
+
+
+class MeanColumn(NamedTuple):
+    """A column that holds the running mean of one output, for each value of another column."""
+
+    column: str
+    is_recent: bool
+    output: str
+    """A target's number, or a class as ``output_name`` spells it."""
+
+    @property
+    def name(self) -> str:
+        """Its name in a table, which is like none of the user's."""
+        return _SEPARATOR.join(["", "recent" * self.is_recent, self.column, self.output])
+
+    @classmethod
+    def named(cls, name: str) -> Self | None:
+        if not name.startswith(_SEPARATOR) or name.count(_SEPARATOR) < 3:
+            return None
+        _, recent, column, output = name.split(_SEPARATOR, 3)
+        return cls(column, bool(recent), output)
+
+    @classmethod
+    def among(cls, table: TypedTable) -> list[Self]:
+        return [mean for mean in map(cls.named, table.names) if mean is not None]
+
+    @classmethod
+    def mask(cls, table: TypedTable) -> Array:
+        return np.array([cls.named(name) is not None for name in table.names], bool)
+
+
+def output_name(label: Any) -> str:
+    return canonical(str(label))
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +75,8 @@ class Rows:
     expected: Array | None = None
     """What y is on average, unless that is y itself. It has a column for each target or label, or
     else for each of the ``classes`` and last for retired ones."""
+    person: Array | None = None
+    """For real rows with ids, a number for each one's customer or the like."""
 
     def __len__(self) -> int:
         return len(self.y)
@@ -61,6 +97,7 @@ class Rows:
             weight=self.weight[rows],
             period=self.period[rows],
             expected=None if self.expected is None else self.expected[rows],
+            person=None if self.person is None else self.person[rows],
         )
 
     def expected_outputs(self) -> Array:
@@ -122,14 +159,6 @@ def read_rows(
     arrays = table.values, y, weight, *(bag.matrix.data for bag in table.bags)
     if any(np.any(each > LARGEST_NUMBER) or np.any(each < -LARGEST_NUMBER) for each in arrays):
         raise ValueError("The squares of X, y or the weights would overflow. Scale them down.")
-    for place in np.flatnonzero(table.is_category):
-        codes = table.values[:, place]
-        if (count := np.sum(np.bincount(codes[codes >= 0].astype(int)) >= SHARED)) > MAX_CATEGORIES:
-            raise ValueError(
-                f"Column {table.names[place]!r} of X has {count:,} categories that several rows "
-                f"share, and may have at most {MAX_CATEGORIES:,}. Join the rare ones, or list it "
-                "in ignore_columns or text_columns."
-            )
     return schema, Rows(table, y, classes, weight, np.full(len(y), period), schema.given_columns(X))
 
 
@@ -160,10 +189,11 @@ def content_order(rows: Rows) -> tuple[Array, int]:
     if rows.classes is not None and not rows.has_one_class_per_row:
         y = y[:, y.any(axis=0)]  # a label that another task brought is no part of this one
     hashes = mixed(cell_hashes(rows.table)) + _dense_hashes(y)
-    return np.lexsort((rows.period, rows.weight, hashes)), int(hashes.sum())
+    ties = [rows.period, rows.weight] if rows.person is None else [rows.person, rows.weight]
+    return np.lexsort((*ties, hashes)), int(hashes.sum())
 
 
-DIGEST_BITS = 40
+DIGEST_BITS, BITS_OF_TARGETS = 40, 8
 
 
 class Fingerprint(NamedTuple):
@@ -179,14 +209,14 @@ class Fingerprint(NamedTuple):
         for name, levels, column in zip(table.names, table.levels, table.values.T, strict=True):
             is_present = ~np.isnan(column)
             own = column[is_present]
-            bits = own.view(np.uint64) if levels is None else _name_hashes(levels)[own.astype(int)]
+            bits = own.view(np.uint64) if levels is None else name_hashes(levels)[own.astype(int)]
             cells[is_present] += mixed(bits + np.uint64(key_of(name)))
         for bag in table.bags:
             cells += _bag_hashes(bag) * np.uint64(key_of(bag.name) | 1)
         if rows.classes is None:
             y = _dense_hashes(rows.y)
         else:
-            names = _name_hashes([canonical(str(label)) for label in rows.classes.tolist()])
+            names = name_hashes(list(map(output_name, rows.classes.tolist())))
             y = names[rows.y] if rows.has_one_class_per_row else rows.y @ names
         targets = mixed(mixed(cells + y) + rows.weight.view(np.uint64))
         return cls(int(mixed(cells).sum()), int(targets.sum()))
@@ -197,10 +227,11 @@ class Fingerprint(NamedTuple):
     @property
     def digest(self) -> int:
         """So few bits tell a repeat, and confirm little of a guess at the rows, least of y."""
-        return self.of_cells >> 32 << 8 | self.of_targets >> 56
+        return self.of_cells >> 32 << BITS_OF_TARGETS | self.of_targets >> 64 - BITS_OF_TARGETS
 
 
-def _name_hashes(names: Sequence[str]) -> Array:
+def name_hashes(names: Sequence[str]) -> Array:
+    """Stored sums depend on these."""
     return pd.util.hash_array(np.array(list(map(ascii, names)), object), categorize=False)
 
 
@@ -237,17 +268,21 @@ class Coded(NamedTuple):
     @classmethod
     def of(cls, values: Array) -> Self:
         distinct, codes = np.unique(values, return_inverse=True)
-        return cls(distinct, _narrowed(codes.reshape(values.shape)))
+        return cls(distinct, narrowed(codes.reshape(values.shape)))
 
     def decoded(self) -> Array:
         return self.distinct[self.codes]
 
+    def mapped(self, new: Callable[[Array], Array]) -> Self:
+        distinct = new(self.distinct)
+        if (np.diff(distinct) > 0).all():
+            return self._replace(distinct=distinct)
+        return self.of(distinct[self.codes])
+
     def take(self, rows: Array) -> Self:
         codes = self.codes[rows]
         is_left = np.bincount(codes.ravel(), minlength=len(self.distinct)) > 0
-        return type(self)(
-            self.distinct[is_left], _narrowed((np.cumsum(is_left) - 1).clip(0))[codes]
-        )
+        return type(self)(self.distinct[is_left], narrowed((np.cumsum(is_left) - 1).clip(0))[codes])
 
 
 @record("coded_bag")
@@ -263,7 +298,7 @@ class CodedBag(NamedTuple):
     def of(cls, bag: Bag) -> Self:
         matrix = bag.matrix.sorted_indices()
         entries = None if (matrix.data == 1).all() else Coded.of(matrix.data)
-        return cls(bag.name, bag.keys, _narrowed(matrix.indptr), _narrowed(matrix.indices), entries)
+        return cls(bag.name, bag.keys, narrowed(matrix.indptr), narrowed(matrix.indices), entries)
 
     def decoded(self) -> Bag:
         data = np.ones(len(self.columns)) if self.entries is None else self.entries.decoded()
@@ -338,6 +373,12 @@ class Batch:
             is_validation=is_validation,
             **(counts | changes),
         )
+
+    def with_table(self, table: TypedTable) -> Self:
+        """Return the same stand-ins with other cells."""
+        new = Batch.of(replace(self.rows(), table=table), self.is_validation)
+        fields = "header", "codes", "pooled_values", "starts", "bags"
+        return replace(self, **{name: getattr(new, name) for name in fields})
 
     def reweighed(self, factors: Array) -> Self:
         """Multiply the weights, and drop the stand-ins that get none."""
@@ -426,5 +467,5 @@ class Batch:
         )
 
 
-def _narrowed(counts: Array) -> Array:
+def narrowed(counts: Array) -> Array:
     return counts.astype(np.min_scalar_type(counts.max(initial=0)))

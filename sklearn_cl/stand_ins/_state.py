@@ -14,12 +14,24 @@ from .._core.labels import Labels
 from .._core.state import TaskState
 from .._core.task_ids import find_task
 from .._storage import record
-from .._typing import Array
-from ..reading import FRAME, SPARSE, Schema, TypedTable, stacked
+from .._typing import Array, Table
+from ..reading import FRAME, ID, IGNORED, NUMBER, SPARSE, Schema, TypedTable, ids_in, stacked
 from . import _tuned
 from ._partitions import Summary
-from ._rows import RETIRED, Batch, Rows
-from .keeping import Recipe, Store
+from ._rows import RETIRED, Batch, MeanColumn, Rows
+from .keeping import (
+    ColumnMeans,
+    IdSums,
+    Recipe,
+    Store,
+    Summing,
+    all_means,
+    are_dated,
+    arrival_key,
+    check_one_kind,
+    looked_up,
+    period_order,
+)
 from .learning import Choice, Model, Settings, Trainer, TrainingSet, side_by_side, usual_threads
 from .monitoring import FoldBias, Monitor, Noise, Served, TaskRecord, contributions
 
@@ -49,6 +61,10 @@ class StandInState(TaskState):
     n_targets: int | None = None
     periods: tuple[int, ...] = ()
     """Each period's place in ``tasks``."""
+    arrivals: tuple[int, ...] = ()
+    """The order in which tasks first came, up to the last time that one was forgotten."""
+    chosen_decay: float = 1.0
+    """Under ``decay="auto"``."""
     store: Store = field(default_factory=Store)
     records: tuple[TaskRecord, ...] = ()
     """One for each task."""
@@ -73,31 +89,60 @@ class StandInState(TaskState):
         )
 
     @property
+    def decay(self) -> float:
+        return self.chosen_decay if isinstance(self.settings.decay, str) else self.settings.decay
+
+    @property
     def trainer(self) -> Trainer:
         return Trainer(self.schema, self.settings, self.template, self.seed)
 
     # Learning
 
-    def next_period(self, position: int, is_new: bool) -> int:
-        """Late rows of a task join its period. Each call without an id starts one."""
-        is_start = is_new or self.tasks[position] is None
-        return len(self.periods) if is_start else self.periods.index(position)
+    def opened(self, position: int, is_new: bool) -> tuple[Self, int]:
+        """Return the state with a period for a call's rows, in its place in time, and that period.
 
-    def with_rows(self, rows: Rows, position: int) -> Self:
-        state = self._in_period(int(rows.period[0]), position)
+        Late rows of a task join its period. Each call without an id starts one.
+        """
+        task = self.tasks[position]
+        if not is_new and task is not None:
+            return self, self.periods.index(position)
+        state = replace(
+            self,
+            periods=(*self.periods, position),
+            records=(*self.records, *[TaskRecord()] * is_new),
+            n_rows=self.decay * self.n_rows,
+            n_unfitted=self.decay * self.n_unfitted,
+        )
+        if task is None:
+            state.check_order()
+            return state, len(self.periods)
+        placed = state.in_order()
+        if placed.has_expired(placed.tasks.index(task)) and not are_dated(self.tasks):
+            others = tuple(key for key in self.arrivals if key != arrival_key(task))
+            placed = replace(state, arrivals=others)
+        return placed, placed.periods.index(placed.tasks.index(task))
+
+    def summing(self) -> Summing:
+        return self.store.summing(self.decay, self.seed)
+
+    def with_rows(self, real: Rows) -> Self:
+        """Sum up a call's ids, draw its stand-ins, and score the model on it."""
+        position, state = self.periods[int(real.period[0])], self.with_id_columns()
+        rows, as_asked, sums = real, dict[str, Array](), IdSums()
+        if real.table.is_category.any():
+            rows, as_asked, sums = state.summing()(real, state.schema.names_of(ID))
         # Earlier calls' copies are drawn first, so the latest call stays as sharp as it came.
-        store = self.store.with_copies_drawn(partial(state._mixture_of, position), self.recipe)
+        store = state.store.with_copies_drawn(partial(state._mixture_of, position), self.recipe)
+        store = replace(store, sums=store.sums.joined(sums))
         is_large = len(rows) >= _tuned.ROWS_FOR_REFIT
         # Drawing leaves a core idle. But the user's estimator may rely on its thread's settings.
         may_share = is_large and self.template is None
         store, record = side_by_side(
             partial(store.added, rows, self.recipe),
-            partial(TaskRecord.of, self.model, rows),
+            partial(TaskRecord.of, self.model, rows, as_asked),
             may_share and (self.settings.n_threads or usual_threads()) > 1,
         )
-        return state._with_call(
-            store, record, position, is_large or self._has_new_class(rows)
-        ).windowed()
+        return state._with_call(store, record, position, is_large or self._has_new_class(rows))
 
     def _mixture_of(self, current: int, period: int) -> int | None:
         """Return the place of the period's task, or None if it may be drawn together with others.
@@ -110,52 +155,66 @@ class StandInState(TaskState):
             position if is_apart or self.records[position].n_rows >= _tuned.STANDS_ALONE else None
         )
 
-    def with_summary(self, summary: Summary, period: int, position: int) -> Self:
+    def with_summary(self, summary: Summary, period: int) -> Self:
         """Take the stand-ins that workers have drawn."""
-        store = self.store.joined(Store(summary.batches), self.recipe)
-        state = replace(self, schema=summary.schema)._in_period(period, position)
-        return state._with_call(store, summary.record, position, is_due=True).windowed()
+        store = self.store.joined(Store(summary.batches, summary.sums), self.recipe)
+        state = replace(self, schema=summary.schema)
+        return state._with_call(store, summary.record, self.periods[period], is_due=True)
+
+    def with_id_columns(self) -> Self:
+        """Let stand-ins have means in place of names, in the columns that have come to hold ids."""
+        if not (ids := self.schema.names_of(ID) | self.store.columns_of_many_values):
+            return self
+        store = self.store.with_ids_as_means(ids, self.decay, self.seed)
+        is_due = self.is_refit_due or store.batches != self.store.batches
+        return replace(self, schema=self.schema.with_ids(ids), store=store, is_refit_due=is_due)
+
+    def with_schema(self, schema: Schema) -> Self:
+        """Erase the columns that are now ignored, and the names in those that now hold ids."""
+        if schema is self.schema:
+            return self
+        store = self.store.without_columns(schema.names_of(IGNORED))
+        return replace(self, schema=schema, store=store).with_id_columns()._recounted()
 
     def drawn_afresh(self) -> Self:
         """Replace the shuffled stand-ins of format 3, and round or drop what else was exact."""
         if self.shuffled is None:
             return self
+        state = replace(self, schema=self.schema.with_ids(self._ids_of_format_3())).in_order()
+        state = state.with_id_columns()
         return replace(
-            self,
-            schema=replace(self.schema, masks_texts=True),
-            store=self.store.drawn_afresh(self.recipe),
-            records=tuple(each.rounded() for each in self.records),
+            state,
+            schema=replace(state.schema, masks_texts=True),
+            store=state.store.drawn_afresh(self.recipe, self.decay),
+            records=tuple(each.rounded() for each in state.records),
             digests=(),
             shuffled=None,
         )._recounted()
 
-    def _in_period(self, period: int, position: int) -> Self:
-        """If the period is new, the rows so far decay."""
-        if period < len(self.periods):
-            return self
-        return replace(
-            self,
-            periods=(*self.periods, position),
-            n_rows=self.settings.decay * self.n_rows,
-            n_unfitted=self.settings.decay * self.n_unfitted,
-        )
+    def _ids_of_format_3(self) -> set[str]:
+        table = stacked([batch.rows().table for batch in self.store.batches])
+        return ids_in(table, self.schema.names_of(NUMBER))
 
     @property
     def _rows_between_refits(self) -> float:
         return _tuned.GROWTH_BETWEEN_REFITS * (self.n_rows - self.n_unfitted)
 
     def _with_call(self, store: Store, record: TaskRecord, position: int, is_due: bool) -> Self:
-        records = [*self.records, *[TaskRecord()] * (position == len(self.records))]
+        records = list(self.records)
         records[position] = records[position].joined(record)
         n_unfitted = self.n_unfitted + record.n_rows
         is_due = is_due or n_unfitted >= self._rows_between_refits
-        return replace(
-            self,
-            records=tuple(records),
-            store=store,
-            n_rows=self.n_rows + record.n_rows,
-            n_unfitted=0.0 if is_due else n_unfitted,
-            is_refit_due=self.is_refit_due or is_due,
+        return (
+            replace(
+                self,
+                records=tuple(records),
+                store=store,
+                n_rows=self.n_rows + record.n_rows,
+                n_unfitted=0.0 if is_due else n_unfitted,
+                is_refit_due=self.is_refit_due or is_due,
+            )
+            .with_id_columns()
+            .windowed()
         )
 
     def _has_new_class(self, rows: Rows) -> bool:
@@ -163,12 +222,51 @@ class StandInState(TaskState):
             return False
         return not set(rows.classes.tolist()) <= set(self.model.classes.tolist())
 
+    # Order in time
+
+    def check_order(self) -> None:
+        if self.settings.window or self.settings.decay != 1:
+            check_one_kind(self.tasks)
+
+    def in_order(self) -> Self:
+        """Sort the tasks and their periods from the oldest to the latest."""
+        self.check_order()
+        order = period_order(self.tasks, self.periods, self.arrivals)
+        if (order == np.arange(len(order))).all():
+            return self
+        positions = list(dict.fromkeys(self.periods[period] for period in order))
+        places = np.argsort(positions)
+        return replace(
+            self,
+            tasks=tuple(self.tasks[position] for position in positions),
+            records=tuple(self.records[position] for position in positions),
+            periods=tuple(places[np.array(self.periods)[order]].tolist()),
+            store=self.store.renumbered(np.argsort(order).__getitem__),
+            last_choice=None,
+        )
+
+    def has_expired(self, position: int) -> bool:
+        return position < len(self.tasks) - (self.settings.window or len(self.tasks))
+
+    def forgetting(self, gone: Collection[int]) -> Self:
+        """Drop these tasks, but note their places for when they are learned again."""
+        keys = () if are_dated(self.tasks) else map(arrival_key, self.tasks)
+        others = of_tasks(self.digests, (self.tasks[position] for position in gone))
+        return replace(
+            self.without(gone),
+            arrivals=tuple(dict.fromkeys([*self.arrivals, *keys])),
+            digests=tuple(each for each in self.digests if each not in others),
+        )
+
     def windowed(self) -> Self:
+        """Drop the tasks that have left the window. Their digests stay, to tell a repeat."""
         n_old = len(self.tasks) - (self.settings.window or len(self.tasks))
         if n_old <= 0:
             return self
         gone = self.mixed_with(range(n_old))
-        state = self.without(gone)
+        last = arrival_key(self.tasks[n_old - 1])
+        later = self.arrivals[self.arrivals.index(last) + 1 :] if last in self.arrivals else ()
+        state = replace(self.without(gone), arrivals=later)
         if others := [self.tasks[position] for position in sorted(gone) if position >= n_old]:
             warnings.warn(
                 f"The small tasks {others} were drawn together with tasks that have left the "
@@ -178,15 +276,21 @@ class StandInState(TaskState):
             )
         return state
 
+    # Refitting
+
     def refitted(self) -> Self:
-        model, choice = self._fitted(np.ones(len(self.periods), bool), self.last_choice)
-        return replace(self, model=model, last_choice=choice, is_refit_due=False, n_unfitted=0.0)
+        state, is_wanted = self, np.ones(len(self.periods), bool)
+        if self.settings.decay == "auto":
+            data = replace(self, chosen_decay=1.0).training_set().weighty()
+            state = replace(self, chosen_decay=self.trainer.best_decay(data))
+        model, choice = state._fitted(is_wanted, self.last_choice)
+        return replace(state, model=model, last_choice=choice, is_refit_due=False, n_unfitted=0.0)
 
     def training_set(self) -> TrainingSet:
         return self._training_set(self.store.batches, np.ones(len(self.periods), bool))
 
     def _training_set(self, batches: Sequence[Batch], is_wanted: Array) -> TrainingSet:
-        return TrainingSet.of(batches, is_wanted, self.settings, self.labels, self.seed)
+        return TrainingSet.of(batches, is_wanted, self.decay, self.settings, self.labels, self.seed)
 
     def _fitted(self, is_wanted: Array, last: LastChoice | None) -> tuple[Model, LastChoice | None]:
         """Fit on the wanted periods. The choice is that of the last time the rows had doubled."""
@@ -194,11 +298,11 @@ class StandInState(TaskState):
         data = self._training_set(batches, is_wanted).weighty()
         if self.template is not None:
             return self.trainer.fit(data, None), None
-        count, settings = _count_at_last_choice(batches, self.settings.decay), self.settings
+        count, settings = _count_at_last_choice(batches, self.decay), self.settings
         basis = (
             sum(batch.n_rows for batch in batches[:count]),
             *data.outline,
-            repr((settings.decay, settings.class_weight, settings.monotonic_cst)),
+            repr((self.decay, settings.class_weight, settings.monotonic_cst)),
         )
         if last is None or last.basis != basis:
             earlier = data
@@ -210,6 +314,24 @@ class StandInState(TaskState):
         return self.trainer.fit(data, last.choice), last
 
     # Looking at it
+
+    def read(self, X: Table) -> TypedTable:
+        """Return rows as the model takes them: in typed cells, with the means of their ids."""
+        return self.for_stage(self.schema.read(X), self.model)
+
+    def for_stage(self, table: TypedTable, model: Model) -> TypedTable:
+        """Add the means that the model, or one of ``stages``, would have had."""
+        if not MeanColumn.among(model.header):
+            return table
+        means = self._means
+        if (n_tasks := model.n_tasks) is not None:
+            sums = self.store.sums.where(lambda each: self.periods[each.period] < n_tasks)
+            means = all_means(sums, self.decay)
+        return model.with_means(table, looked_up(table, means))
+
+    @cached_property
+    def _means(self) -> tuple[ColumnMeans, ...]:
+        return self.served.means if self.served else all_means(self.store.sums, self.decay)
 
     @property
     def stages(self) -> tuple[Model, ...]:
@@ -225,7 +347,7 @@ class StandInState(TaskState):
         )
         for position in range(len(self.tasks) - 1):
             model, choice = self._fitted(np.array(self.periods) <= max(position, first), choice)
-            models.append(model)
+            models.append(replace(model, n_tasks=max(position, first) + 1))
         return (*models, self.model)
 
     @cached_property
@@ -278,11 +400,16 @@ class StandInState(TaskState):
         return self.monitor.background()
 
     def _by_own_column(self, values: Array) -> Array:
-        """Turn the last axis from the model's columns to the user's."""
-        header = self.model.header
-        places = {n: p for p, n in enumerate((*header.names, *(bag.name for bag in header.bags)))}
-        padded = np.concatenate([values, np.zeros((*values.shape[:-1], 1))], axis=-1)
-        return padded[..., [places.get(str(column.name), -1) for column in self.schema.columns]]
+        """Turn the last axis from the model's columns to the user's, each with its means."""
+        header, places = (
+            self.model.header,
+            {str(c.name): p for p, c in enumerate(self.schema.columns)},
+        )
+        result = np.zeros((*values.shape[:-1], len(places)))
+        for turn, name in enumerate((*header.names, *(bag.name for bag in header.bags))):
+            mean = MeanColumn.named(name)
+            result[..., places[mean.column if mean else name]] += values[..., turn]
+        return result
 
     def check_whole(self, method: str) -> None:
         if self.served is not None:
@@ -296,8 +423,10 @@ class StandInState(TaskState):
             return self
         noise = self.monitor.noise if self.labels is None else None
         importances = None if self.schema.container == SPARSE else self.monitor.importances
-        served = Served(noise, importances)
-        return replace(self, served=served, store=Store(), last_choice=None, digests=())
+        served = Served(noise, importances, self._means)
+        return replace(
+            self, served=served, store=Store(), last_choice=None, digests=(), arrivals=()
+        )
 
     @classmethod
     def dispensable(cls, plain: dict[str, Any]) -> tuple[str, ...]:
@@ -328,7 +457,6 @@ class StandInState(TaskState):
             replace(
                 self,
                 tasks=tuple(self.tasks[position] for position in kept),
-                digests=of_tasks(self.digests, (self.tasks[position] for position in kept)),
                 records=tuple(self.records[position] for position in kept),
                 periods=tuple(periods.tolist()),
                 store=self.store.without(doomed),
@@ -340,7 +468,7 @@ class StandInState(TaskState):
     def _recounted(self) -> Self:
         """Return the state ready for a fresh choice and a refit, after its rows have changed."""
         ages = ((b.n_rows, len(self.periods) - 1 - b.periods[-1]) for b in self.store.batches)
-        n_rows = sum(count * self.settings.decay**age for count, age in ages)
+        n_rows = sum(count * self.decay**age for count, age in ages)
         return replace(self, n_rows=float(n_rows), last_choice=None, is_refit_due=True)
 
     def _pruned(self) -> Self:
@@ -367,6 +495,7 @@ class StandInState(TaskState):
             store = store.relabelled(
                 {n: n if k else None for n, k in zip(names, is_kept, strict=True)}
             )
+        store = store.without_columns({each.column for each in store.sums.tallies} - filled)
         return replace(self, schema=schema, columns=columns, labels=labels, store=store)
 
     def relabelled(self, labels: Labels) -> Self:
@@ -399,19 +528,26 @@ class StandInState(TaskState):
         self._check_same_targets(other)
         if self.schema.container != FRAME:
             self.columns.check_same(other.columns)
-        return replace(
-            self,
-            schema=self.schema.joined(other.schema),
-            columns=self.columns.joined(other.columns) if self.columns.is_frame else self.columns,
-            labels=self.labels and other.labels and self.labels.joined(other.labels),
-            tasks=tuple(tasks),
-            records=tuple(records),
-            digests=joined_digests(self.digests, other.digests, tasks),
-            periods=tuple(periods),
-            store=self.store.joined(
-                other.store.renumbered(np.array(places).__getitem__), self.recipe
-            ),
-        )._recounted()
+        return (
+            replace(
+                self,
+                schema=self.schema.joined(other.schema),
+                columns=self.columns.joined(other.columns)
+                if self.columns.is_frame
+                else self.columns,
+                labels=self.labels and other.labels and self.labels.joined(other.labels),
+                tasks=tuple(tasks),
+                records=tuple(records),
+                digests=joined_digests(self.digests, other.digests, tasks),
+                periods=tuple(periods),
+                store=self.store.joined(
+                    other.store.renumbered(np.array(places).__getitem__), self.recipe
+                ),
+            )
+            .in_order()
+            .with_id_columns()
+            ._recounted()
+        )
 
     def _check_same_targets(self, other: Self) -> None:
         are_named = self.target_names and other.target_names and len(self.target_names) > 1

@@ -23,6 +23,14 @@ STEPS_OF_MEAN = 50
 STEPS_OF_TARGET = 30
 STEPS_OF_EXPECTED = 100
 
+# Set by hand: the rows that a category needs in a task to be named there. Where a table has ids
+# with at least the last number of rows each, many rows must also be of so many people.
+ROWS_OF_NAME = 10
+MANY_PEOPLE = 5
+ROWS_OF_PERSON = 1.2
+# Set by hand: a whole number from here on may be someone's account, however many rows share it.
+LONG_NUMBER = 1e8
+
 # Drawing: groups. All are compared, on accuracy and on exposure together.
 
 # Past so many columns, a group grows with their root, up to this factor.
@@ -206,6 +214,8 @@ SEARCH_BUDGET = 5e7
 SMOOTH_SCORES = 200_000_000
 ROWS_FOR_CHOICE = 200_000
 ROWS_OF_TREE = 100_000
+# A budget: the stand-ins times outputs on which the blend is fitted, or else ``SMOOTH_ROWS``.
+SCORES_FOR_FIT = 1_000_000
 
 
 class NetPlan(NamedTuple):
@@ -270,6 +280,40 @@ ROWS_FOR_KINDS = 20_000
 # there, and under this share of those are.
 EXPECTED_STAND_INS = 15
 ABSENT_SHARE = 0.05
+
+# Ids, and categories that have no name
+
+# Compared: a column of categories gets means once its unnamed ones have this share of a call's
+# rows, or so much more of y's variance. Then the factor for each task's age in the recent mean.
+UNNAMED_SHARE = 0.25
+DECAY_OF_RECENT = 0.3
+# Compared: the noise on the means of a value with so many rows in a call, over the spread of y.
+BLUR_OF_MEANS = 0.1
+ROWS_FOR_BLUR = 30
+# Compared: the least and the most rows that the overall mean counts for in a value's. It starts
+# from the usual, which is worth so many pairs of rows.
+PRIOR_ROWS = (0.05, 20.0)
+USUAL_PRIOR = 5.0
+PRIOR_PAIRS = 10.0
+# Set by hand: the folds of a call, and the fewest values among which its targets are centred.
+FOLDS = 5
+FEW_VALUES = 10
+# Set by hand: lone values are summed once this share of them has come back, by a sample so large.
+RETURNING_SHARE = 0.02
+LONE_SAMPLE = 1024
+# Budgets: the outputs that have means of their own, and the sums of all columns and tasks.
+MOST_MEANS = 8
+MOST_SUMS = 20_000_000
+
+# Choosing the decay
+
+# Set by hand: the candidates, and the latest tasks that are predicted, each of so many stand-ins.
+DECAYS = (0.99, 0.97, 0.9, 0.7, 0.5, 0.3)
+DECAY_TRIALS = 3
+ROWS_OF_DECAY_TRIAL = 300
+# Budgets: the stand-ins in those trials, and the rounds of their trees.
+ROWS_FOR_DECAY_TRIALS = 100_000
+QUICK_ROUNDS = 30
 
 # What a user's estimator gets
 

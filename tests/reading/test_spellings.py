@@ -260,7 +260,8 @@ def test_a_net_takes_pivoted_columns(rng):
 
 
 def test_stand_ins_show_a_category_as_it_was_first_written():
-    model, (X, y) = clone(MODELS[0]).partial_fit(*sales(1), 1), sales(2)
+    X, y = (pd.concat([pd.DataFrame(each)] * 4).squeeze() for each in sales(1))
+    model = clone(MODELS[0]).partial_fit(X, y, 1)
     model.partial_fit(X.assign(town=X["town"].str.upper()), y, 2).set_params(estimator=None).refit()
     assert set(model.stand_ins().X["town"].dropna()) == {"Köln", "New York", "Rye"}
 

@@ -72,7 +72,7 @@ def test_raw_frames_with_late_categories_gaps_and_columns(model):
         "lift": "boolean",
         "sold": "date",
         "note": "text",
-        "id": "category",
+        "id": "id",
         "rating": "number",
         "agent": "category",
     }
@@ -217,10 +217,10 @@ def test_longer_steps_save_shallow_trees_rounds_and_cost_little(monkeypatch, rng
     rows, results = rng.uniform(size=(1500, 4)), []
     y = np.exp(3 * rows).sum(axis=1)
     model = ContinualRegressor(monotonic_cst=[1] * 4, random_state=0).fit(rows[:1000], y[:1000])
-    for n_rounds in 80, 500:
+    for n_rounds in 60, 500:
         monkeypatch.setattr(_tuned, "SHALLOW_ROUNDS", n_rounds)
         (trees,) = model.refit()._state.model.learner.members
         results.append((trees.boosters[0].num_trees(), model.score(rows[1000:], y[1000:])))
     (few, hurried), (many, unhurried) = results
-    assert few <= 80 < 0.75 * many
+    assert few <= 60 < 0.75 * many
     assert hurried == pytest.approx(unhurried, abs=0.005)

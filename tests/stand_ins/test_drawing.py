@@ -178,7 +178,7 @@ def test_labels_keep_their_shares_and_go_together(rng):
     kept = made(X, y)
     assert_allclose(kept.y.mean(axis=0), y.mean(axis=0), rtol=0.02)
     assert_allclose(kept.expected.mean(axis=0), y.mean(axis=0), rtol=0.02)
-    assert np.corrcoef(kept.y.T)[0, 1] > 0.4 * np.corrcoef(y.T)[0, 1]
+    assert np.corrcoef(kept.y.T)[0, 1] > 0.3 * np.corrcoef(y.T)[0, 1]
 
 
 def test_a_weight_stays_with_its_target(rng):

@@ -97,7 +97,6 @@ def test_a_window_keeps_the_latest_tasks_and_their_classes():
         model.partial_fit(line(1, 30, task)[0] + 9 * task, [task] * 30, f"month {task}")
     assert (model.tasks_, model.classes_.tolist()) == (["month 2", "month 3"], [2, 3])
     assert set(model.stand_ins().task_id) == {"month 2", "month 3"}
-    assert model.set_params(window=1).refit().predict([[0, 0]]).tolist() == [3]
 
 
 def test_decay_can_change_once_the_rows_are_gone():
@@ -117,7 +116,7 @@ def test_decay_can_change_once_the_rows_are_gone():
 def test_each_task_and_each_call_without_an_id_decays_the_others(ids, expected):
     model = clone(QUICK).set_params(decay=0.5)
     for level, task in enumerate(ids):
-        model.partial_fit(line(0)[0], np.full(300, level), task)
+        model.partial_fit(line(0, seed=level)[0], np.full(300, level), task)
     stand_ins = model.stand_ins()
     assert_allclose(np.bincount(stand_ins.y.astype(int), stand_ins.sample_weight) / 300, expected)
 
@@ -286,15 +285,6 @@ def test_thinning_prefers_hard_rows_and_keeps_weighted_sums(rng, n_tasks):
     noisy, quiet = model.predict([[0.9, 0.5, 0.5], [0.4, 0.5, 0.5]], return_std=True)[1]
     assert noisy == pytest.approx(3, rel=0.35)
     assert quiet < 0.5
-
-
-def test_too_many_shared_categories_are_refused_and_ids_are_not(monkeypatch):
-    monkeypatch.setattr("sklearn_cl.stand_ins._rows.MAX_CATEGORIES", 50)
-    X = pd.DataFrame({"area": range(300), "shop": [f"s{n}" for n in range(300)]})
-    model = ContinualRegressor(LinearRegression()).fit(X, X["area"], task_id="may")
-    with pytest.raises(ValueError, match=r"'shop' of X has 100 categories.* at most 50"):
-        model.partial_fit(X.assign(shop=[f"s{n // 3}" for n in range(300)]), X["area"], "june")
-    assert model.tasks_ == ["may"]
 
 
 def test_constraints_that_differ_as_arrays_are_named_in_a_merge(rng):

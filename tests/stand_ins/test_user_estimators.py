@@ -177,7 +177,7 @@ def two_months():
         ({"monotonic_cst": {"town": 1}}, "'town', which is read as category"),
         ({"monotonic_cst": {"aera": 1}}, "'aera'"),
         ({"monotonic_cst": {"area": 2}}, "-1, 0 or 1"),
-        ({"ignore_columns": ["id"]}, "cannot change"),
+        ({"text_columns": ["id"]}, "cannot change"),
         ({"estimator": Spy(fails_above=1)}, "halfway"),
     ],
 )

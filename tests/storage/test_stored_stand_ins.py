@@ -46,7 +46,7 @@ def test_a_refit_draws_shuffled_stand_ins_afresh(name, tmp_path):
     save(model.refit(), tmp_path / "model")
     model = load(tmp_path / "model")  # which no longer warns
     after = model.stand_ins()
-    assert model.tasks_ == tasks
+    assert model.tasks_ == (sorted(tasks) if name == "frame" else tasks)  # whose ids are months
     assert after.sample_weight.sum() == pytest.approx(before.sample_weight.sum(), rel=0.02)
     assert model.score(X[360:], y[360:]) > score - 0.1 or name == "few-rows"
 
@@ -73,6 +73,14 @@ def test_any_change_leaves_few_of_the_shuffled_stand_ins(change, tmp_path):
     load(tmp_path / "model")
 
 
+def test_the_ids_of_format_3_become_means():
+    model = opened("forest", 3)
+    assert b"@mail.example" in pickle.dumps(model)
+    assert b"@mail.example" not in pickle.dumps(model.refit())
+    assert model.column_kinds_["email"] == "id"
+    assert "email mean" in model.stand_ins().X
+
+
 def test_a_model_of_few_rows_loses_them_at_its_refit():
     incomes = stored.FRAME["income"][:12].dropna()
 
@@ -85,7 +93,8 @@ def test_a_model_of_few_rows_loses_them_at_its_refit():
 
 
 def test_a_call_that_format_3_has_had_is_still_known_for_a_repeat():
-    model = opened("forest", 3)
+    # An array was hashed in single precision, so the processor's last digits have no say.
+    model, (X, y) = opened("labels", 3), stored.DATA["labels"]
     with pytest.warns(UserWarning, match="already"):
-        model.partial_fit(stored.FRAME[240:360], stored.VALUE[240:360], 2)
+        model.partial_fit(X[240:360], y[240:360], 2)
     assert model.stand_ins().sample_weight.sum() == pytest.approx(360, rel=0.01)

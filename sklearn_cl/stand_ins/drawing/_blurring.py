@@ -19,8 +19,9 @@ from .._rows import Batch, Rows, content_order, joined
 from ..learning import Inputs
 from ._columns import Domain, Layout, rounded_mean, step_below, to_digits
 from ._neighbours import coordinates, normal_scores
+from ._people import without_lone_values
 from ._targets import rounded_evenly, with_mean
-from ._task import without_lone_names, without_teacher
+from ._task import without_teacher
 from ._teacher import Teacher, fit_teacher
 from ._texts import N_LOTS, in_lots
 
@@ -46,7 +47,7 @@ def blurred_copies(
     ``recent`` are the latest stand-ins, and ``known`` has the categories and n-grams of all.
     """
     order, digest = content_order(rows)
-    rows = without_lone_names(rows.take(order), known=known)
+    rows = without_lone_values(rows.take(order), known=known)
     rng, n_rows = np.random.default_rng([seed, digest]), len(rows)
     # The call's rows come first in this, and only its columns count.
     both = rows if recent is None else joined([rows, recent])

@@ -74,6 +74,7 @@ class Domain(NamedTuple):
         if not len(distinct):
             return cls(-np.inf, np.inf, 0.0, distinct, False)
         is_shared = counts >= max(many, _tuned.SHARE_OF_MANY * len(values))
+        is_shared &= (np.abs(distinct) < _tuned.LONG_NUMBER) | (distinct % 100 == 0)
         if np.isin(distinct, (0, 1)).all():
             is_shared[:] = True
 

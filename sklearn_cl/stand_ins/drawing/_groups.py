@@ -17,6 +17,7 @@ from .. import _tuned
 from .._rows import Rows
 from ._columns import Domain, Layout, smooth_values
 from ._neighbours import coordinates, cut_into_groups, normal_scores
+from ._people import among_many_people
 from ._texts import shuffled_entries
 
 
@@ -96,6 +97,8 @@ def drawn_inputs(
             jitter = np.exp(_tuned.JITTER * rng.standard_normal(sources.max(initial=0) + 1))
             places = np.hstack([points * jitter.astype(np.float32)[sources], fixed])
             labels = cut_into_groups(places, strata, plan.group_size, rng)
+            if rows.person is not None:
+                labels = among_many_people(labels, rows.person, strata, rng)
         order = np.argsort(labels, kind="stable")
         groups = Groups.of(labels[order])
         rounds.append(
@@ -137,7 +140,7 @@ def drawn_inputs(
     )
     table = replace(rows.table, values=layout.cells(new_parts), bags=new_bags)
     y, period = rows.y[mates], rows.period[mates]
-    return replace(rows, table=table, y=y, weight=weight, period=period, expected=None), group
+    return Rows(table, y, rows.classes, weight, period, rows.given), group
 
 
 def _split(strata: Array) -> list[Array]:

@@ -6,13 +6,14 @@ import numpy as np
 
 from ..._core.rows import spaced, turns_within
 from ..._typing import Array
-from ...reading import RARE, SHARED, TypedTable
+from ...reading import TypedTable
 from .. import _tuned
 from .._rows import Batch, Rows, TeacherErrors, content_order, joined
 from ..learning import Inputs, Targets
 from ._columns import Domain, Layout, rounded, rounded_mean, step_below, to_digits
 from ._facts import Fact, cells_of_facts, rare_facts
 from ._groups import Plan, drawn_inputs
+from ._people import without_lone_values
 from ._targets import (
     dealt_classes,
     joint_draws,
@@ -23,7 +24,6 @@ from ._targets import (
     with_shares,
 )
 from ._teacher import Teacher, fit_teacher, has_trees
-from ._texts import without_lone_entries
 
 
 def drawn_stand_ins(
@@ -41,7 +41,7 @@ def drawn_stand_ins(
     seed, and not from the rows' order.
     """
     order, digest = content_order(rows)
-    rows, rng = without_lone_names(rows.take(order), copies), np.random.default_rng([seed, digest])
+    rows, rng = without_lone_values(rows.take(order), copies), np.random.default_rng([seed, digest])
     n_rounds = min(-(-limit // len(rows)), max(round(_tuned.STAND_INS_PER_ROW / copies), 1))
     plan = Plan(int(_group_size(group_size, rows.table) * copies), n_rounds, copies)
     layout = Layout.of(rows.table, plan.many)
@@ -88,22 +88,6 @@ def without_teacher(rows: Rows, rng: np.random.Generator) -> Rows:
     if not facts:
         return made
     return joined([made, _of_facts(facts, rows, anyone.table, None, layout, plan, rng)])
-
-
-def without_lone_names(rows: Rows, copies: float = 1.0, known: TypedTable | None = None) -> Rows:
-    """Take out the categories and n-grams that few rows have, unless they are ``known``."""
-    table, values = rows.table, rows.table.values.copy()
-    levels = dict(zip(known.names, known.levels, strict=True)) if known is not None else {}
-    for place in np.flatnonzero(table.is_category):
-        column, own = values[:, place], table.levels[place] or ()
-        codes, named = column[column >= 0].astype(int), set(levels.get(table.names[place]) or ())
-        is_kept = np.bincount(codes, minlength=len(own)) >= SHARED * copies
-        is_kept |= np.array([level in named for level in own], bool)
-        column[column >= 0] = np.where(is_kept[codes], codes, RARE)
-    keys = {bag.name: bag.keys for bag in known.bags} if known is not None else {}
-    least = _tuned.TEXTS_OF_NGRAM * copies
-    bags = tuple(without_lone_entries(bag, least, keys.get(bag.name)) for bag in table.bags)
-    return replace(rows, table=replace(table, values=values, bags=bags).compacted())
 
 
 def validation_fifth(keys: Array, rows: Rows, rng: np.random.Generator) -> Array:

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -10,11 +10,13 @@ import numpy as np
 from ..._core.labels import read_labels
 from ..._storage import record
 from ..._typing import Array
-from ...reading import RARE, SHARED, TypedTable, stacked
+from ...reading import RARE, VALUES_OF_ID, TypedTable, stacked
 from .. import _tuned
-from .._rows import RETIRED, Batch, Coded, Rows, cell_hashes, joined
+from .._rows import RETIRED, Batch, Coded, MeanColumn, Rows, cell_hashes, joined, output_name
 from ..drawing import blurred_copies, drawn_stand_ins, validation_fifth
 from ..learning import one_blas_thread, usual_threads
+from ._means import Summing
+from ._sums import IdSums
 from ._thinning import thinned_batches
 
 
@@ -29,10 +31,16 @@ class Recipe(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class Store:
     batches: tuple[Batch, ...] = ()
+    sums: IdSums = field(default_factory=IdSums)
 
     @property
     def n_rows(self) -> int:
         return sum(batch.n_rows for batch in self.batches)
+
+    def summing(self, decay: float, seed: int) -> Summing:
+        recent = self._recent()
+        recent_y = recent.y if recent is not None and recent.classes is None else None
+        return Summing(self.sums, decay, seed, recent_y, self._names())
 
     def added(self, rows: Rows, recipe: Recipe) -> Self:
         """Take a call's rows: draw stand-ins for them, or if they are few, keep blurred copies."""
@@ -80,14 +88,21 @@ class Store:
                 mixtures[name].append(batch.rows().take(np.flatnonzero([n == name for n in names])))
             is_left = np.array([name not in ready for name in names])
             batches += _some_copies(batch, is_left) if names else [batch]
-        drawn = (batch_for(joined(parts), recipe, self.n_rows) for parts in mixtures.values())
-        return replace(self, batches=(*batches, *drawn)).thinned(recipe)
+        drawn = [batch_for(joined(parts), recipe, self.n_rows) for parts in mixtures.values()]
+        # Periods that can be forgotten only together need no sums of their own.
+        lasts = {period: batch.periods[-1] for batch in drawn for period in batch.periods}
+        sums = self.sums.renumbered(np.vectorize(lambda each: lasts.get(each, each), [int]))
+        return type(self)((*batches, *drawn), sums).thinned(recipe)
 
-    def drawn_afresh(self, recipe: Recipe) -> Self:
+    def drawn_afresh(self, recipe: Recipe, decay: float) -> Self:
         """Take the shuffled stand-ins of format 3 for rows, of which about three count as one."""
-        store = type(self)()
+        store = type(self)(sums=self.sums)
         for batch in self.batches:
             rows, copies = batch.rows(), max(len(batch) / batch.n_rows, 1)
+            if len(rows):  # its categories of a few rows are about to lose their names
+                summing = store.summing(decay, recipe.seed)._replace(copies=copies)
+                rows, _, sums = summing(rows, ())
+                store = replace(store, sums=store.sums.joined(sums))
             if len(rows) / copies >= _tuned.SMALL_CALL:
                 new = batch_for(rows, recipe, self.n_rows, copies)
                 new = replace(new, n_rows=batch.n_rows, periods=batch.periods)
@@ -133,27 +148,69 @@ class Store:
             _without_names(batch, gone._names(), left._names()) if batch.is_blurred else batch
             for batch in batches
         ]
-        store = replace(self, batches=tuple(batches))
+        store = type(self)(tuple(batches), self.sums.without(periods))
         return store.renumbered(lambda period: period - np.searchsorted(doomed, period))
 
     def joined(self, other: Self, recipe: Recipe) -> Self:
-        return replace(self, batches=self.batches + other.batches).thinned(recipe)
+        return type(self)(self.batches + other.batches, self.sums.joined(other.sums)).thinned(
+            recipe
+        )
 
     def renumbered(self, new: Callable[[Array], Array]) -> Self:
         batches = (
             replace(
                 batch,
-                period=batch.period._replace(distinct=new(batch.period.distinct)),
-                periods=tuple(new(np.array(batch.periods)).tolist()),
+                period=batch.period.mapped(new),
+                periods=tuple(sorted(new(np.array(batch.periods)).tolist())),
             )
             for batch in self.batches
         )
-        return replace(self, batches=tuple(batches))
+        return type(self)(tuple(batches), self.sums.renumbered(new))
+
+    def without_columns(self, names: Collection[str]) -> Self:
+        """Erase these columns, with their means and sums."""
+        batches = []
+        for batch in self.batches:
+            means = (mean.name for mean in MeanColumn.among(batch.header) if mean.column in names)
+            if doomed := {*means, *(name for name in batch.filled if name in names)}:
+                batch = batch.with_table(batch.rows().table.without(doomed))
+            batches.append(batch)
+        return type(self)(tuple(batches), self.sums.where(lambda each: each.column not in names))
+
+    @property
+    def columns_of_many_values(self) -> set[str]:
+        """Those whose sums show them to hold ids, though no single call has."""
+        by_column = self.sums.by_column().items()
+        return {n for n, own in by_column if sum(t.evidence.n_new for t in own) >= VALUES_OF_ID}
+
+    def with_ids_as_means(self, id_columns: Collection[str], decay: float, seed: int) -> Self:
+        """Take the names out of stand-ins that were drawn before these columns held ids."""
+        batches, sums = list(self.batches), self.sums
+        for place in np.argsort([batch.periods[-1] for batch in batches], kind="stable"):
+            header = (batch := batches[place]).header
+            is_blank = dict(zip(header.names, (own == () for own in header.levels), strict=True))
+            named = {n for n in batch.filled if n in id_columns and not is_blank.get(n)}
+            if not named:
+                continue
+            rows = batch.rows()
+            table = old = rows.table.as_categories(named)
+            if len(rows):
+                summing = Summing(sums, decay, seed, None, None, max(len(batch) / batch.n_rows, 1))
+                summed = summing(replace(rows, table=old), named, only_ids=True)
+                table, sums = summed.rows.table, sums.joined(summed.sums)
+            for mean in MeanColumn.among(old):  # values that had no name keep their means
+                is_unnamed = old.values[:, old.names.index(mean.column)] == RARE
+                had = old.values[is_unnamed, old.names.index(mean.name)]
+                table.values[is_unnamed, table.names.index(mean.name)] = had
+            batches[place] = batch.with_table(table.without_names(named))
+        return type(self)(tuple(batches), sums)
 
     def relabelled(self, mapping: Mapping[Any, Any]) -> Self:
         """``mapping`` has every class. One that it maps to None is retired."""
         batches = []
+        outputs = {output_name(o): n if n is None else output_name(n) for o, n in mapping.items()}
         for batch in self.batches:
+            batch = _with_means_renamed(batch, outputs)
             assert batch.classes is not None
             names = [mapping[old] for old in batch.classes.tolist()]
             kept = sorted({name for name in names if name is not None})
@@ -175,7 +232,7 @@ class Store:
                     classes=read_labels(kept) if kept else batch.classes[:0],
                 )
             )
-        return replace(self, batches=tuple(batches))
+        return type(self)(tuple(batches), self.sums.relabelled(outputs))
 
     def _recent(self) -> Rows | None:
         """Return the latest stand-ins up to a budget, the very latest first."""
@@ -204,6 +261,20 @@ def batch_for(rows: Rows, recipe: Recipe, n_all_rows: int, copies: float = 1.0) 
             copies=copies,
             n_threads=recipe.n_threads or usual_threads(),
         )
+
+
+def _with_means_renamed(batch: Batch, outputs: Mapping[str, str | None]) -> Batch:
+    """The means of classes that become one add up."""
+    means = MeanColumn.among(batch.header)
+    if all(outputs.get(mean.output, mean.output) == mean.output for mean in means):
+        return batch
+    table, renamed = batch.rows().table, defaultdict[str, Any](float)
+    for mean in means:
+        if (output := outputs.get(mean.output, mean.output)) is not None:
+            renamed[mean._replace(output=output).name] += table.values[
+                :, table.names.index(mean.name)
+            ]
+    return batch.with_table(table.without({mean.name for mean in means}).with_numbers(renamed))
 
 
 def _batch_of_copies(copies: Rows, is_validation: Array) -> Batch:
@@ -239,7 +310,7 @@ def _without_names(batch: Batch, gone: TypedTable | None, left: TypedTable | Non
         name, column = table.names[place], table.values[:, place]
         doubtful = levels_of(gone, name) - levels_of(left, name)
         for code, level in enumerate(table.levels[place] or ()):
-            if level in doubtful and np.sum(column == code) < SHARED:
+            if level in doubtful and np.sum(column == code) < _tuned.ROWS_OF_NAME:
                 column[column == code] = RARE
     bags = []
     for bag in table.bags:

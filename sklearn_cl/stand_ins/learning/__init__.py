@@ -23,7 +23,7 @@ from ._inputs import (
 from ._model import Model, Trainer
 from ._smooth import linear_layer
 from ._training_set import Settings, TrainingSet
-from ._user_estimator import prepared, presentation_for
+from ._user_estimator import prepared, presentation_for, titles_of_means
 
 __all__ = [
     "DATE_PARTS",
@@ -49,5 +49,6 @@ __all__ = [
     "prepared",
     "presentation_for",
     "side_by_side",
+    "titles_of_means",
     "usual_threads",
 ]

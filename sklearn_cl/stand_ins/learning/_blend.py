@@ -146,13 +146,8 @@ class Blend:
 
 
 def choose(problem: Problem, is_validation: Array, progress: Progress) -> Choice:
-    if (n_rows := len(is_validation)) > _tuned.ROWS_FOR_CHOICE:
-        turns = turns_within(problem.targets.y) if problem.targets.kind == CLASSES else n_rows
-        is_drawn = (
-            np.random.default_rng(problem.seed).random(n_rows) < _tuned.ROWS_FOR_CHOICE / n_rows
-        )
-        is_kept = is_drawn | (turns < _tuned.LEAST_VALIDATION)  # so that no class is lost
-        problem, is_validation = problem.take(is_kept), is_validation[is_kept]
+    kept, problem = _at_most(problem, _tuned.ROWS_FOR_CHOICE)
+    is_validation = is_validation[kept]
     targets, names = problem.targets, _candidate_names(problem)
     if is_large := len(targets.y) > _tuned.MANY_STAND_INS:
         names = [name for name in names if name != RANDOM_TREES]
@@ -217,7 +212,8 @@ def choose(problem: Problem, is_validation: Array, progress: Progress) -> Choice
 
 
 def fit_blend(problem: Problem, choice: Choice, progress: Progress) -> Blend:
-    targets = problem.targets
+    most = max(_tuned.SCORES_FOR_FIT // problem.targets.n_outputs, _tuned.SMOOTH_ROWS)
+    targets = (problem := _at_most(problem, most)[1]).targets
     candidates = [c for c in choice.candidates if c.name in _candidate_names(problem)]
     growth = (targets.weight.sum() / choice.total_weight) ** _tuned.GROWTH_POWER
     design = cache(partial(_design, problem, choice.importance))
@@ -246,6 +242,31 @@ def fit_blend(problem: Problem, choice: Choice, progress: Progress) -> Blend:
         problem.spread,
         clocks_of(problem.table, problem.inputs, targets, _is_free(problem), choice.trends),
     )
+
+
+def _at_most(problem: Problem, limit: int) -> tuple[Array, Problem]:
+    """Keep about so many rows, which get the others' weight. Rare classes and heavy rows stay."""
+    targets = problem.targets
+    if len(targets.y) <= limit:
+        return np.arange(len(targets.y)), problem
+    claims = targets.weight / targets.weight.sum()
+    if targets.kind == CLASSES:
+        claims = claims * (1 + 0.1 / targets.n_outputs / np.bincount(targets.y, claims)[targets.y])
+    chances = np.minimum(limit * claims / claims.sum(), 1)
+    kept = np.flatnonzero(np.random.default_rng(problem.seed).random(len(chances)) < chances)
+    weight = targets.weight[kept] / chances[kept]
+    return kept, problem.take(kept)._replace(targets=targets.take(kept)._replace(weight=weight))
+
+
+def quick_scores(problem: Problem, asked: Inputs) -> Array:
+    """Return what a few trees and a line, with nothing chosen, make of other rows."""
+    names, members = _candidate_names(problem), list[Boosted | Smooth]()
+    if DEEP_TREES in names:
+        members.append(_trees(problem, DEEP_TREES, _tuned.QUICK_ROUNDS))
+    if LINEAR in names:
+        members.append(_smooth(_design(problem, {}), LINEAR, _tuned.FIRST_ALPHA, problem.seed))
+    constant = np.tile(problem.targets.baseline(), (len(asked.values), 1))
+    return np.mean([member.scores(asked) for member in members] or [constant], axis=0)
 
 
 def _sharing_threads(problem: Problem, n_candidates: int) -> tuple[Problem, ThreadPoolExecutor]:

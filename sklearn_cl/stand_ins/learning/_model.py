@@ -1,5 +1,6 @@
 """What a refit gives: the default blend or the user's estimator, behind one set of questions."""
 
+from collections.abc import Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -12,9 +13,10 @@ from ..._core.labels import in_one_type
 from ..._storage import record
 from ..._typing import Array
 from ...reading import Schema, TypedTable, positions_in
-from .._rows import RETIRED, Rows
+from .._rows import RETIRED, MeanColumn, Rows
 from ._blend import Blend, Choice, Problem, calibrated, choose, fit_blend, posed
 from ._boosting import one_blas_thread, usual_threads
+from ._decay import best_decay
 from ._training_set import Settings, TrainingSet
 from ._user_estimator import UserFit, fit_user_estimator, header_of
 
@@ -34,6 +36,25 @@ class Model:
     """For a multilabel target: what ``class_weight="balanced"`` adds to each label's score."""
     floors: Array | float = -np.inf
     """0 for each target that was never negative."""
+    ranges_of_means: Array | None = None
+    """The least and the greatest value that each of the header's means had among the stand-ins."""
+    n_tasks: int | None = None
+    """For an earlier stage, the tasks whose sums it may use."""
+
+    def with_means(self, table: TypedTable, means: Mapping[str, Array]) -> TypedTable:
+        """Give the table the means that the model knows, by their names. An absent one is 0.
+
+        They stay within the stand-ins' range, as a column that hardly varied would be blown up.
+        """
+        if self.ranges_of_means is None:
+            return table
+        nothing, own = np.zeros(len(table)), MeanColumn.among(self.header)
+        return table.with_numbers(
+            {
+                mean.name: np.clip(means.get(mean.name, nothing), low, high)
+                for mean, (low, high) in zip(own, self.ranges_of_means, strict=True)
+            }
+        )
 
     def values(self, table: TypedTable) -> Array:
         """Return a column for each target."""
@@ -110,6 +131,10 @@ class Trainer(NamedTuple):
         with self._threads(is_blend=True):
             return choose(self._problem(data), data.is_validation, self.settings.progress)
 
+    def best_decay(self, data: TrainingSet) -> float:
+        with self._threads(is_blend=True):
+            return best_decay(self._problem(data), data.rows.period)
+
     def fit(self, data: TrainingSet, choice: Choice | None) -> Model:
         rows = data.rows
         floors = np.where(rows.y.min(axis=0) >= 0, 0, -np.inf) if rows.classes is None else -np.inf
@@ -131,7 +156,11 @@ class Trainer(NamedTuple):
             is_balanced = (self.settings.class_weight == "balanced") & (shares > 0) & (shares < 1)
             offsets = -logit(np.where(is_balanced, shares, 0.5))
         header = header_of(rows.table)
-        return Model(header, learner, rows.classes, has_retired, data.outputs, offsets, floors)
+        means = rows.table.values[:, MeanColumn.mask(header)]
+        ranges = np.c_[means.min(axis=0), means.max(axis=0)]
+        return Model(
+            header, learner, rows.classes, has_retired, data.outputs, offsets, floors, ranges
+        )
 
     def _problem(self, data: TrainingSet) -> Problem:
         rows, y, directions = data.rows, data.rows.y, self._directions(data.rows)

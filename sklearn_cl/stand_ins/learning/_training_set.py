@@ -15,7 +15,7 @@ from ..._storage import record
 from ..._typing import Array
 from ...reading import BOOLEAN, EMPTY, NUMBER, Schema, TypedTable
 from .. import _tuned
-from .._rows import RETIRED, Batch, Rows, joined
+from .._rows import RETIRED, Batch, MeanColumn, Rows, joined
 from ._inputs import DAY
 
 # The parameters of a refit, as they were at the call that asked for it.
@@ -24,7 +24,7 @@ from ._inputs import DAY
 @record("refit_settings")
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    decay: float
+    decay: float | str
     window: int | None
     class_weight: dict[Any, float] | str | None
     monotonic_cst: dict[str, int] | tuple[int, ...]
@@ -39,7 +39,7 @@ class Settings:
         if isinstance(class_weight, dict):
             class_weight = {plain_label(label): each for label, each in class_weight.items()}
         return cls(
-            decay=float(model.decay),
+            decay=model.decay if model.decay == "auto" else float(model.decay),
             window=model.window and int(model.window),
             class_weight=class_weight or None,
             monotonic_cst=_read_constraints(model.monotonic_cst),
@@ -138,6 +138,7 @@ class TrainingSet:
         cls,
         batches: Sequence[Batch],
         is_wanted: Array,
+        decay: float,
         settings: Settings,
         labels: Labels | None,
         seed: int,
@@ -148,7 +149,7 @@ class TrainingSet:
         later = np.cumsum(is_wanted[::-1])[::-1]
         # Thinning may have left the latest period no stand-ins.
         ages = later - later[rows.period[is_wanted[rows.period]].max(initial=0)]
-        factors = settings.decay ** np.maximum(ages, 0) * is_wanted
+        factors = decay ** np.maximum(ages, 0) * is_wanted
         rows = replace(rows, weight=(weight := rows.weight * factors[rows.period]))
         in_batch = np.repeat(np.arange(len(batches)), list(map(len, batches)))
         teachers = Teachers.of(batches, np.bincount(in_batch, weight, len(batches)))
@@ -165,6 +166,10 @@ class TrainingSet:
                     # Rows whose own class has no weight are left out, so the others stand for them.
                     weight = weight * totals if factors.all() else rows.weight
             rows = replace(rows, table=_unmarked(rows, batches, np.random.default_rng(seed)))
+        if (is_mean := MeanColumn.mask(rows.table)).any():
+            # Where nothing was known of a value, it has the overall mean.
+            means = np.nan_to_num(rows.table.values[:, is_mean])
+            rows.table.values[:, is_mean] = 0 if _brings_classes_in_turn(rows, in_batch) else means
         return cls(rows, fold, teachers, weight).take(np.flatnonzero(is_wanted[rows.period]))
 
     @property
@@ -250,6 +255,19 @@ def _unmarked(rows: Rows, batches: Sequence[Batch], rng: np.random.Generator) ->
             weeks, within = np.divmod(moments[~np.isnan(moments)], 7 * DAY)
             moments[~np.isnan(moments)] = rng.permutation(weeks) * 7 * DAY + within
     return replace(table, values=values, bags=tuple(bags))
+
+
+def _brings_classes_in_turn(rows: Rows, in_batch: Array) -> bool:
+    """Whether many stand-ins come from tasks that lack the classes of most rows before them.
+
+    Their means then speak of other classes than their own, and show only when they came.
+    """
+    if rows.classes is None or not rows.has_one_class_per_row:
+        return False
+    counts = sparse.coo_array((np.ones(len(rows)), (in_batch, rows.y - RETIRED))).toarray()
+    before = np.cumsum(counts, axis=0) - counts
+    is_unlike = 2 * np.sum(before * (counts == 0), axis=1) > before.sum(axis=1)
+    return bool(5 * counts[is_unlike].sum() > len(rows))
 
 
 def _in_latest_period(moments: Array, periods: Array) -> Array | None:

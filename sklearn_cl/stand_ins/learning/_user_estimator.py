@@ -32,7 +32,7 @@ from ...reading import (
     TypedTable,
 )
 from .. import _tuned
-from .._rows import Rows
+from .._rows import MIXED_OUTPUT, MeanColumn, Rows
 from ._inputs import DAY, date_parts
 
 # Typed rows as the frame, array or sparse matrix that an estimator gets.
@@ -127,6 +127,12 @@ class Presentation:
                 while name in columns:
                     name += "_"
                 columns[name] = None if turn else place, values
+        is_numbered = all(isinstance(name, int) for name in columns)
+        for mean, title in titles_of_means(self.schema, self.header).items():
+            key: Any = max(columns, default=-1) + 1 if is_numbered else self._safe(title)
+            while key in columns:
+                key += "_"
+            columns[key] = places[mean.name], table.values[:, places[mean.name]]
         return columns
 
     def _safe(self, name: str) -> str:
@@ -178,6 +184,19 @@ class Presentation:
             shape = len(table), self.schema.n_first
             matrix = sparse.csr_array((matrix.data, places, matrix.indptr), shape=shape)
         return _with_small_indices(matrix) if self.takes_sparse else matrix.toarray()
+
+
+def titles_of_means(schema: Schema, header: TypedTable) -> dict[MeanColumn, str]:
+    """They come in the order of their columns, and name their output if there are several."""
+    turns = {str(column.name): turn for turn, column in enumerate(schema.columns)}
+    means = sorted(MeanColumn.among(header), key=lambda mean: (turns[mean.column], *mean[1:]))
+    is_single, titles = len({mean.output for mean in means}) == 1, {}
+    for mean in means:
+        output = "" if is_single else f" of {mean.output.replace(MIXED_OUTPUT, 'mixture ')}"
+        titles[mean] = f"{mean.column}{' recent' * mean.is_recent} mean{output}"
+        while titles[mean] in turns:
+            titles[mean] += "_"
+    return titles
 
 
 def header_of(table: TypedTable) -> TypedTable:

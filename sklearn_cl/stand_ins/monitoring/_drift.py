@@ -16,7 +16,7 @@ from .._rows import Rows
 
 _N_PROBES = 16
 # Each task hides its own rare categories. One counts as a probe if a typical task has this many.
-_ROWS_OF_COMMON_CATEGORY = 10
+_ROWS_OF_COMMON_CATEGORY = 2 * _tuned.ROWS_OF_NAME
 # Two sizes differ beyond chance at this many standard errors.
 _STANDARD_ERRORS = 4
 _LEAST_VALUES = 5

@@ -1,11 +1,14 @@
 """The record of each task: its rows, and how the model did on them before it learned them."""
 
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..._core.rows import spaced
 from ..._storage import record
+from ..._typing import Array
 from .._rows import Rows, content_order
 from ..drawing import rounded, step_below, to_digits
 from ..learning import Model
@@ -30,10 +33,11 @@ class TaskRecord(NamedTuple):
     """From where y is measured in those, so that their squares lose no digits."""
 
     @classmethod
-    def of(cls, model: Model | None, rows: Rows) -> "TaskRecord":
+    def of(cls, model: Model | None, rows: Rows, means: Mapping[str, Array]) -> "TaskRecord":
         """The errors of a few rows would give them away, so those are only counted."""
         if model is None or (n_rows := len(rows)) < _LEAST_ROWS:
             return cls(len(rows))
+        rows = replace(rows, table=model.with_means(rows.table, means))
         if n_rows > _MOST_ROWS:
             rows = rows.take(content_order(rows)[0][spaced(n_rows, _MOST_ROWS)])
         try:

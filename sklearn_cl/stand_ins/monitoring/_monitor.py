@@ -18,7 +18,8 @@ from ..._storage import record
 from ..._typing import Array
 from ...reading import LEAST_DATE_RANGE, TypedTable, ordinary_range, stacked
 from .. import _tuned
-from .._rows import Rows
+from .._rows import MeanColumn, Rows
+from ..keeping import ColumnMeans
 from ..learning import DAY, Blend, Choice, Inputs, Model, Scaling, Trainer, TrainingSet
 from ._drift import Reference
 from ._history import TaskRecord
@@ -34,6 +35,7 @@ class Served(NamedTuple):
 
     noise: Noise | None
     importances: Array | None
+    means: tuple[ColumnMeans, ...] = ()
 
 
 @record("fold_bias")
@@ -150,6 +152,7 @@ class Monitor:
         is_used = ~self._is_clock[inputs.sources] | (
             inputs.sources != np.arange(len(inputs.sources))
         )
+        is_used &= ~MeanColumn.mask(rows.table)[inputs.sources]
         scaling = Scaling.of(
             inputs, is_used & (inputs.varying() | ~rows.table.is_date[inputs.sources])
         )
@@ -213,7 +216,10 @@ class Monitor:
 
     @cached_property
     def _reference(self) -> Reference:
-        return Reference(self.data.rows, self.trainer.schema, self._is_clock)
+        # Means spread out as their sums grow, which is no change in the rows.
+        rows, is_mean = self.data.rows, MeanColumn.mask(self.data.rows.table)
+        table = rows.table.without({mean.name for mean in MeanColumn.among(rows.table)})
+        return Reference(replace(rows, table=table), self.trainer.schema, self._is_clock[~is_mean])
 
 
 def _points(scaling: Scaling, inputs: Inputs) -> Any:
