@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from decimal import Decimal
 from enum import Enum
 from functools import cached_property
+from itertools import repeat
 from numbers import Real
 from pathlib import PurePath
 from typing import Any, NamedTuple, Self
@@ -133,7 +134,10 @@ def _of_series(series: Any, name: Any) -> Cells:
         return replace(_coded(codes, categories[used.codes], name), declared=categories)
     if isinstance(native, pd.Series) and isinstance(native.dtype, pd.StringDtype):
         codes, distinct = native.array.factorize()
-        return _coded(codes, distinct, name)
+        texts = distinct.tolist()
+        if "" not in texts and texts == list(map(str.strip, texts)):  # so all stay distinct
+            return Cells(name, codes, objects=list(map(Cell._make, zip(repeat(STRING), texts))))
+        return _coded(codes, texts, name)
     cells = _of_objects(series.to_list(), name)
     is_declared = dtype in (nw.Categorical, nw.Enum)
     return replace(cells, declared=getattr(dtype, "categories", ())) if is_declared else cells

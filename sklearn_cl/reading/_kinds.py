@@ -3,6 +3,7 @@
 Stand-ins, table features and nets all read their columns with ``read_column``.
 """
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -48,6 +49,8 @@ DISTINCT_SHARE_OF_TEXT = 0.3
 # A rule of thumb: so few values, such as "6 months", "2 years" and "none", are categories.
 _FEW_VALUES = 20
 _MAX_EXACT_FLOAT = 2**53
+# Too long to be a code or a truth value, and with nothing else to fold or to spell another way.
+_PLAIN = re.compile(r"[A-Za-z][!-~]{5,}|[1-9][0-9]{5,99}")
 
 
 @record("notation")
@@ -325,25 +328,45 @@ def _other_kind(name: Any, then: str, now: str) -> ValueError:
 def _words(cells: Cells, notation: Notation, kind: str) -> Words:
     codes, objects = cells.distinct
     counts, apart = np.bincount(codes[codes >= 0], minlength=len(objects)), set(notation.apart)
-    places, commonest = {}, dict[str, tuple[int, str]]()
-    for place in np.flatnonzero(counts).tolist():
-        cell = objects[place]
-        key, written = cell.canonical, cell.written
+    used = np.flatnonzero(counts)
+    objects = objects if len(used) == len(objects) else [objects[place] for place in used]
+    is_folded = kind != TEXT and not notation.is_verbatim
+
+    def key_of_cell(cell: Cell, written: str) -> str:
         if isinstance(cell.value, float) and abs(cell.value) >= _MAX_EXACT_FLOAT and kind != TEXT:
             raise ValueError(
                 f"Column {cells.name!r} of X holds categories, but {cell.value!r} is a float, and "
                 "too long for one to tell it from its neighbours. A gap turns integers into "
                 f"floats, so read the column with dtype={{{cells.name!r}: 'Int64'}} or as strings."
             )
-        if kind != TEXT and not notation.is_verbatim:
-            # No folded key has a space.
-            key = f" {tidied(written)}" if apart and tidied(written) in apart else folded(key)
-        places[place] = key
-        commonest[key] = max((counts[place], written), commonest.get(key, (0, "")))
-    keys = sorted(commonest)
-    new_codes, ranks = np.full(len(objects) + 1, -1), {key: n for n, key in enumerate(keys)}
-    new_codes[list(places)] = [ranks[key] for key in places.values()]
-    return Words(new_codes[codes], keys, [commonest[key][1] for key in keys])
+        if not is_folded:
+            return cell.canonical
+        # No folded key has a space.
+        return (
+            f" {tidied(written)}" if apart and tidied(written) in apart else folded(cell.canonical)
+        )
+
+    # A million ids are read in each call, and nearly all need no more than lower case.
+    if cells.form == NUMERAL and cells.values.dtype.kind in "iu":
+        keys = spellings = [str(value) for _, value in objects]
+    else:
+        spellings = [cell.value if cell.form == STRING else cell.written for cell in objects]
+        may_hurry = is_folded and not apart
+        keys = [
+            text.lower()
+            if may_hurry and cell.form == STRING and _PLAIN.fullmatch(text)
+            else key_of_cell(cell, text)
+            for cell, text in zip(objects, spellings, strict=True)
+        ]
+    # Of a key's spellings, the commonest comes last and stays.
+    order = np.arange(len(keys))
+    if len(set(keys)) < len(keys):
+        order = np.lexsort((np.array(spellings, object), counts[used]))
+    commonest = {keys[place]: spellings[place] for place in order.tolist()}
+    ascending = sorted(commonest)
+    new_codes = np.full(len(counts) + 1, -1)
+    new_codes[used] = list(map({key: rank for rank, key in enumerate(ascending)}.__getitem__, keys))
+    return Words(new_codes[codes], ascending, list(map(commonest.__getitem__, ascending)))
 
 
 def _with_rivals_apart(

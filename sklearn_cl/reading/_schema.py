@@ -44,7 +44,7 @@ ColumnList = Sequence[str | int] | str | None
 Choices = Mapping[str, Iterable[str | int]]
 """For a kind, the names or positions of the columns that the user wants read as that."""
 
-# A later one of these may overrule an earlier. Only stand-ins have ids.
+# Only stand-ins have ids. There the last two lists may grow, so they overrule the others.
 _PARAMETERS = {
     CATEGORY: "categorical_columns",
     TEXT: "text_columns",
@@ -157,7 +157,7 @@ def chosen_kinds(
                     f"id_columns lists {name!r}, but X has no such column. {hint} If it is to come "
                     "later, list it then."
                 )
-            if chosen.get(name, kind) != kind == TEXT:
+            if chosen.get(name, kind) != kind and (kind == TEXT or ID not in choices):
                 raise ValueError(f"Column {name!r} is listed as both {chosen[name]} and {kind}.")
             chosen[name] = kind
     for name in sorted(chosen.keys() - names) if is_first else ():

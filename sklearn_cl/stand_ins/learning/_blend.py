@@ -402,8 +402,21 @@ def _smooth(design: Design, name: str, setting: Any, seed: int) -> Smooth:
     if name == LINEAR:
         layers: tuple[Layer, ...] = (linear_layer(X, targets, setting),)
     else:
-        layers = net_layers(X, targets, np.random.default_rng(seed), setting)
+        dropout = _dropout(scaling, X) if sparse.issparse(X) else None
+        layers = net_layers(X, targets, np.random.default_rng(seed), setting, dropout)
     return Smooth(scaling, layers, (targets.weight @ X / targets.weight.sum()).astype(np.float32))
+
+
+def _dropout(scaling: Scaling, X: Any) -> Array:
+    """A text's many n-grams overlap, and stand-ins lack its rare ones, so none is relied on."""
+    owners, n_dense = scaling.owners, len(scaling.factors)
+    per_row = (
+        np.bincount(owners[X.indices], minlength=n_dense + len(scaling.are_texts)) / X.shape[0]
+    )
+    is_text = np.r_[np.zeros(n_dense, bool), scaling.are_texts] & (
+        per_row >= _tuned.NGRAMS_FOR_DROPOUT
+    )
+    return _tuned.DROPOUT * is_text[owners]
 
 
 def _best_linear(design: Design, held_out: Problem, truth: Targets) -> tuple[float, Smooth]:

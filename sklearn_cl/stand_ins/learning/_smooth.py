@@ -108,9 +108,16 @@ def _ridge(X: Array, targets: Targets, alpha: float) -> Layer:
 
 
 def net_layers(
-    X: Any, targets: Targets, rng: np.random.Generator, most_steps: int | None = None
+    X: Any,
+    targets: Targets,
+    rng: np.random.Generator,
+    most_steps: int | None = None,
+    dropout: Array | None = None,
 ) -> tuple[Layer, ...]:
-    """Train by AdamW for a bounded number of steps, at a rate that rises briefly and then falls."""
+    """Train by AdamW for a bounded number of steps, at a rate that rises briefly and then falls.
+
+    For a sparse X, ``dropout`` may give each column's chance to be left out of a step.
+    """
     is_sparse = sparse.issparse(X)
     plan = _tuned.NET_OF_ONE_OUTPUT if targets.n_outputs == 1 else _tuned.TABLE_NET
     if is_sparse or X.shape[1] > _tuned.WIDE_INPUTS:
@@ -152,7 +159,11 @@ def net_layers(
     for step, rows in enumerate(batches, 1):
         rate = plan.rate * min(20 * step / n_steps, (1 - step / n_steps) / 0.95 + 1e-3)
         unbiased = np.float32(rate * (1 - 0.99**step) ** 0.5 / (1 - 0.9**step))
-        gradient = np.concatenate(_gradients(layers, X[rows], even.take(rows)), axis=None)
+        batch = X[rows]
+        if dropout is not None:
+            chances = dropout[batch.indices]
+            batch.data *= (rng.random(batch.nnz) >= chances) / (1 - chances)
+        gradient = np.concatenate(_gradients(layers, batch, even.take(rows)), axis=None)
         # The tiny term keeps a dead unit's moments from subnormal floats, which are slow.
         gradient += 1e-17
         first *= 0.9
