@@ -104,6 +104,8 @@ ROWS_FOR_ALPHA = 1000
 LINE_SHARE = 0.7
 WAVES = 6
 ROWS_FOR_WAVES = 15
+# Compared: the least ridge for values, for each row.
+LEAST_ALPHA = 0.002
 # Compared: how hard the shares of line and trees are drawn to 1, and the factor on the best ones.
 TERM_PULL = 2.0
 TERM_LENIENCE = 2.0
@@ -230,9 +232,9 @@ class NetPlan(NamedTuple):
 TABLE_NET = NetPlan((192, 192), 0.015, 0.12, 120, 1500)
 NET_OF_ONE_OUTPUT = NetPlan((96, 64), 0.02, 0.12, 120, 1200)
 WIDE_NET = NetPlan((384,), 0.01, 0.2, 20, 1500)
-TEXT_NET = NetPlan((128,), 0.02, 0.4, 10, 1000)
+TEXT_NET = NetPlan((128,), 0.02, 0.4, 12, 1400)
 # Compared: the share of a text's n-grams that each step leaves out, if texts have so many.
-DROPOUT = 0.65
+DROPOUT = 0.7
 NGRAMS_FOR_DROPOUT = 40
 # Compared: with fewer rows, the weight decay grows as their root falls, up to this limit.
 ROWS_FOR_DECAY = 40_000

@@ -13,10 +13,12 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.metrics import log_loss
 
 from sklearn_cl import ContinualClassifier, ContinualRegressor
+from sklearn_cl.reading import TypedTable
 from sklearn_cl.stand_ins import _tuned
-from sklearn_cl.stand_ins.learning import _model
+from sklearn_cl.stand_ins.learning import Inputs, Targets, _model
 from sklearn_cl.stand_ins.learning._inputs import Targets
 from sklearn_cl.stand_ins.learning._smooth import _gradients, activations, linear_layer
+from sklearn_cl.stand_ins.learning._trend import clocks_of
 
 X = np.random.default_rng(0).normal(size=(200, 4)) + 2
 WEIGHT = np.random.default_rng(1).uniform(0.5, 2, 200)
@@ -209,6 +211,16 @@ def test_extreme_input_gives_finite_answers(rows):
     varies = np.nan_to_num(rows).std() > 0
     assert model.score(rows, X[:, 0]) > (0.9 if varies else -0.01)
     assert_array_equal(clone(model).fit(rows, np.full(200, 7.0)).predict(rows).round(9), 7)
+
+
+def test_a_column_that_spells_out_the_date_gives_it_no_trend(rng):
+    """Stand-ins blur how the two go together, and y may follow their difference by chance."""
+    days, blur = rng.uniform(0, 31, 2000), rng.normal(size=2000)
+    values = np.c_[86_400 * days, days + blur]
+    table = TypedTable(("at", "day"), values, (None, None), (None, None), ("at",))
+    inputs, targets = Inputs.of(table), Targets.of(blur, np.ones(2000))
+    (clock,) = clocks_of(table, inputs, targets, inputs.varying(), ("at",))
+    assert abs(clock.slopes[0]) < 0.02
 
 
 def test_longer_steps_save_shallow_trees_rounds_and_cost_little(monkeypatch, rng):

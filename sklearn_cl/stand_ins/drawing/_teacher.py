@@ -198,7 +198,8 @@ def _alpha(X: Any, targets: Targets) -> float:
     rows = spaced(len(X), _tuned.ROWS_FOR_ALPHA)
     search = RidgeCV(np.geomspace(1e-2, 1e4, 7))
     best = search.fit(X[rows].astype(float), targets.y[rows], targets.weight[rows]).alpha_
-    return float(best) * _tuned.ALPHA_SHARE
+    # Drawing blurs how alike two columns are, so the line must not rest on their difference.
+    return max(float(best) * _tuned.ALPHA_SHARE, _tuned.LEAST_ALPHA * targets.weight.sum())
 
 
 def _trees(

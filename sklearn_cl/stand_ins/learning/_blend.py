@@ -199,10 +199,14 @@ def choose(problem: Problem, is_validation: Array, progress: Progress) -> Choice
         others = {name: each for name, each in scores.items() if name != NET}
         with_it, without = (_blend_loss(each, baseline, truth) for each in (scores, others))
         scores = scores if with_it < (1 - _tuned.GAIN_OF_NET) * without else others
-    names, (weights, offsets, _) = list(scores), _best_blend(scores, baseline, truth)
+    # A fold of shuffled texts undervalues the linear model too.
+    weighed = partial(
+        _best_blend, baseline=baseline, truth=truth, draws_all=bool(problem.inputs.bags)
+    )
+    names, (weights, offsets, _) = list(scores), weighed(scores)
     if not (is_kept := weights > _tuned.LEAST_SHARE * weights.sum()).all():
         names = list(compress(names, is_kept))
-        weights, offsets, _ = _best_blend({name: scores[name] for name in names}, baseline, truth)
+        weights, offsets, _ = weighed({name: scores[name] for name in names})
     candidates = (
         Candidate(name, float(units[name] * weight), settings[name])
         for name, weight in zip(names, weights, strict=True)
@@ -486,14 +490,14 @@ def _blend_loss(scores: dict[str, Array], baseline: Array, truth: Targets) -> fl
 
 
 def _best_blend(
-    scores: dict[str, Array], baseline: Array, truth: Targets
+    scores: dict[str, Array], baseline: Array, truth: Targets, draws_all: bool = False
 ) -> tuple[Array, Array, float]:
     """Return the weights and offsets under which the held-out targets are likeliest, and the loss.
 
     The weights need not sum to 1, so this also calibrates. A small fold is coarse, and misjudges
     the nonlinear candidates, so the smaller it is, the harder their weights are drawn together.
     """
-    count, is_drawn = len(scores), np.array([name != LINEAR for name in scores], float)
+    count, is_drawn = len(scores), np.array([draws_all or name != LINEAR for name in scores], float)
     stack = np.reshape([*scores.values()], (count, len(truth.y), truth.n_outputs))
     n_rows = min(truth.weight.sum() ** 2 / np.sum(truth.weight**2) / _tuned.STAND_INS_PER_ROW, 1e5)
     pull = _tuned.PULL + _tuned.PULL_OF_FEW_ROWS / n_rows

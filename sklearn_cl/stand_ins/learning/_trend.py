@@ -25,6 +25,8 @@ _MOST_ROWS = 30_000
 _ALPHA = 1.0
 # A date enters the line in this many units over its span, so that the ridge hardly shrinks it.
 _UNITS = 100
+# The other columns of the line may explain this share of the date's variance.
+_MOST_EXPLAINED = 0.8
 
 
 @record("clock")
@@ -123,4 +125,15 @@ def _line_inputs(inputs: Inputs, is_used: Array, place: int, rows: Array) -> tup
     others[place] = False
     others[np.flatnonzero(inputs.sources == place)[3:]] = False  # the slow cycles
     days = inputs.values[:, place]
-    return Scaling.of(inputs, others)(inputs, np.float64), days - days.mean()
+    days, scaling = days - days.mean(), Scaling.of(inputs, others)
+    X, owners = scaling(inputs, np.float64), scaling.owners
+    # Beside columns that spell out the date, such as a month and a day, its slope could be any.
+    offsets = X - X.mean(axis=0)
+    products, with_days = offsets.T @ offsets + _ALPHA * np.eye(X.shape[1]), days @ offsets
+    likeness, is_kept = with_days**2 / np.diag(products), np.ones(X.shape[1], bool)
+    while is_kept.any():
+        own = np.linalg.solve(products[np.ix_(is_kept, is_kept)], with_days[is_kept])
+        if own @ with_days[is_kept] <= _MOST_EXPLAINED * (days @ days):
+            break
+        is_kept &= owners != owners[np.argmax(np.where(is_kept, likeness, -1))]
+    return X[:, is_kept], days
