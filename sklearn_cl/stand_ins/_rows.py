@@ -325,6 +325,7 @@ class Batch:
     header: TypedTable
     """The columns and categories, with no rows."""
     codes: Array
+    """A column that has one value, as one of ids has, may be left out."""
     pooled_values: Array
     """Of all columns in a row. A column's ``codes`` count from its entry in ``starts``."""
     starts: Array
@@ -355,12 +356,12 @@ class Batch:
             "periods": tuple(np.unique(rows.period).tolist()),
         }
         columns = [Coded.of(column) for column in table.values.T]
-        codes, expected = [column.codes for column in columns], rows.expected
+        expected = rows.expected
         if expected is not None and rows.classes is not None:
             expected = expected.astype(np.float16)
         return cls(
             header=replace(table, values=np.empty((0, len(columns))), bags=()),
-            codes=np.column_stack(codes) if codes else np.empty((len(rows), 0), np.uint8),
+            codes=_varying_codes(columns, len(rows)),
             pooled_values=np.concatenate([np.empty(0), *(column.distinct for column in columns)]),
             starts=np.cumsum([0, *(len(column.distinct) for column in columns)])[:-1],
             bags=tuple(map(CodedBag.of, table.bags)),
@@ -388,7 +389,7 @@ class Batch:
         weight = Coded.of((self.weight.decoded() * factors)[kept])
         # The cells stay coded, as decoding them all would cost more than the rest of a call.
         pools = np.split(self.pooled_values, self.starts[1:]) if len(self.starts) else []
-        columns = [Coded(*each).take(kept) for each in zip(pools, self.codes.T, strict=True)]
+        columns = [Coded(*each).take(kept) for each in zip(pools, self._all_codes().T, strict=True)]
         # A table of each column's pooled values shows which categories are left.
         left = np.full((max((len(c.distinct) for c in columns), default=0), len(columns)), np.nan)
         for place, column in enumerate(columns):
@@ -399,7 +400,7 @@ class Batch:
         return replace(
             self,
             header=replace(table, values=self.header.values),
-            codes=np.column_stack([c.codes for c in columns]) if columns else self.codes[kept],
+            codes=_varying_codes(columns, len(kept)),
             pooled_values=np.concatenate([np.empty(0), *pools]),
             starts=np.cumsum([0, *map(len, pools)])[:-1],
             bags=tuple(CodedBag.of(b._replace(matrix=b.matrix[kept]).compacted()) for b in bags),
@@ -423,8 +424,16 @@ class Batch:
     def __len__(self) -> int:
         return len(self.codes)
 
-    def rows(self, wanted: Array | slice = slice(None)) -> Rows:
+    def _all_codes(self, wanted: Array | slice = slice(None)) -> Array:
         codes = self.codes[wanted]
+        if codes.shape[1] == len(self.starts):
+            return codes
+        whole = np.zeros((len(codes), len(self.starts)), codes.dtype)
+        whole[:, np.diff(self.starts, append=len(self.pooled_values)) != 1] = codes
+        return whole
+
+    def rows(self, wanted: Array | slice = slice(None)) -> Rows:
+        codes = self._all_codes(wanted)
         values = np.empty(codes.shape)
         for block in block_slices(len(codes), codes.shape[1]):  # whose indices stay in cache
             values[block] = self.pooled_values[self.starts + codes[block]]
@@ -465,6 +474,11 @@ class Batch:
             sum(array.nbytes for array in (*arrays, *self.period, *(self.priority or ())))
             + spellings
         )
+
+
+def _varying_codes(columns: Sequence[Coded], n_rows: int) -> Array:
+    codes = [column.codes for column in columns if len(column.distinct) != 1]
+    return np.column_stack(codes) if codes else np.empty((n_rows, 0), np.uint8)
 
 
 def narrowed(counts: Array) -> Array:

@@ -16,7 +16,6 @@ from sklearn_cl import ContinualClassifier, ContinualRegressor
 from sklearn_cl.reading import TypedTable
 from sklearn_cl.stand_ins import _tuned
 from sklearn_cl.stand_ins.learning import Inputs, Targets, _model
-from sklearn_cl.stand_ins.learning._inputs import Targets
 from sklearn_cl.stand_ins.learning._smooth import _gradients, activations, linear_layer
 from sklearn_cl.stand_ins.learning._trend import clocks_of
 
@@ -218,7 +217,7 @@ def test_a_column_that_spells_out_the_date_gives_it_no_trend(rng):
     days, blur = rng.uniform(0, 31, 2000), rng.normal(size=2000)
     values = np.c_[86_400 * days, days + blur]
     table = TypedTable(("at", "day"), values, (None, None), (None, None), ("at",))
-    inputs, targets = Inputs.of(table), Targets.of(blur, np.ones(2000))
+    inputs, targets = Inputs.of(table), Targets.of(blur[:, None], np.ones(2000))
     (clock,) = clocks_of(table, inputs, targets, inputs.varying(), ("at",))
     assert abs(clock.slopes[0]) < 0.02
 

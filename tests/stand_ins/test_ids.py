@@ -330,6 +330,8 @@ def test_values_that_never_come_back_are_not_summed():
     assert sum(map(len, tallies)) == 0
     assert sum(tally.nbytes for tally in tallies) <= 4 * _tuned.LONE_SAMPLE
     assert "shop mean" not in model.stand_ins().X
+    without = learned(linear(ignore_columns="shop"), range(3), rows)
+    assert model.memory_bytes_ < 1.05 * without.memory_bytes_
 
 
 # Keeping them
