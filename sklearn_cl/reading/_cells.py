@@ -136,7 +136,7 @@ def _of_series(series: Any, name: Any) -> Cells:
         codes, distinct = native.array.factorize()
         texts = distinct.tolist()
         if "" not in texts and texts == list(map(str.strip, texts)):  # so all stay distinct
-            return Cells(name, codes, objects=list(map(Cell._make, zip(repeat(STRING), texts))))
+            return Cells(name, codes, objects=list(map(Cell, repeat(STRING), texts)))
         return _coded(codes, texts, name)
     cells = _of_objects(series.to_list(), name)
     is_declared = dtype in (nw.Categorical, nw.Enum)

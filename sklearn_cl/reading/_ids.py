@@ -62,10 +62,11 @@ def has_many_values(cells: Cells) -> bool:
 def look_like_ids(cells: Cells) -> bool:
     """Go by what most of the distinct values look like, be they strings or numbers."""
     if cells.form is not None:
-        if cells.form != NUMERAL or np.nanmax(cells.values, initial=0) < 10 ** (_DIGITS_OF_ID - 1):
+        largest = float(np.nanmax(cells.values, initial=0)) if cells.form == NUMERAL else 0
+        if largest < 10 ** (_DIGITS_OF_ID - 1):
             return False
         numbers = pd.unique(cells.values[cells.is_present])
-        if numbers.dtype.kind == "f" and numbers.max() >= 2**53:  # which are all whole, and inexact
+        if numbers.dtype.kind == "f" and largest >= 2**53:  # which are all whole, and inexact
             return False
         has_repeats = len(numbers) < 0.9 * cells.is_present.sum()
         return _are_serial(numbers[:_MOST_TRIED].astype(float), has_repeats)

@@ -329,7 +329,7 @@ def _words(cells: Cells, notation: Notation, kind: str) -> Words:
     codes, objects = cells.distinct
     counts, apart = np.bincount(codes[codes >= 0], minlength=len(objects)), set(notation.apart)
     used = np.flatnonzero(counts)
-    objects = objects if len(used) == len(objects) else [objects[place] for place in used]
+    objects = objects if len(used) == len(objects) else [objects[place] for place in used.tolist()]
     is_folded = kind != TEXT and not notation.is_verbatim
 
     def key_of_cell(cell: Cell, written: str) -> str:

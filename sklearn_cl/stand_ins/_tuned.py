@@ -233,7 +233,7 @@ TABLE_NET = NetPlan((192, 192), 0.015, 0.12, 120, 1500)
 NET_OF_ONE_OUTPUT = NetPlan((96, 64), 0.02, 0.12, 120, 1200)
 WIDE_NET = NetPlan((384,), 0.01, 0.2, 20, 1500)
 TEXT_NET = NetPlan((128,), 0.02, 0.4, 12, 1400)
-# Compared: the share of a text's n-grams that each step leaves out, if texts have so many.
+# Compared: the share of a text's n-grams that a classifier's steps leave out, if there are so many.
 DROPOUT = 0.7
 NGRAMS_FOR_DROPOUT = 40
 # Compared: with fewer rows, the weight decay grows as their root falls, up to this limit.

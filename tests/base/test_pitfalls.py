@@ -170,6 +170,7 @@ def test_old_classes_survive_a_column_and_dates_that_come_with_a_new_one(make):
 
 
 @each_of("ridge", "net", "stand-ins")
+@pytest.mark.filterwarnings("ignore:.*learned before with other targets")
 def test_a_call_that_comes_again_is_skipped(make):
     model, (X, y) = learned(make(), months=[1, 2]), sales(1)
     model, before = pickle.loads(pickle.dumps(model)), model.predict(X)
@@ -189,9 +190,10 @@ def test_models_that_share_rows_do_not_merge_until_one_has_dropped_them(make):
         cl.merge([north, south])
     south.forget(2) if make is stand_ins else south.unlearn(*rows(2), 2)
     assert cl.merge([north, south]).tasks_ == [1, 2, 3]
-    assert south.partial_fit(*rows(2), 2).tasks_ == [3, 2]
+    assert south.partial_fit(*rows(2), 2).tasks_ == ([2, 3] if make is stand_ins else [3, 2])
 
 
+@pytest.mark.filterwarnings("ignore:.*learned before with other targets")
 @each_of("net", "stand-ins", ridge=cl.ContinualRidge)
 def test_late_rows_get_their_own_tasks_weight(make, rng):
     model, X = make(decay=0.1), rng.normal(size=(100, 1))

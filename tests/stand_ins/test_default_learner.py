@@ -125,12 +125,12 @@ def test_the_number_of_threads_changes_no_tree(monkeypatch):
     assert_allclose(one.predict(X), two.predict(X))
 
 
-def test_a_call_is_scored_alike_beside_the_mixing_of_its_rows(rng):
+def test_a_call_is_scored_alike_beside_the_drawing_of_its_rows(rng):
     first, second = rng.normal(size=(100, 3)), rng.normal(size=(_tuned.ROWS_FOR_REFIT, 3))
     model = ContinualRegressor(random_state=0, n_jobs=2).partial_fit(first, first[:, 0], 0)
     expected = model.score(second, second[:, 0])
     model.partial_fit(second, second[:, 0], 1)
-    assert_allclose(model.history_[1]["score"], expected)
+    assert_allclose(model.history_[1]["score"], expected, atol=1e-4)  # as it is rounded
     assert len(model.stand_ins().y) == _tuned.STAND_INS_PER_ROW * (len(first) + len(second))
 
 

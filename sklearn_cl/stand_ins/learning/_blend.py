@@ -406,7 +406,7 @@ def _smooth(design: Design, name: str, setting: Any, seed: int) -> Smooth:
     if name == LINEAR:
         layers: tuple[Layer, ...] = (linear_layer(X, targets, setting),)
     else:
-        dropout = _dropout(scaling, X) if sparse.issparse(X) else None
+        dropout = _dropout(scaling, X) if sparse.issparse(X) and targets.kind != VALUES else None
         layers = net_layers(X, targets, np.random.default_rng(seed), setting, dropout)
     return Smooth(scaling, layers, (targets.weight @ X / targets.weight.sum()).astype(np.float32))
 
