@@ -199,10 +199,9 @@ def choose(problem: Problem, is_validation: Array, progress: Progress) -> Choice
         others = {name: each for name, each in scores.items() if name != NET}
         with_it, without = (_blend_loss(each, baseline, truth) for each in (scores, others))
         scores = scores if with_it < (1 - _tuned.GAIN_OF_NET) * without else others
-    # A fold of shuffled texts undervalues the linear model too.
-    weighed = partial(
-        _best_blend, baseline=baseline, truth=truth, draws_all=bool(problem.inputs.bags)
-    )
+    # Among classes of texts, a fold of shuffled ones undervalues the linear model too.
+    draws_all = bool(problem.inputs.bags) and targets.kind != VALUES
+    weighed = partial(_best_blend, baseline=baseline, truth=truth, draws_all=draws_all)
     names, (weights, offsets, _) = list(scores), weighed(scores)
     if not (is_kept := weights > _tuned.LEAST_SHARE * weights.sum()).all():
         names = list(compress(names, is_kept))
