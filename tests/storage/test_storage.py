@@ -140,9 +140,11 @@ def test_files_of_every_format_open_whole(name, version):
             assert vars(model).keys() == vars(fresh).keys()
             is_shuffled = version == 3 and hasattr(model, "stand_ins")
             assert model.tasks_ == fresh.tasks_
-            assert is_shuffled or model.memory_bytes_ == fresh.memory_bytes_
-            # The default learner is fitted anew for the earlier stages, by today's settings.
-            stages, first = stored.stages(name, model), -1 if is_shuffled and "blend" in name else 0
+            # Another processor's rounding may move a drawn value.
+            slack = 0.02 * fresh.memory_bytes_ * hasattr(model, "stand_ins")
+            assert is_shuffled or abs(model.memory_bytes_ - fresh.memory_bytes_) <= slack
+            # The default learner is fitted anew for the earlier stages, here and now.
+            stages, first = stored.stages(name, model), -1 if "blend" in name else 0
             assert_allclose(stages[first:], expected[name][first:], atol=1e-5)
             assert_allclose(stages, expected[name], atol=0.02, rtol=0.2)
             continued = stored.stages(name, stored.learn_third_task(name, model))

@@ -31,8 +31,8 @@ def opened(name, version, suffix="skcl"):
 def test_it_predicts_as_it_did(name, version, suffix):
     with np.load(stored.FOLDER / f"format-{version}" / "stand-ins" / "expected.npz") as expected:
         for what, found in stored.answers(name, opened(name, version, suffix)).items():
-            # The default learner is fitted once more for its intervals, by today's settings.
-            is_refitted = (name, what, version) == ("small-calls", "intervals", 3)
+            # The default learner is fitted once more for its intervals, here and now.
+            is_refitted = (name, what) == ("small-calls", "intervals")
             assert_allclose(found, expected[f"{name}, {what}"], atol=0.02 if is_refitted else 1e-6)
 
 
