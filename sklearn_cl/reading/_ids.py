@@ -29,7 +29,7 @@ _NAMED_KINDS = re.compile(
     r"[^\s@]+@[^\s@.]+(\.[^\s@.]+)+"  # an e-mail address
     r"|\{?[0-9a-f]{8}(-?[0-9a-f]{4}){4}[0-9a-f]{8}\}?"  # a UUID
     r"|[a-z]{2}[0-9]{2}(?=(\D*[0-9]){8})( ?[a-z0-9]){11,30}"  # an IBAN
-    r"|(?=[*x•]{4})([*x•]{2,}[ -]?)+[0-9]{4}"  # a card's last digits
+    r"|(?=[*x•]{4})([*x•]{2,}+[ -]?)+[0-9]{4}"  # a card's last digits
     r"|[a-z]{1,6}[ #:_-]?[0-9]{8,}"  # an account number with a prefix
     r"|[+0][0-9]{7,}",
     re.IGNORECASE,

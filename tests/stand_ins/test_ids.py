@@ -116,6 +116,12 @@ def test_amounts_times_and_ranges_are_no_ids(values, kind):
     assert linear().fit(X, np.arange(120)).column_kinds_ == {"cell": kind}
 
 
+@pytest.mark.parametrize(("ending", "kind"), [("", "category"), (" 1234", "id")])
+def test_a_long_masked_cell_is_read_at_once(ending, kind):
+    X = pd.DataFrame({"cell": ["*" * 200 + ending] * 50})
+    assert linear().fit(X, np.arange(50)).column_kinds_ == {"cell": kind}
+
+
 def test_an_address_among_ordinary_categories_is_not_named():
     X = pd.DataFrame({"contact": ["none", "post", "call", "ann@mail.example"] * 50})
     model = ContinualRegressor(random_state=0).fit(X, np.arange(200) % 4)
