@@ -29,7 +29,7 @@ X, y, task = stream.stack()
 
 search = GridSearchCV(
     ContinualNetClassifier(
-        cnn, module__channels=8, penalty="sketch", max_epochs=25, random_state=0
+        cnn, module__channels=8, penalty="sketch", head="trained", max_epochs=25, random_state=0
     ),
     {"lam": [0.01, 1, 100], "sketch_size": [2, 32]},
     cv=TaskKFold(2),

@@ -24,6 +24,7 @@ IMAGES = np.sin(np.arange(24 * 64) ** 2 % 101).reshape(24, 1, 8, 8) + Y[:, None,
 TABLE = IMAGES[:, 0, 0, :3]
 WIDE = (np.arange(516 * 520).reshape(516, 520) ** 2 % 1009 % 3) + 4 * np.eye(516, 520)
 NET = {"max_epochs": 2, "batch_size": 4, "device": "cpu", "random_state": 0}
+KFAC = {"penalty": "kfac", "head": "trained", "loss": "squared_error"}
 MLP = NET | {"hidden_layer_sizes": 4}
 
 MODELS = {
@@ -34,7 +35,7 @@ MODELS = {
     "kfac": cl.ContinualMLPClassifier(replay_size=4, **MLP),
     "net-sketch": cl.ContinualMLPClassifier(penalty="sketch", sketch_size=2, **MLP),
     "layerwise": cl.SketchedJacobianRegressor(penalty="layerwise", parametrization="ntk", **MLP),
-    "cnn": cl.ContinualNetClassifier(cnn, module__channels=1, replay_size=2, **NET),
+    "cnn": cl.ContinualNetClassifier(cnn, module__channels=1, replay_size=2, **NET | KFAC),
     "ewc": cl.ContinualNetRegressor(lazy_mlp, module__width=3, penalty="ewc", **NET),
     "sequence": cl.TaskSequence(make_pipeline(StandardScaler(), cl.ContinualRidgeClassifier())),
     "table": cl.ContinualRidgeClassifier(
@@ -52,6 +53,15 @@ ON_STAND_INS = {
 }
 MODELS |= ON_STAND_INS
 FIRST_FORMAT = {n: 3 if n in ON_STAND_INS else 2 if n in NEW_IN_FORMAT_2 else 1 for n in MODELS}
+NEW_IN_FORMAT_4 = {
+    "solved": cl.ContinualNetClassifier(
+        lazy_mlp, module__width=3, penalty="lwf", head="solved", **NET
+    ),
+    "si": cl.ContinualMLPClassifier(penalty="si", **MLP),
+    "mas": cl.ContinualMLPRegressor(penalty="mas", **MLP),
+}
+MODELS |= NEW_IN_FORMAT_4
+FIRST_FORMAT |= dict.fromkeys(NEW_IN_FORMAT_4, 4)
 TEXTS = pd.Series([f"Größe {y} of 東京 parcel number {row}" for row, y in enumerate(Y)])
 FRAME = pd.DataFrame(
     {

@@ -109,7 +109,7 @@ def test_no_package_touches_anothers_private_attributes():
                 elif not is_own and not node.attr.endswith("__"):
                     used.append((path, node.attr))
     # Named tuples, a parent's constraints, and what an estimator inherits from the base.
-    allowed = {"_replace", "_fields", "_parameter_constraints"}
+    allowed = {"_replace", "_fields", "_asdict", "_parameter_constraints"}
     inherited = {
         "_storage": {"_for_file", "_for_serving"},
         "_core": {"_state"},

@@ -43,6 +43,7 @@ def descend(widths, n_later, n_steps, seed):
         Transformer,
         module__n_hidden=widths[0],
         module__n_decoder=widths[1],
+        head="trained",
         loss="hinge",
         learning_rate=ETA / 2,  # the two mirrored outputs count each row's loss twice
         max_epochs=n_steps,

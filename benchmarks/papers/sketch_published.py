@@ -34,7 +34,9 @@ def learn(images, n_permutations, width, lam, seed, *, is_frozen=True, **options
         return hidden(torch.tensor(X).float()).numpy() if is_frozen else X
 
     module = last if is_frozen else nn.Sequential(hidden, last)
-    model = ContinualNetClassifier(module, random_state=seed, **AS_PUBLISHED | options)
+    model = ContinualNetClassifier(
+        module, head="trained", loss="squared_error", random_state=seed, **AS_PUBLISHED | options
+    )
     for X, y, task in [(*train.stack()[:2], 0)] if lam is None else train:
         model.set_params(lam=(lam or 0) * 10 * len(y))
         model.partial_fit(inputs(X), y, task, classes=range(10))

@@ -15,9 +15,17 @@ from sklearn.utils import Tags, get_tags
 from .._core.backend import CallSize, TaskRows
 from .._core.checks import describe, has_learned
 from .._core.classifier import BaseContinualClassifier
+from .._core.items import with_targets
 from .._core.state import fitted
 from .._core.stateful import state_of, takes_new_columns
-from .._core.tables import as_table, column_names, drop_column, get_column, read_pair, take_pair
+from .._core.tables import (
+    as_lazy_table,
+    column_names,
+    drop_column,
+    get_column,
+    read_pair,
+    take_pair,
+)
 from .._core.task_ids import split_by_task
 from .._sklearn_compat import HasMethods
 from .._storage import stored_estimator
@@ -109,15 +117,18 @@ class TaskSequence(MetaEstimatorMixin, RespondingSequence):
         self.task_column = task_column
         self.keep_snapshots = keep_snapshots
 
-    def fit(self, X: Table, y: Any, *, task_id: Any = None, sample_weight: Any = None) -> Self:
+    def fit(
+        self, X: Table, y: Any = None, *, task_id: Any = None, sample_weight: Any = None
+    ) -> Self:
         """Forget everything, then learn the tasks one after another.
 
         Parameters
         ----------
         X : array-like, sparse matrix or data frame
             Whatever the first step takes.
-        y : array-like
-            The targets. scikit-learn's classifiers are told all its classes in advance.
+        y : array-like, default=None
+            The targets. scikit-learn's classifiers are told all its classes in advance. None
+            takes them from a torch Dataset whose items are pairs (x, y).
         task_id : scalar or array-like of shape (n_samples,), default=None
             The task of all rows or of each, unless ``task_column`` gives it.
         sample_weight : array-like of shape (n_samples,), default=None
@@ -128,7 +139,7 @@ class TaskSequence(MetaEstimatorMixin, RespondingSequence):
         self : object
             The estimator, unchanged if the call failed.
         """
-        chain = Chain(self.estimator)
+        chain, (X, y) = Chain(self.estimator), with_targets(X, y)
         is_told = y is not None and chain.must_be_told_classes
         classes = all_classes(chain.learner, y) if is_told else None
         return self._learn_tasks(X, y, task_id, sample_weight, classes=classes, is_fit=True)
@@ -136,7 +147,7 @@ class TaskSequence(MetaEstimatorMixin, RespondingSequence):
     def partial_fit(
         self,
         X: Table,
-        y: Any,
+        y: Any = None,
         task_id: Any = None,
         *,
         classes: Any = None,
@@ -148,8 +159,8 @@ class TaskSequence(MetaEstimatorMixin, RespondingSequence):
         ----------
         X : array-like, sparse matrix or data frame
             Whatever the first step takes.
-        y : array-like
-            The targets.
+        y : array-like, default=None
+            The targets. None takes them from a torch Dataset whose items are pairs (x, y).
         task_id : scalar or array-like of shape (n_samples,), default=None
             The task of all rows or of each, unless ``task_column`` gives it.
         classes : array-like of shape (n_classes,), default=None
@@ -257,7 +268,7 @@ class TaskSequence(MetaEstimatorMixin, RespondingSequence):
         return X if self.task_column is None else drop_column(X, self.task_column)
 
     def _transformed(self, state: SequenceState, X: Table) -> Table:
-        X = as_table(self._as_frame_if_records(state, X))
+        X = as_lazy_table(self._as_frame_if_records(state, X))
         chain, column = Chain(state.model), self.task_column
         names, columns = column_names(X), state.columns
         assert columns is not None

@@ -15,8 +15,10 @@ from .._sklearn_compat import StrOptions
 from .._typing import Array, Table
 from .backend import Call, ClassMix
 from .calibration import agreeing
+from .items import with_targets
 from .labels import Labels, is_multilabel, plain_label, read_indicators, read_labels, relabelled
 from .learner import BaseContinualLearner
+from .rows import gathered
 from .state import LearnerState, fitted
 from .stateful import state_of
 
@@ -40,15 +42,16 @@ def margins(scores: Array, is_multilabel: bool, scale: float = 1.0) -> Array:
 
 
 # The method ``score`` of every classifier.
-def accuracy_on(self: Any, X: Table, y: Any, sample_weight: Any = None) -> float:
+def accuracy_on(self: Any, X: Table, y: Any = None, sample_weight: Any = None) -> float:
     """Return the share of the rows whose labels are predicted right.
 
     Parameters
     ----------
     X : array-like, sparse matrix or data frame
         The rows.
-    y : array-like of shape (n_samples,) or (n_samples, n_labels)
-        Their labels, in any spelling that ``partial_fit`` would take for the same.
+    y : array-like of shape (n_samples,) or (n_samples, n_labels), default=None
+        Their labels, in any spelling that ``partial_fit`` would take for the same. None takes
+        them from a torch Dataset whose items are pairs (x, y).
     sample_weight : array-like of shape (n_samples,), default=None
         The weight of each row.
 
@@ -57,6 +60,7 @@ def accuracy_on(self: Any, X: Table, y: Any, sample_weight: Any = None) -> float
     score : float
         The accuracy.
     """
+    X, y = with_targets(X, gathered(y))
     predictions = self.predict(X)
     if predictions.dtype.kind == "U":
         y = self._state.labels.respelled(read_labels(y))
@@ -80,7 +84,7 @@ class BaseContinualClassifier(ClassifierMixin, BaseContinualLearner):
     def partial_fit(
         self,
         X: Table,
-        y: Any,
+        y: Any = None,
         task_id: Any = None,
         *,
         classes: Any = None,
@@ -92,10 +96,12 @@ class BaseContinualClassifier(ClassifierMixin, BaseContinualLearner):
         ----------
         X : {array-like, sparse matrix} of shape (n_samples, n_features)
             The rows. A call that repeats an earlier one under the same id is skipped.
-        y : array-like of shape (n_samples,) or (n_samples, n_labels)
+            A net also takes a torch ``Dataset``, which it reads at each epoch.
+        y : array-like of shape (n_samples,) or (n_samples, n_labels), default=None
             The labels. They may be new, and may all be the same. A multilabel target has a
             column of 0 and 1 for each label. A frame's are matched by name, an array may append
-            new ones, and a late label is false on all earlier rows.
+            new ones, and a late label is false on all earlier rows. None takes the labels from a
+            Dataset whose items are pairs (x, y).
         task_id : scalar or array-like of shape (n_samples,), default=None
             The task of all rows or of each. A new id starts a task, and a known one adds
             rows to it. Calls without an id share one task, which decays at every call.

@@ -8,8 +8,8 @@ Class = TypeVar("Class", bound=type)
 _COMMON = {
     "lam": """
     lam : float, default=1.0
-        λ, the weight of the penalty. At 1, old rows count as much as new ones under
-        every penalty but "l2", for which to search by factors of 10. At 0 nothing is protected.
+        λ, the weight of the penalty. At 1, old rows count as much as new ones under a curvature.
+        Under "l2", "si" and "mas", search by factors of 10. At 0 nothing is protected.
     """,
     "decay": """
     decay : float in [0, 1], default=1.0
@@ -45,8 +45,8 @@ _COMMON = {
         The size of what is kept to remember old tasks, without weights and snapshots.
     estimated_forgetting_ : float
         ½·ΔᵀHΔ for the last call's change of weights Δ: the rise in the old rows' summed loss
-        that the penalty predicts, in the objective's units. It is NaN under "none", and only
-        a distance under "l2". A net that has rehearsed measures it on drawn rows.
+        that the penalty predicts, in the objective's units. It is NaN without a curvature, and
+        only a distance under "l2". A net that has rehearsed measures it on drawn rows.
     n_features_in_ : int
         The number of columns of X.
     feature_names_in_ : ndarray of shape (n_features,)

@@ -112,7 +112,7 @@ def distinct_rows(X: Table, rows: Array, targets: Array, weight: Array) -> Disti
         is_first[suspects[block]] = is_other | (targets[this] != targets[previous]).any(axis=1)
     starts = np.flatnonzero(is_first)
     summed = np.add.reduceat(weight[order], starts)
-    return DistinctRows(order[starts], summed, digest=int(hashes[starts].sum()))
+    return DistinctRows(order[starts], summed, digest=int(mixed(hashes[starts]).sum()))
 
 
 def hash_values(values: Array, salt: int) -> Array:

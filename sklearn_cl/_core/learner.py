@@ -15,6 +15,7 @@ from .._sklearn_compat import Interval
 from .._typing import Array, Table
 from .backend import Backend, Call, CallSize, TaskRows
 from .checks import draw_seed
+from .items import lazily
 from .state import LearnerState, fitted
 from .tables import DATE, DURATION, ZONED_DATE, as_table, column_kinds
 from .task_estimator import TaskEstimator
@@ -50,15 +51,18 @@ class BaseContinualLearner(TaskEstimator):
     def _encode_known(self, state: LearnerState, y: Any) -> Array | None:
         """Return targets as in a ``Call`` and learn nothing of them, or None for new labels."""
 
-    def fit(self, X: Table, y: Any, *, task_id: Any = None, sample_weight: Any = None) -> Self:
+    def fit(
+        self, X: Table, y: Any = None, *, task_id: Any = None, sample_weight: Any = None
+    ) -> Self:
         """Forget everything, then learn the tasks in ``task_id`` one after another.
 
         Parameters
         ----------
         X : {array-like, sparse matrix} of shape (n_samples, n_features)
-            The rows.
-        y : array-like of shape (n_samples,) or (n_samples, n_targets)
-            The labels, or for a regressor one or several targets.
+            The rows. A net also takes a torch ``Dataset``, which it reads at each epoch.
+        y : array-like of shape (n_samples,) or (n_samples, n_targets), default=None
+            The labels, or for a regressor one or several targets. None takes them from a
+            Dataset whose items are pairs (x, y).
         task_id : scalar or array-like of shape (n_samples,), default=None
             The task of all rows or of each. Numbers and dates are learned in ascending
             order, ordered categoricals in their order, and strings as they appear.
@@ -122,7 +126,7 @@ class BaseContinualLearner(TaskEstimator):
     def _read_query(self, X: Table, *, only_predicts: bool = False) -> tuple[Self, Table]:
         """Return the estimator as it is at this moment, and X validated."""
         now = self._as_of_now(only_predicts=only_predicts)
-        return now, now._read_rows(now._state, X)[1]
+        return now, now._read_rows(now._state, lazily(X))[1]
 
     def __getattr__(self, name: str) -> Any:
         if reason := self._why_not(name):
@@ -167,7 +171,7 @@ class BaseContinualRegressor(RegressorMixin, BaseContinualLearner):
     n_outputs_ = fitted(lambda state: state.n_targets)
 
     def partial_fit(
-        self, X: Table, y: Any, task_id: Any = None, *, sample_weight: Any = None
+        self, X: Table, y: Any = None, task_id: Any = None, *, sample_weight: Any = None
     ) -> Self:
         """Learn these rows, and protect all earlier calls without needing their rows again.
 
@@ -175,8 +179,9 @@ class BaseContinualRegressor(RegressorMixin, BaseContinualLearner):
         ----------
         X : {array-like, sparse matrix} of shape (n_samples, n_features)
             The rows. A call that repeats an earlier one under the same id is skipped.
-        y : array-like of shape (n_samples,) or (n_samples, n_targets)
-            The targets.
+            A net also takes a torch ``Dataset``, which it reads at each epoch.
+        y : array-like of shape (n_samples,) or (n_samples, n_targets), default=None
+            The targets. None takes them from a Dataset whose items are pairs (x, y).
         task_id : scalar or array-like of shape (n_samples,), default=None
             The task of all rows or of each. A new id starts a task, and a known one adds
             rows to it. Calls without an id share one task, which decays at every call.

@@ -16,6 +16,7 @@ from sklearn.utils import check_array
 
 from .._sklearn_compat import safe_indexing
 from .._typing import Array, Table
+from .items import ItemRows, is_tensor, tensor_as_array
 
 # Dask arrays and frames as rows that stay on the workers. Dask is imported only if X is one.
 
@@ -25,6 +26,9 @@ def is_dask(X: Any) -> bool:
 
 
 def gathered(values: Any) -> Any:
+    """Bring a Dask collection, or a tensor on any device, into this process's memory."""
+    if is_tensor(values):
+        return tensor_as_array(values)
     return values.compute() if is_dask(values) else values
 
 
@@ -188,7 +192,7 @@ def spaced(n_rows: int, most: int) -> Array:
 
 def take_rows(X: Table, rows: Array | slice) -> Table:
     """Select rows by position."""
-    is_plain = isinstance(X, np.ndarray | RemoteRows) or sparse.issparse(X)
+    is_plain = isinstance(X, np.ndarray | RemoteRows | ItemRows) or sparse.issparse(X)
     return X[rows] if is_plain else safe_indexing(X, rows)
 
 

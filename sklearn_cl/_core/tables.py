@@ -14,6 +14,7 @@ from sklearn.utils import check_consistent_length
 
 from .._sklearn_compat import num_samples, safe_indexing
 from .._typing import Array, Pair, Table
+from .items import ItemRows, lazily, with_targets
 from .rows import gathered, take_rows
 
 # Data frames and series of any library, through narwhals.
@@ -136,7 +137,7 @@ def _dtypes(X: Any) -> Any:
 
 def as_table(X: Any) -> Table:
     """Return X in a form whose rows and columns can be indexed, without copying an array."""
-    X = gathered(X)
+    X = gathered(lazily(X))
     if isinstance(nw.from_native(X, pass_through=True), nw.LazyFrame):
         raise TypeError("X is a lazy frame. Call its collect method, or pass a Dask frame.")
     if sparse.issparse(X):
@@ -154,6 +155,11 @@ def as_table(X: Any) -> Table:
     return np.asarray(X) if _holds_numbers(objects) else objects
 
 
+def as_lazy_table(X: Any) -> Table:
+    """Like ``as_table``, but leave the items of a Dataset unread."""
+    return X if isinstance(X := lazily(X), ItemRows) else as_table(X)
+
+
 def records_as_frame(X: Any, known: Sequence[Any] = ()) -> Any:
     """Turn a dict for each row, or one of columns, into a frame. A key that rows lack is a gap."""
     if isinstance(X, Mapping) and not sparse.issparse(X):
@@ -167,7 +173,8 @@ def records_as_frame(X: Any, known: Sequence[Any] = ()) -> Any:
 
 
 def read_pair(X: Any, y: Any) -> Pair:
-    X, y = as_table(X), as_table(y)
+    X, y = with_targets(X, y)
+    X, y = as_lazy_table(X), as_table(y)
     check_consistent_length(X, y)
     return X, y
 
@@ -251,6 +258,8 @@ def drop_column(X: Table, column: str | int) -> Table:
 
 def concatenate(parts: Sequence[Table]) -> Table:
     """Stack tables of one kind, row after row."""
+    if isinstance(parts[0], ItemRows):
+        return ItemRows.joined(parts)
     if as_frame(parts[0]) is not None:
         frames = [nw.from_native(part, eager_only=True) for part in parts]
         return nw.maybe_reset_index(nw.concat(frames, how="diagonal")).to_native()

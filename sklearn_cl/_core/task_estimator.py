@@ -17,6 +17,7 @@ from .backend import CallSize, TaskRows
 from .checks import check_structure_kept, check_targets_present, describe, read_weights
 from .columns import check_same_order, labels_of
 from .hashing import digest_of, noted, tasks_with
+from .items import ItemRows, with_targets
 from .rows import gathered
 from .state import TaskState, fitted
 from .stateful import StatefulEstimator
@@ -65,7 +66,8 @@ class TaskEstimator(StatefulEstimator, metaclass=ABCMeta):
         return state
 
     def _digest(self, X: Table, rows: Array, y: Any, weight: Array) -> int | None:
-        return digest_of(X, rows, y, weight)
+        """A Dataset may give other values at each reading, so its repeats go unnoticed."""
+        return None if isinstance(X, ItemRows) else digest_of(X, rows, y, weight)
 
     def _respelled(self, state: Any, y: Any, is_declared: bool) -> Any:
         """Give labels the spelling that they have had so far."""
@@ -109,6 +111,7 @@ class TaskEstimator(StatefulEstimator, metaclass=ABCMeta):
         self, X: Table, y: Any, task_id: Any, sample_weight: Any, classes: Any, is_fit: bool
     ) -> TaskState | None:
         """Return None if there is nothing to learn."""
+        X, y = with_targets(X, y)
         y, task_id, sample_weight = map(gathered, (y, task_id, sample_weight))
         is_declared = has_categorical_type(y)
         state, X, y = self._begin(None if is_fit else self._state, X, y)

@@ -204,6 +204,8 @@ def _principal_rows(rows: Array) -> Array:
 
 
 def to_format_4(stored: Plain) -> Plain:
+    if "replay_size" in stored["params"]:
+        return _with_method(stored)
     if "max_stand_ins" not in stored["params"]:
         return stored
     stored = stored | {"params": _with_group_size(stored["params"])}
@@ -217,6 +219,20 @@ def to_format_4(stored: Plain) -> Plain:
         "shuffled": _fold_bias(state),
     }
     return stored | {"fitted": stored["fitted"] | {_STATE: state}}
+
+
+def _with_method(stored: Plain) -> Plain:
+    """A net's last layer was always trained. Regressors have no such parameter."""
+    params, state = stored["params"], stored["fitted"].get(_STATE)
+    if "class_weight" in params:
+        stored = stored | {"params": params | {"head": "trained"}}
+    if state is None:
+        return stored
+    # The structure has those of the parameters that were changed after learning had begun.
+    began = {name: text.strip("'").lower() for name, text in state["structure"].items()}
+    given = {"penalty": params["penalty"] or "none", "loss": params["loss"], "head": "trained"}
+    method = _record("net_method", **{name: began.get(name, now) for name, now in given.items()})
+    return stored | {"fitted": stored["fitted"] | {_STATE: state | {"method": method}}}
 
 
 def _with_group_size(settings: Plain) -> Plain:

@@ -284,9 +284,13 @@ class Decoder:
         return estimator
 
     def _noting_change(self, node: dict[str, Any], value: Any) -> Any:
-        """Only warn, as the function may have been renamed. A module has a check of its own."""
+        """Only warn, as the function may have been renamed.
+
+        A module has a check of its own, and what a net has learned does not hang on ``transform``.
+        """
         name, was = node["name"], node["was"]
-        if node["is_function"] and type_name(value) != was and not name.endswith("module"):
+        is_free = name.rpartition("__")[2] in {"module", "transform"}
+        if node["is_function"] and type_name(value) != was and not is_free:
             message = f"{name} was {was}, and is now {type_name(value)}. It must compute the same."
             warnings.warn(message, UserWarning, stacklevel=2)
         return value

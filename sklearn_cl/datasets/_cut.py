@@ -25,7 +25,7 @@ _PERIODS = ("day", "week", "month", "quarter", "year")
 
 def make_split_tasks(
     X: Table,
-    y: Any,
+    y: Any = None,
     n_tasks: int | None = None,
     *,
     class_groups: Sequence[Sequence[Any]] | None = None,
@@ -36,10 +36,10 @@ def make_split_tasks(
 
     Parameters
     ----------
-    X : array-like, sparse matrix or data frame
-        The rows.
-    y : array-like of shape (n_samples,)
-        The labels.
+    X : array-like, sparse matrix, data frame or torch Dataset
+        The rows. The items of a Dataset are read only when a learner needs them.
+    y : array-like of shape (n_samples,), default=None
+        The labels. None takes them from a Dataset whose items are pairs (x, y).
     n_tasks : int, default=None
         The classes are shared out as evenly as they can be, the first tasks taking any
         extra. None makes tasks of two classes.

@@ -28,6 +28,7 @@ class TaskStream:
     ----------
     tasks : iterable
         For each task, a pair ``(X, y)``, or a function without arguments that returns one.
+        For a torch Dataset whose items are (x, y), the pair is ``(dataset, None)``.
     task_ids : sequence, default=None
         One id per task. None numbers them from 0.
 
@@ -121,7 +122,7 @@ class TaskStream:
         Returns
         -------
         X : ndarray, sparse matrix or data frame
-            All rows, task after task.
+            All rows, task after task. The items of Datasets stay unread, in a search too.
         y : ndarray or series
             Their targets.
         task_id : ndarray of shape (n_samples,)
@@ -130,15 +131,15 @@ class TaskStream:
         Xs, ys, _ = zip(*self, strict=True)
         return concatenate(Xs), concatenate(ys), np.repeat(range(len(self)), list(map(len, ys)))
 
-    def with_data(self, X: Table, y: Any) -> Self:
+    def with_data(self, X: Table, y: Any = None) -> Self:
         """Make the same tasks from other rows, such as a test set.
 
         Parameters
         ----------
         X : array-like, sparse matrix or data frame
             The other rows. Those that belong to none of the tasks are left out.
-        y : array-like
-            Their targets.
+        y : array-like, default=None
+            Their targets. None takes them from a torch Dataset whose items are pairs (x, y).
 
         Returns
         -------

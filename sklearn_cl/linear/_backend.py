@@ -87,7 +87,7 @@ class RidgeBackend(Backend):
         self._check_alpha(state, call)
         call, ranks = _in_content_order(call) if memories[0].depends_on_row_order else (call, None)
         label = f"task {call.task}" if settings.verbose else None
-        design = Design(call.X, call.rows, features, width, label)
+        design = Design(call.X, call.rows, features, width, label).encoded_once()
         waits = may_wait(state, call, features, settings)
         inverse = None
         if not (waits and has_room(state, call, settings)):

@@ -20,6 +20,7 @@ from ..curvature import Streamed, count_buckets, sketch_matrix
 from ..features import (
     ProbeCounts,
     RandomReLUFeatures,
+    TableFeatures,
     TextFeatures,
     automatic_features,
     column_probes,
@@ -27,9 +28,14 @@ from ..features import (
     is_growing,
     reads_tables,
     shrunk,
+    unfrozen,
     warn_of_unmeasured_columns,
     without_owner,
 )
+
+_OWN_FEATURES = (RandomReLUFeatures, TableFeatures, TextFeatures)
+# A budget: 256 MB in float32. Of a larger call, only the sample that is scored is read twice.
+_MAX_HELD_FEATURES = 2**26
 
 
 def apply_features(features: Any, X: Table) -> Any:
@@ -64,6 +70,16 @@ class Design:
         label = self.progress_label
         for block in tqdm(slices, desc=label, unit="block") if label else slices:
             yield block, self._read(block)
+
+    def encoded_once(self) -> Self:
+        """Hold the features if they are few enough and may be costly, as an encoder's are."""
+        is_own = self.features is None or isinstance(unfrozen(self.features), _OWN_FEATURES)
+        is_large = len(self.rows) * self.width > _MAX_HELD_FEATURES
+        if is_own or is_large or isinstance(self.X, RemoteRows):
+            return self
+        blocks = [values for _, values in self.blocks()]
+        values = sparse.vstack(blocks, "csr") if sparse.issparse(blocks[0]) else np.vstack(blocks)
+        return type(self)(values, np.arange(len(self.rows)), None, self.width)
 
     def _read(self, block: slice) -> Any:
         return apply_features(self.features, take_rows(self.X, self.rows[block]))

@@ -99,11 +99,19 @@ def make_continual_scorer(name: str, scoring: Any = None, **options: Any) -> "Co
         raise ValueError(f"{name!r} takes the options {sorted(allowed)}. Got {sorted(options)}.")
     if "reference" in options:
         measure([[0.0]], **options)  # fail here, not in the middle of a search
-    if scoring is not None:
-        if not isinstance(scoring, str) and not callable(scoring):
-            raise ValueError(f"scoring must be one name or one scorer. Got {scoring!r}.")
-        check_scoring(scoring=scoring)
+    check_one_scorer(scoring)
     return ContinualScorer(name, scoring, options)
+
+
+def check_one_scorer(scoring: Any) -> None:
+    if scoring is None:
+        return
+    if not isinstance(scoring, str) and not callable(scoring):
+        raise ValueError(
+            f"scoring must be one name or one scorer, as a task has one score. Got {scoring!r}. "
+            "Make a call for each."
+        )
+    check_scoring(scoring=scoring)
 
 
 class ContinualScorer:
@@ -114,7 +122,12 @@ class ContinualScorer:
         self._requests: dict[str, bool | str | None] = {"task_id": True, "sample_weight": None}
 
     def __call__(
-        self, estimator: Any, X: Table, y: Any, task_id: Any = None, sample_weight: Any = None
+        self,
+        estimator: Any,
+        X: Table,
+        y: Any = None,
+        task_id: Any = None,
+        sample_weight: Any = None,
     ) -> float:
         measure, sign, _ = _MEASURES[self._name]
         estimator = getattr(estimator, "best_estimator_", estimator)  # a nested search
@@ -213,7 +226,7 @@ def score_task(
     estimator: Any, scoring: Any, X: Table, y: Any, task: Hashable, sample_weight: Any = None
 ) -> float:
     """Score one task, which may hold only some of the estimator's classes."""
-    scorer = check_scoring(estimator, scoring)
+    scorer = check_scoring(scoring=scoring)
     weights = {} if sample_weight is None else {"sample_weight": sample_weight}
     try:
         with warnings.catch_warnings():

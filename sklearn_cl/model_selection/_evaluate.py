@@ -3,6 +3,7 @@
 import pickle
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from functools import partial
 from time import perf_counter
 from typing import Any
 
@@ -22,8 +23,9 @@ from .._compose import (
 from .._core.tables import concatenate
 from .._typing import Array, Table
 from ..datasets import TaskStream
-from ..metrics._scorer import ScoringError, score_task
+from ..metrics._scorer import ScoringError, check_one_scorer, score_task
 from ._result import StreamResult
+from ._task_aware import among_classes, check_ranks_classes
 
 Stream = TaskStream | Iterable[tuple[Table, Any, Hashable]]
 
@@ -34,6 +36,7 @@ def evaluate_stream(
     test: Stream | None = None,
     *,
     scoring: Any = None,
+    task_aware: bool = False,
     reference: bool = False,
     curves: bool | int = False,
     verbose: int = 0,
@@ -53,6 +56,9 @@ def evaluate_stream(
         once, before it is learned: see the result's ``scores_before_learning``.
     scoring : str or callable, default=None
         The score of one task, as for ``make_continual_scorer``.
+    task_aware : bool, default=False
+        Whether to score each task among its own classes, as if the model were told the task of
+        each test row. The classifier needs ``decision_function`` or ``predict_proba``.
     reference : bool, default=False
         Whether to also fit a clone on all rows so far after each task, as an upper bound.
         That holds all training rows in memory.
@@ -91,6 +97,12 @@ def evaluate_stream(
             Chain(model.estimator).learner, np.concatenate([y for _, y, _ in train])
         )
 
+    check_one_scorer(scoring)
+    if task_aware:
+        check_ranks_classes(model)
+    own_classes = [np.unique(y) for _, y, _ in train] if task_aware else None
+    score_row = partial(_score_row, scoring, own_classes, train, test)
+
     n_tasks = len(train)
     scores, joint_scores = np.full((2, n_tasks, n_tasks), np.nan)
     times, memory = np.empty(n_tasks), np.empty(n_tasks, dtype=np.int64)
@@ -102,11 +114,11 @@ def evaluate_stream(
             model.partial_fit(X, y, task if model.task_column is None else None, classes=classes)
             times[i] = perf_counter() - start
             memory[i] = _memory_bytes(model)
-            scores[i] = _score_row(model, scoring, i, train, test)
+            scores[i] = score_row(model, i)
             if reference:
                 seen.append((X, y))
                 joint = fitted_jointly(model, *map(concatenate, zip(*seen, strict=True)))
-                joint_scores[i] = _score_row(joint, scoring, i, train, test)
+                joint_scores[i] = score_row(joint, i)
 
     return StreamResult(
         task_ids=train.task_ids,
@@ -146,13 +158,19 @@ def _check_same_tasks(train: TaskStream, test: TaskStream) -> None:
 
 
 def _score_row(
-    model: TaskSequence, scoring: Any, after: int, train: TaskStream, test: TaskStream | None
+    scoring: Any,
+    own_classes: list[Array] | None,
+    train: TaskStream,
+    test: TaskStream | None,
+    model: TaskSequence,
+    after: int,
 ) -> Array:
     row = np.full(len(train), np.nan)
     for j in range(len(train)) if test else range(len(train))[after + 1 : after + 2]:
         X, y, task = (test or train)[j]
         try:
-            row[j] = score_task(model, scoring, X, y, task)
+            scored = model if own_classes is None else among_classes(model, own_classes[j], y)
+            row[j] = score_task(scored, scoring, X, y, task)
         except ScoringError:
             # Metrics of probabilities have no value until the model has met the classes.
             if j <= after or not is_classifier(model) or np.isin(y, model.classes_).all():

@@ -11,11 +11,12 @@ import torch
 
 from .._core.backend import Call
 from .._core.checks import describe
+from .._core.items import ItemRows
 from .._core.tables import as_table
 from .._typing import Table
 from ..features import NetInputs
 from . import _tuned
-from ._devices import to_numpy
+from ._devices import CPU, RandomStream, to_numpy
 from ._network import Network
 from ._perceptron import NTKPerceptron, Perceptron
 from ._user_net import UserNet
@@ -91,7 +92,8 @@ class PerceptronArchitecture(Architecture):
         if self._is_automatic and is_table and self.network_class.reads_raw_tables:
             sizes = _tuned.LAYERS_FOR_TABLES
         widths = [width, *sizes, n_outputs]
-        network = self.network_class.start(widths, self.activation, call, inputs is not None)
+        with RandomStream(CPU, call.rng("units")).installed():  # a Dataset may draw from it
+            network = self.network_class.start(widths, self.activation, call, inputs is not None)
         return replace(network, net_inputs=inputs)
 
     def weights_per_column(self, n_outputs: int) -> int:
@@ -138,7 +140,7 @@ class ModuleArchitecture(Architecture):
     ) -> Network:
         sample, rng = call.X[call.rows[:8]], call.rng("weights")
         network = UserNet.build(self.module, self.options, sample, row_shape or (), rng, device)
-        return network.cut_to(n_outputs)
+        return network.resized(n_outputs, rng)
 
     def row_shape(self, X: Table) -> RowShape:
         return tuple((X if hasattr(X, "shape") else as_table(X)).shape[1:])
@@ -153,7 +155,9 @@ class ModuleArchitecture(Architecture):
                 f"The rows of X have shape {shape}, but earlier ones had {row_shape}. "
                 "Resize or pad them to that, with the rows on the first axis."
             )
-        return np.reshape(shaped, (len(shaped), math.prod(shape))) if len(shape) > 1 else X
+        if len(shape) <= 1 or isinstance(X, ItemRows):
+            return X
+        return np.reshape(shaped, (len(shaped), math.prod(shape)))
 
     def has_fixed_outputs(self, X: Table, row_shape: RowShape, device: torch.device) -> bool:
         rng = np.random.default_rng(0)

@@ -41,6 +41,10 @@ from ._rows import DeviceRows
 # that a hook records has the shape (rows, positions, width).
 
 
+Size = Callable[[Tensor], Tensor]
+"""The square or the absolute value."""
+
+
 class LayerTrace(NamedTuple):
     """One layer's part in a forward pass: an input and an output for each time it ran."""
 
@@ -67,27 +71,29 @@ class LayerTrace(NamedTuple):
         """Arrange the layer's outputs, or gradients by them."""
         return self._by_row([v.movedim(1, -1) if self.layer.kind == "conv" else v for v in values])
 
-    def squares(self, gradients: Iterable[Tensor], weight: Tensor) -> Tensor:
-        """Return Σ w·(a row's gradient)² over the rows, and over several ``like_outputs``."""
+    def squares(
+        self, gradients: Iterable[Tensor], weight: Tensor, size: Size = Tensor.square
+    ) -> Tensor:
+        """Return Σ size(√w · a row's gradient) over the rows, and over several ``like_outputs``."""
         inputs, root = self.inputs(), weight.sqrt()[:, None, None]
         total = root.new_zeros(self.layer.shape)
         if self.layer.kind == "embedding":
-            size = self.layer.n_outputs
-            keys = inputs + size * torch.arange(self.n_rows, device=inputs.device)[:, None]
+            n_tokens = self.layer.n_outputs
+            keys = inputs + n_tokens * torch.arange(self.n_rows, device=inputs.device)[:, None]
             pairs, slots = keys.flatten().unique(return_inverse=True)
             for gradient in gradients:
                 sums = total.new_zeros((len(pairs), self.layer.n_inputs))
                 sums.index_add_(0, slots, (gradient * root).flatten(0, 1))
-                total.index_add_(0, pairs % size, sums.square())
+                total.index_add_(0, pairs % n_tokens, size(sums))
             if isinstance(self.part.padding_idx, int):
                 total[self.part.padding_idx] = 0
-        elif inputs.shape[1] == 1:  # the gradient is an outer product, and so is its square
-            squares = sum(gradient[:, 0].square() for gradient in gradients) * weight[:, None]
-            total += squares.T @ inputs[:, 0].square()
+        elif inputs.shape[1] == 1:  # the gradient is an outer product, and so is its size
+            sizes = sum(size(gradient[:, 0]) for gradient in gradients) * size(root[:, 0])
+            total += sizes.T @ size(inputs[:, 0])
         else:
             for gradient in gradients:
                 for rows in block_slices(self.n_rows, 4 * self.layer.size):
-                    total += ((gradient[rows] * root[rows]).mT @ inputs[rows]).square().sum(0)
+                    total += size((gradient[rows] * root[rows]).mT @ inputs[rows]).sum(0)
         return total
 
     def _by_row(self, values: Sequence[Tensor]) -> Tensor:
@@ -129,8 +135,10 @@ def output_gradients(
     }
 
 
-def lone_parameter_squares(module: FlatModule, x: Tensor, cotangents: Tensor) -> dict[int, Tensor]:
-    """Sum each lone parameter's squared gradient over the rows and a stack of cotangents."""
+def lone_parameter_squares(
+    module: FlatModule, x: Tensor, cotangents: Tensor, size: Size
+) -> dict[int, Tensor]:
+    """Sum the size of each lone parameter's gradient over the rows and a stack of cotangents."""
     layers = {i: layer for i, layer in enumerate(module.layers) if not layer.is_hooked}
     if not layers:
         return {}
@@ -146,11 +154,11 @@ def lone_parameter_squares(module: FlatModule, x: Tensor, cotangents: Tensor) ->
             for cotangent in cotangents:
                 with torch.no_grad(), quiet_vmap():
                     for name, gradients in each_row(values, x[rows], cotangent[rows]).items():
-                        totals[name] += gradients.square().sum(0)
+                        totals[name] += size(gradients).sum(0)
     except RuntimeError:  # vmap cannot run every module: a recurrent one, or one that branches
         squares = torch.zeros_like(module.weights)
         for row, directions in zip(x.split(1), cotangents.split(1, dim=1), strict=True):
-            squares += module.differentiate_many(module(row), directions).square().sum(0)
+            squares += size(module.differentiate_many(module(row), directions)).sum(0)
         return {depth: module.matrices(squares)[depth] for depth in layers}
     return {depth: totals[layer.name].view(layer.shape) for depth, layer in layers.items()}
 
@@ -185,6 +193,9 @@ _PROBES_AT_ONCE = 10
 _COPIES_IN_A_PASS = 16
 # A mean of squares over this many rows is right to a few percent, which is ample for a diagonal.
 _MAX_DIAGONAL_ROWS = 2**14
+# Both limits fall in a module that makes more values of a row than this, the last to a floor.
+_PLAIN_WIDTH = 2**13
+_MIN_DIAGONAL_ROWS = 2**10
 # Up to this size, all rows' gradients are quicker to form than a backward pass for each bucket.
 _MAX_GRADIENT_VALUES = 2**19
 
@@ -285,31 +296,52 @@ class Jacobian:
                 matrices[depth] += squares
         return Diagonal(to_numpy(diagonal))
 
+    def sensitivities(self, rng: np.random.Generator) -> Diagonal:
+        """Return Σ w·|∂‖outputs‖²/∂θ| over the rows."""
+        total = torch.zeros_like(self.module.weights)
+        matrices = self.module.matrices(total)
+        for forward in self.sampled(rng).passes(rng):
+            cotangent = 2 * forward.outputs.detach() * forward.weight.sqrt()[:, None]
+            forward = forward._replace(cotangents=partial(iter, [cotangent]))
+            for depth, sizes in self.squares(forward, forward.traces, Tensor.abs):
+                matrices[depth] += sizes
+        return Diagonal(to_numpy(total))
+
     def sampled(self, rng: np.random.Generator) -> Self:
         """Thin a large task by weight. Not sparse rows, in which most columns are rare."""
-        if len(self.weight) <= _MAX_DIAGONAL_ROWS or self.inputs.is_sparse:
+        most = max(_MAX_DIAGONAL_ROWS / self._heaviness, _MIN_DIAGONAL_ROWS)
+        if len(self.weight) <= most or self.inputs.is_sparse:
             return self
-        stride = self.weight.sum() / _MAX_DIAGONAL_ROWS
+        stride = self.weight.sum() / most
         counts = np.diff(np.floor(np.cumsum(self.weight) / stride + rng.random()), prepend=0)
         kept = np.flatnonzero(counts)
         return replace(self, inputs=self.inputs.subset(kept), weight=counts[kept] * stride)
 
-    def squares(self, forward: Pass, traces: dict[int, LayerTrace]) -> Iterator[tuple[int, Tensor]]:
+    def squares(
+        self, forward: Pass, traces: dict[int, LayerTrace], size: Size = Tensor.square
+    ) -> Iterator[tuple[int, Tensor]]:
         """Yield (layer, a part of its diag(H)) for ``traces`` and for all lone parameters."""
         cotangents = forward.cotangents()
         while group := list(islice(cotangents, _PROBES_AT_ONCE)):
             gradients = [output_gradients(forward.outputs, each, traces) for each in group]
             for depth, trace in traces.items():
-                yield depth, trace.squares([each[depth] for each in gradients], forward.weight)
+                own = [each[depth] for each in gradients]
+                yield depth, trace.squares(own, forward.weight, size)
             weighted = torch.stack(group) * forward.weight.sqrt()[:, None]
-            yield from lone_parameter_squares(self.module, forward.x, weighted).items()
+            yield from lone_parameter_squares(self.module, forward.x, weighted, size).items()
 
     def passes(self, rng: np.random.Generator) -> Iterator[Pass]:
         """Run the rows through the net. A large task gets one random probe per row."""
         shape = (len(self.weight), self.n_outputs)
-        signs = random_signs(shape, rng) if np.prod(shape) > _MAX_EXACT_PROBES else None
+        is_large = np.prod(shape) * self._heaviness > _MAX_EXACT_PROBES
+        signs = random_signs(shape, rng) if is_large else None
         for rows, x in self.inputs.blocks(self._values_per_row):
             yield self._pass(rows, x, None if signs is None else signs[None, rows])
+
+    @property
+    def _heaviness(self) -> float:
+        """A convolution's row costs as much as many plain ones, and says as much by its pixels."""
+        return 1.0 if self.module.is_stack else max(self.module.widest / _PLAIN_WIDTH, 1.0)
 
     @property
     def _values_per_row(self) -> int:

@@ -1,5 +1,6 @@
 """Devices, and torch's global switches and random generators."""
 
+import os
 import threading
 import warnings
 from collections.abc import Callable, Iterator
@@ -97,12 +98,22 @@ def from_stored(stored: Any, device: torch.device = CPU) -> Tensor:
 
 # Below this many multiply-adds, converting costs as much as it saves.
 _MIN_PRODUCT = 2**23
+# Not measured: a smaller step waits for the host, to which the conversions only add.
+_MIN_PRODUCT_ON_GPU = 2**29
 
 
 def suits_bfloat16(like: Tensor, multiply_adds: float) -> bool:
     """A processor with its own instructions for it is several times as fast."""
     is_large = multiply_adds >= _MIN_PRODUCT and like.dtype == torch.float32
     return is_large and like.is_cpu and bool(torch.backends.mkldnn.enabled) and _has_instructions()
+
+
+def suits_autocast(like: Tensor, multiply_adds: float) -> bool:
+    """Whether a module's whole step gains by bfloat16. A GPU has units for it from Ampere on."""
+    if not like.is_cuda:
+        return suits_bfloat16(like, multiply_adds)
+    is_large = multiply_adds >= _MIN_PRODUCT_ON_GPU and like.dtype == torch.float32
+    return is_large and torch.cuda.is_bf16_supported(including_emulation=False)
 
 
 @cache
@@ -115,6 +126,12 @@ def _has_instructions() -> bool:
 # torch's switches that a call needs set. Those that hold for all threads are set under a lock.
 
 PROCESS_LOCK = threading.RLock()
+if hasattr(os, "register_at_fork"):  # a child would wait forever for a thread that it lacks
+    os.register_at_fork(
+        before=PROCESS_LOCK.acquire,
+        after_in_parent=PROCESS_LOCK.release,
+        after_in_child=PROCESS_LOCK.release,
+    )
 
 
 @contextmanager

@@ -22,10 +22,9 @@ from ._architecture import (
     PerceptronArchitecture,
 )
 from ._backend import NetBackend
-from ._heads import ClassHead, ValueHead
 from ._losses import LOSSES
 from ._perceptron import ACTIVATIONS
-from ._settings import NetSettings
+from ._settings import Method, NetSettings
 from ._tuned import MIN_ROWS_OF_CLASS
 from ._user_module import MODULE_PREFIX, copy_module, module_options
 from .memory import PENALTIES
@@ -55,6 +54,7 @@ CLASSIFIER_CONSTRAINTS = {
     **BaseContinualClassifier._parameter_constraints,
     **_NET_CONSTRAINTS,
     "loss": [StrOptions(LOSSES.keys())],
+    "head": [StrOptions({"trained", "solved"})],
 }
 REGRESSOR_CONSTRAINTS = {
     **BaseContinualRegressor._parameter_constraints,
@@ -69,6 +69,14 @@ SHAPE_CONSTRAINTS = {
     ],
     "activation": [StrOptions(set(ACTIVATIONS))],
     "parametrization": [StrOptions(set(PARAMETRIZATIONS))],
+}
+MODULE_CONSTRAINTS = {
+    "module": [callable],
+    "transform": [callable, None],
+    "n_jobs": [Integral, None],
+}
+AUTOMATIC_METHOD_CONSTRAINTS = {
+    name: [*CLASSIFIER_CONSTRAINTS[name], StrOptions({"auto"})] for name in Method._fields
 }
 _Learner: Any = BaseContinualLearner if TYPE_CHECKING else object
 
@@ -165,12 +173,7 @@ class ModuleMixin(_Learner):
 
 
 def _backend_of(net: Any, architecture: Architecture) -> NetBackend:
-    settings, kind = (
-        NetSettings.of(net),
-        ClassHead if isinstance(net, ClassifierMixin) else ValueHead,
-    )
-    head = kind(LOSSES[settings.loss], architecture.network_class.codes_classes_by_sign)
-    return NetBackend(settings, architecture, head)
+    return NetBackend(NetSettings.of(net), architecture, isinstance(net, ClassifierMixin))
 
 
 def _with_plain_callbacks(params: dict[str, Any]) -> dict[str, Any]:
@@ -190,10 +193,24 @@ NET_DOCS = shared_docs(
     module : torch.nn.Module, or a class or function that makes one
         It takes a batch of rows, of any shape, and returns a row of scores for each. It is
         copied and never changed. Parameters with ``requires_grad=False`` stay as they are.
-        X reaches it unscaled: as floats, or as integers if it takes no floats. A pretrained
-        output layer keeps its meaning only if the first ``partial_fit`` gets all ``classes``. In
-        float32, a prediction's last digits can depend on the rest of its batch. torch cannot
-        pickle a module with parametrizations, but ``save`` can store it.
+        X reaches it unscaled: as floats, or as integers if it takes no floats. A final
+        ``Linear`` of another size than the first call needs is made anew. In float32, a
+        prediction's last digits can depend on the rest of its batch. torch cannot pickle a module
+        with parametrizations, but ``save`` can store it.
+    """,
+    feeding="""
+    transform : callable, default=None
+        A function from a batch of rows, a tensor on the training device, to the batch to train on,
+        as for augmentation. It applies to replayed rows too, and never to predictions. What it
+        draws from torch is seeded by ``random_state``.
+    n_jobs : int, default=None
+        The number of worker processes that read X if it is a torch ``Dataset``. None reads it in
+        this process, and -1 starts one for each core.
+    """,
+    head="""
+        "solved" keeps each class's weight and mean, and one covariance, of the last layer's inputs.
+        After training it carries those through a linear map from the old inputs to the new, and
+        makes the last layer their linear discriminant. Callbacks see the trained layer.
     """,
     module_options="""
     **module_options
@@ -226,8 +243,10 @@ NET_DOCS = shared_docs(
         of m units with N(0, 1) weights, no biases, and a fixed second layer of ±1/√m.
     """,
     options="""
-        How H is stored. For p weights, "kfac" keeps in² + out² floats per layer, "sketch"
-        s·p per task, "exact" min(n·n_outputs, p)·p, "ewc" p and the others next to none.
+        How old rows are protected. "lwf" stores nothing, and holds the old outputs and the last
+        layer's inputs on the new rows. The others store a curvature H: for p weights, "kfac" keeps
+        in² + out² floats per layer, "sketch" s·p per task, "exact" min(n·n_outputs, p)·p, "ewc",
+        "si" and "mas" p, and the rest next to none.
     %(lam)s
     sketch_size : int, default=None
         s. For "sketch", None takes 100. For "kfac" it caps the rank of each factor, and
@@ -238,7 +257,7 @@ NET_DOCS = shared_docs(
     damping : float or "auto", default="auto"
         ν, the cost of moving a hidden layer's pre-activations on the old rows. It keeps
         that layer's input second moments. "auto" follows the size of the pre-activations,
-        and is 0 for "l2", "layerwise" and "ewc". It grows as the mix of classes shifts.
+        and is 0 but for "kfac", "sketch" and "exact". It grows as the mix of classes shifts.
         Under such a shift, and under "sketch", it also holds the output layer.
     alpha : float or "auto", default="auto"
         α, the ridge on all weights but the biases. Under "auto" and Adam, a fifth of a call's
@@ -252,8 +271,9 @@ NET_DOCS = shared_docs(
         use ``functools.partial``.
     learning_rate : float or "auto", default="auto"
         The peak step size on the objective divided by the call's total weight. "auto"
-        follows each layer's width for Adam, and in a classifier the batch size. For SGD it
-        follows the largest curvature. Optimizers of neither kind take their own default.
+        follows each layer's width for Adam, and in a classifier the batch size. It is lower
+        in a pretrained module, and under a solved head if the call's rows are unlike the old ones.
+        For SGD it follows the largest curvature. Other optimizers take their own default.
     learning_rate_schedule : {"linear", "constant"}, default="linear"
         "linear" warms up over the first 5%% of a call's steps, then falls to zero.
     max_epochs : int or "auto", default="auto"

@@ -67,6 +67,10 @@ class Layer(NamedTuple):
 # A torch module whose trained parameters are views of one vector.
 
 
+# A stack's ``widest`` is that of one layer, of whose values a pass holds about so many copies.
+_COPIES_IN_A_STACK = 8
+
+
 class FlatModule:
     """Takes over ``inner``, so that its weights and its gradient are each one vector.
 
@@ -80,6 +84,8 @@ class FlatModule:
 
     random_stream: RandomStream | None = None
     autocast: Callable[[], AbstractContextManager[Any]] = nullcontext
+    is_channels_last = False
+    """Whether to store images pixel by pixel, in which layout convolutions are quicker."""
     is_stack = False
     """Whether it is known to be dense layers alone, each of which acts once on each row."""
     is_watched = False
@@ -122,11 +128,29 @@ class FlatModule:
                 head = self.inner.get_submodule(self._scores_from)
                 stack.enter_context(head.register_forward_hook(lambda *io: scores.append(io[2])))
             if replacements is None:
-                outputs = self.inner(x)
+                is_laid_out = self.is_channels_last and x.ndim == 4
+                outputs = self.inner(x.to(memory_format=torch.channels_last) if is_laid_out else x)
             else:
                 outputs = torch.func.functional_call(self.inner, replacements, (x,))
         outputs = scores[-1] if scores else first_tensor(outputs)
         return outputs.reshape(len(x), -1).to(self.weights.dtype)
+
+    @property
+    def values_per_inference(self) -> int:
+        """The values that a pass without gradients holds of a row. It frees each layer's."""
+        return self.widest * (_COPIES_IN_A_STACK if self.is_stack else 1)
+
+    def with_features(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the outputs, and the (n, n_inputs) inputs of a last layer that gives them."""
+        received: list[Tensor] = []
+
+        def note(_: nn.Module, args: tuple[Tensor, ...], kwargs: dict[str, Tensor]) -> None:
+            received.append((*args, *kwargs.values())[0])
+
+        last = self.inner.get_submodule(self.layers[-1].name)
+        with last.register_forward_pre_hook(note, with_kwargs=True):
+            outputs = self(x)
+        return outputs, received[-1].reshape(len(x), -1).to(self.weights.dtype)
 
     def infer(self, x: Tensor) -> Tensor:
         """Return outputs that are not differentiated, to the precision of a training step."""

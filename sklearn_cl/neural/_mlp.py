@@ -42,9 +42,11 @@ class ContinualMLPClassifier(PerceptronMixin, BaseContinualClassifier):
         %(hidden_layer_sizes)s
     %(net)s
     %(class_loss)s
-    penalty : {"kfac", "sketch", "exact", "ewc", "layerwise", "l2", "none"} or None, \
-default="kfac"
+    penalty : {"kfac", "sketch", "exact", "lwf", "ewc", "si", "mas", "layerwise", "l2", \
+"none"} or None, default="kfac"
         %(options)s
+    head : {"trained", "solved"}, default="trained"
+        %(head)s
     %(class_weight)s
 
     Attributes
@@ -77,6 +79,7 @@ default="kfac"
         parametrization: str = "standard",
         loss: str = "squared_error",
         penalty: str | None = "kfac",
+        head: str = "trained",
         lam: float = 1.0,
         sketch_size: int | None = None,
         sketch: str = "count",
@@ -108,6 +111,7 @@ default="kfac"
         self.parametrization = parametrization
         self.loss = loss
         self.penalty = penalty
+        self.head = head
         self.lam = lam
         self.sketch_size = sketch_size
         self.sketch = sketch
@@ -155,8 +159,8 @@ class ContinualMLPRegressor(PerceptronMixin, BaseContinualRegressor):
     %(net)s
     loss : {"squared_error"}, default="squared_error"
         The other losses are for classes.
-    penalty : {"kfac", "sketch", "exact", "ewc", "layerwise", "l2", "none"} or None, \
-default="kfac"
+    penalty : {"kfac", "sketch", "exact", "lwf", "ewc", "si", "mas", "layerwise", "l2", \
+"none"} or None, default="kfac"
         %(options)s
 
     Attributes
@@ -266,8 +270,8 @@ class SketchedJacobianRegressor(PerceptronMixin, BaseContinualRegressor):
     %(net)s
     loss : {"squared_error"}, default="squared_error"
         The other losses are for classes.
-    penalty : {"sketch", "kfac", "exact", "ewc", "layerwise", "l2", "none"} or None, \
-default="sketch"
+    penalty : {"sketch", "kfac", "exact", "lwf", "ewc", "si", "mas", "layerwise", "l2", \
+"none"} or None, default="sketch"
         %(options)s
 
     Attributes

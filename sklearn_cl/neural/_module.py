@@ -9,9 +9,17 @@ from torch import nn
 from .._core.classifier import BaseContinualClassifier
 from .._core.learner import BaseContinualRegressor
 from .._core.memory import DEFAULT_MAX_MEMORY_BYTES
+from .._core.state import fitted
 from .._storage import stored_estimator
 from .._typing import Seed
-from ._estimator import CLASSIFIER_CONSTRAINTS, NET_DOCS, REGRESSOR_CONSTRAINTS, ModuleMixin
+from ._estimator import (
+    AUTOMATIC_METHOD_CONSTRAINTS,
+    CLASSIFIER_CONSTRAINTS,
+    MODULE_CONSTRAINTS,
+    NET_DOCS,
+    REGRESSOR_CONSTRAINTS,
+    ModuleMixin,
+)
 from ._tuned import DEFAULT_MAX_GROUPS, DEFAULT_MIN_GROUP_SIZE
 
 
@@ -20,28 +28,43 @@ from ._tuned import DEFAULT_MAX_GROUPS, DEFAULT_MIN_GROUP_SIZE
 class ContinualNetClassifier(ModuleMixin, BaseContinualClassifier):
     """Any torch module as a classifier that learns task after task, new classes included.
 
-    Each call minimises, over its own rows only::
+    Each call trains the module on its own rows only, and a final ``Linear`` layer grows with the
+    classes. By default, the old classes are kept in one of two ways:
 
-        Σ w·loss(f(x), y)  +  (α/2)·‖θ − c·θ*‖²  +  (λ/2)·(θ − θ*)ᵀ·H·(θ − θ*)
-
-    θ* are the weights before the call, H approximates the old rows' Gauss-Newton matrix
-    Σ JᵀΛJ, and c = min(1, λ·decay). A final ``Linear`` layer is resized to the classes met
-    so far. "kfac" has factors for ``Linear`` and ``Conv2d``, and a diagonal for the rest.
-    While a penalty protects old rows, BatchNorm keeps its statistics.
+    - On large images and other wide rows, and in a pretrained module, the net is held to what it
+      gave before the call (``penalty="lwf"``). Its last layer is then worked out from each class's
+      mean features (``head="solved"``). If only that layer is trained, one pass is all it takes.
+    - On rows of up to 1,024 values, it remembers as :class:`ContinualMLPClassifier` does, by
+      ``penalty="kfac"`` and rehearsal. So it does for several labels a row, and if the module does
+      not end in a ``Linear``.
 
     Parameters
     ----------
     %(module)s
-    %(class_loss)s
-    penalty : {"kfac", "sketch", "exact", "ewc", "layerwise", "l2", "none"} or None, \
-default="kfac"
+    loss : {"auto", "squared_error", "log_loss", "hinge", "linear"}, default="auto"
+        "auto" is the log loss under a solved head, "lwf", "si" or "mas". Otherwise it is the
+        squared error on one-hot targets, which a curvature describes best. Hinge and linear
+        loss, 1 − y·f, set each class against the rest.
+    penalty : {"auto", "kfac", "sketch", "exact", "lwf", "ewc", "si", "mas", "layerwise", "l2", \
+"none"} or None, default="auto"
+        "auto" is "lwf" under a solved head, and otherwise "kfac".
         %(options)s
+    head : {"auto", "solved", "trained"}, default="auto"
+        %(head)s
+        "auto" solves it wherever it can, up to 4,096 features, unless rehearsal takes the task.
+    %(feeding)s
     %(class_weight)s
     %(module_options)s
 
     Attributes
     ----------
     %(classes)s
+    penalty_ : str
+        The penalty in use.
+    head_ : str
+        "solved" or "trained".
+    loss_ : str
+        The loss in use.
     %(trained_module)s
     %(attributes)s
 
@@ -63,14 +86,21 @@ default="kfac"
     Linear(in_features=288, out_features=4, bias=True)
     """
 
-    _parameter_constraints = CLASSIFIER_CONSTRAINTS | {"module": [callable]}
+    _parameter_constraints = (
+        CLASSIFIER_CONSTRAINTS | MODULE_CONSTRAINTS | AUTOMATIC_METHOD_CONSTRAINTS
+    )
+
+    penalty_ = fitted(lambda state: state.method.penalty)
+    head_ = fitted(lambda state: state.method.head)
+    loss_ = fitted(lambda state: state.method.loss)
 
     def __init__(
         self,
         module: nn.Module | Callable[..., nn.Module],
         *,
-        loss: str = "squared_error",
-        penalty: str | None = "kfac",
+        loss: str = "auto",
+        penalty: str | None = "auto",
+        head: str = "auto",
         lam: float = 1.0,
         sketch_size: int | None = None,
         sketch: str = "count",
@@ -89,6 +119,8 @@ default="kfac"
         rehearsal: bool | str = "auto",
         max_groups: int = DEFAULT_MAX_GROUPS,
         min_group_size: int = DEFAULT_MIN_GROUP_SIZE,
+        transform: Callable[[torch.Tensor], torch.Tensor] | None = None,
+        n_jobs: int | None = None,
         callbacks: Sequence[Any] | None = None,
         device: str | torch.device = "auto",
         keep_snapshots: bool | str = "auto",
@@ -101,6 +133,7 @@ default="kfac"
         self.module = module
         self.loss = loss
         self.penalty = penalty
+        self.head = head
         self.lam = lam
         self.sketch_size = sketch_size
         self.sketch = sketch
@@ -119,6 +152,8 @@ default="kfac"
         self.rehearsal = rehearsal
         self.max_groups = max_groups
         self.min_group_size = min_group_size
+        self.transform = transform
+        self.n_jobs = n_jobs
         self.callbacks = callbacks
         self.device = device
         self.keep_snapshots = keep_snapshots
@@ -147,9 +182,10 @@ class ContinualNetRegressor(ModuleMixin, BaseContinualRegressor):
     %(module)s
     loss : {"squared_error"}, default="squared_error"
         The other losses are for classes.
-    penalty : {"kfac", "sketch", "exact", "ewc", "layerwise", "l2", "none"} or None, \
-default="kfac"
+    penalty : {"kfac", "sketch", "exact", "lwf", "ewc", "si", "mas", "layerwise", "l2", \
+"none"} or None, default="kfac"
         %(options)s
+    %(feeding)s
     %(module_options)s
 
     Attributes
@@ -172,7 +208,7 @@ default="kfac"
     True
     """
 
-    _parameter_constraints = REGRESSOR_CONSTRAINTS | {"module": [callable]}
+    _parameter_constraints = REGRESSOR_CONSTRAINTS | MODULE_CONSTRAINTS
 
     def __init__(
         self,
@@ -198,6 +234,8 @@ default="kfac"
         rehearsal: bool | str = "auto",
         max_groups: int = DEFAULT_MAX_GROUPS,
         min_group_size: int = DEFAULT_MIN_GROUP_SIZE,
+        transform: Callable[[torch.Tensor], torch.Tensor] | None = None,
+        n_jobs: int | None = None,
         callbacks: Sequence[Any] | None = None,
         device: str | torch.device = "auto",
         keep_snapshots: bool | str = "auto",
@@ -227,6 +265,8 @@ default="kfac"
         self.rehearsal = rehearsal
         self.max_groups = max_groups
         self.min_group_size = min_group_size
+        self.transform = transform
+        self.n_jobs = n_jobs
         self.callbacks = callbacks
         self.device = device
         self.keep_snapshots = keep_snapshots

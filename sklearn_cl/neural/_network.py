@@ -1,9 +1,10 @@
 """The weights of a net as plain arrays, and how they grow and predict."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
@@ -14,9 +15,6 @@ from ..features import NetInputs
 from ._devices import CPU, to_numpy
 from ._flat_module import FlatModule, Layer
 from ._rows import DeviceRows, Scaling
-
-# A forward pass holds about this many copies of the widest layer's values.
-_COPIES_IN_A_PASS = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,6 +69,38 @@ class Network(ABC):
     def read(self, X: Table, rows: Array, device: torch.device) -> DeviceRows:
         """Return rows as this net takes them."""
 
+    @property
+    def is_pretrained(self) -> bool:
+        return False
+
+    @property
+    def has_drawable_rows(self) -> bool:
+        """Whether its rows are so narrow that rehearsal draws good ones."""
+        return True
+
+    @property
+    def last_layer(self) -> Array:
+        """Its weights, with a row for each output and any bias in the last column."""
+        last = self.layers[-1]
+        return self.theta[-last.size :].reshape(last.shape)
+
+    def with_last_layer(self, matrix: Array) -> Self:
+        """Replace the last layer's weights by ones for the same inputs."""
+        last = self.layers[-1]
+        theta = np.concatenate([self.theta[: -last.size], matrix.ravel()], dtype=self.theta.dtype)
+        layers = (*self.layers[:-1], last._replace(n_outputs=len(matrix)))
+        return replace(self, theta=theta, layers=layers)
+
+    def with_last_bias(self) -> Self:
+        """Give the last layer a bias, if it has none."""
+        return self
+
+    def mixed_precision(
+        self, module: FlatModule, inputs: DeviceRows, batch_size: int | None
+    ) -> Callable[[], AbstractContextManager[Any]]:
+        """Return the autocast under which to train, which may be none."""
+        return nullcontext
+
     def can_have(self, n_outputs: int) -> bool:
         return True
 
@@ -108,7 +138,7 @@ class Network(ABC):
     def output_blocks(self, X: Table, rows: Array, device: torch.device) -> Iterator[Array]:
         device = self.device_for(device)
         module = self.to_module(device)
-        for _, x in self.read(X, rows, device).blocks(_COPIES_IN_A_PASS * module.widest):
+        for _, x in self.read(X, rows, device).blocks(module.values_per_inference):
             with torch.no_grad():
                 values = to_numpy(module(x)).astype(np.float64)
             yield self.by_class(values)

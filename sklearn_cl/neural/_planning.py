@@ -9,21 +9,51 @@ from .._core.backend import Call
 from .._core.classifier import class_sums
 from .._core.memory import DEFAULT_MAX_MEMORY_BYTES, check_budget
 from . import _tuned
-from ._heads import Head
 from ._losses import SquaredError
 from ._network import Network
+from ._outputs import Outputs
 from ._perceptron import Perceptron
-from ._settings import NetSettings
+from ._settings import Method, NetSettings
+from ._solved_head import SolvedHead
 from ._state import NetState
 from ._tuned import WIDE_FACTOR_RANK
 from .memory import PENALTIES, Extent, Memories, moments_needed, smaller_settings
-from .training import OptimizerChoice, Plan, Ridge
+from .training import OptimizerChoice, Plan, Ridge, rows_to_spare
 
 # What the "auto" settings come to in one call: its steps, its ridge, and what it measures.
 
 
+def chosen_method(settings: NetSettings, network: Network, call: Call) -> Method:
+    """Settle "auto" at the first call. docs/benchmarks.md has the comparisons behind it."""
+    can_solve = network.grows_last_layer and not call.is_multilabel
+    if settings.solves_head and not can_solve:
+        reason = (
+            "y has several labels for a row"
+            if call.is_multilabel
+            else "the net does not end in a trained Linear layer that gives its outputs"
+        )
+        raise ValueError(
+            f"head='solved' works out a last Linear layer for one class a row, but {reason}. Use "
+            "head='trained'" + ("." if call.is_multilabel else ", or end the module in a Linear.")
+        )
+    head, penalty, loss = settings.head, settings.penalty, settings.loss
+    if head == "auto":
+        is_narrow = network.layers[-1].n_inputs <= _tuned.MAX_SOLVED_FEATURES
+        # Rows that rehearsal draws well hold the old classes better than any map can carry them.
+        is_drawn = network.has_drawable_rows and not network.is_pretrained
+        is_left_to_rehearsal = is_drawn and penalty in {"auto", "kfac"} and len(network.layers) > 1
+        head = "solved" if can_solve and is_narrow and not is_left_to_rehearsal else "trained"
+    if penalty == "auto":
+        penalty = "lwf" if head == "solved" else "kfac"
+    if loss == "auto":
+        loss = (
+            "log_loss" if head == "solved" or PENALTIES[penalty].suits_log_loss else "squared_error"
+        )
+    return Method(penalty, head, loss)
+
+
 def planned(
-    state: NetState, call: Call, network: Network, head: Head, settings: NetSettings
+    state: NetState, call: Call, network: Network, outputs: Outputs, settings: NetSettings
 ) -> tuple[Plan, Ridge]:
     # The papers' net, and any optimizer but Adam, get one objective for all steps.
     is_usual = OptimizerChoice.of(settings.optimizer).is_adam and not network.codes_classes_by_sign
@@ -32,7 +62,7 @@ def planned(
     is_held = PENALTIES[settings.penalty].protects and settings.lam > 0
     is_held = is_held and (call.is_first or call.decay > 0)
     follows_noise = may_hold_out and network.has_automatic_ridge and is_held
-    defaults = head.training
+    defaults = outputs.training
     # Weights that are shares still stand for whole rows, and must not make the ridge stronger.
     row_weight = min(float(call.weight / call.weight.sum() @ call.weight), 1.0)
     factor, power = defaults.alpha_by_noise
@@ -44,7 +74,7 @@ def planned(
         new_share=max(_new_share(state, call), _tuned.MIN_SHARE_IN_NOISE),
     )
     effort = _effort(state, call) if is_usual and not state.is_of_format_1 else 1.0
-    if state.is_of_format_1 and not head.may_grow:
+    if state.is_of_format_1 and not outputs.may_grow:
         defaults = defaults._replace(max_epochs=_tuned.REGRESSOR_EPOCHS_IN_FORMAT_1)
     is_light = effort <= _tuned.LIGHT_EFFORT
     is_left_to_us = (
@@ -54,13 +84,17 @@ def planned(
         is_light
         and is_left_to_us
         and not (settings.callbacks or settings.early_stopping)
-        and head.loss is SquaredError
+        and outputs.loss is SquaredError
         and isinstance(network, Perceptron)
         and max(max(layer.shape) for layer in network.layers) <= _tuned.MAX_FULL_FACTOR_WIDTH
     )
     n_held_rows = _room_for_old_rows(len(call.rows), network.n_outputs) if may_solve else 0
-    measures = follows_noise or (may_hold_out and head.is_calibrated)
-    return Plan(defaults, effort, measures, is_light, n_held_rows), ridge
+    solves_head, spared = settings.solves_head, np.arange(0)
+    if solves_head:  # it is calibrated on rows of its own
+        spared = rows_to_spare(call, _tuned.SPARED_STRIDE, _tuned.SPARED_ROWS)
+    measures = follows_noise or (may_hold_out and outputs.is_calibrated and not solves_head)
+    trains = not solves_head or len(network.layers) > 1
+    return Plan(defaults, effort, measures, is_light, n_held_rows, spared, trains), ridge
 
 
 def without_sampling_noise(state: NetState, call: Call) -> Call:
@@ -137,7 +171,9 @@ def within_budget(
         kept = memories.following(network, other)
         if call.is_first and other is not settings:
             kept = Memories.start(network, other, may_grow=may_grow)
-        return kept.projected_bytes(network, call, other)
+        n_classes = max(call.call_size.n_classes, network.n_outputs)
+        of_head = SolvedHead.projected_bytes(network, n_classes) if other.solves_head else 0
+        return kept.projected_bytes(network, call, other) + of_head
 
     limit = settings.max_memory_bytes
     if project(settings) <= limit:
@@ -148,7 +184,9 @@ def within_budget(
         settings = replace(settings, max_groups=count)
     subject = f"penalty={settings.penalty!r} on {len(network.theta):,} weights"
     subject += f" with replay_size={settings.replay_size}" if settings.replay_size else ""
-    check_budget(
-        settings, project, subject, smaller_settings(settings, is_first_call=call.is_first)
-    )
+    remedies = smaller_settings(settings, is_first_call=call.is_first)
+    if settings.solves_head:
+        subject += f" and head='solved' on {network.layers[-1].n_inputs:,} features"
+        remedies += [{"head": "trained"}] if call.is_first else []
+    check_budget(settings, project, subject, remedies)
     return settings

@@ -6,6 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from .._core.backend import Call
+from .._core.items import ItemRows
 from .._core.rows import take_rows
 from .._core.tables import column_names
 from .._typing import Array, Table
@@ -23,6 +24,8 @@ def read_call(state: NetState, call: Call) -> tuple[NetInputs | None, Call]:
     """Return the call with its rows as numbers, and the encoder that it took, if it took one."""
     network: Network | None = state.model
     inputs = network.net_inputs if network else None
+    if isinstance(call.X, ItemRows) and not inputs:
+        return None, call
     plain = None if inputs else _plain(state, network, call.X, call.rows)
     if plain and (network or has_one_unit(*plain, call.weight)) and not _is_wild(network, *plain):
         return None, replace(call, X=plain[0], rows=plain[1])
@@ -35,7 +38,7 @@ def read_call(state: NetState, call: Call) -> tuple[NetInputs | None, Call]:
 
 def read_query(state: NetState, network: Network, X: Table) -> Table:
     """Return rows that are not being learned as the numbers that ``network`` takes."""
-    if not network.reads_raw_tables:
+    if not network.reads_raw_tables or (isinstance(X, ItemRows) and not network.net_inputs):
         return X
     if network.net_inputs is not None:
         return network.net_inputs.encoded(X)

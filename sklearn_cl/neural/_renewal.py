@@ -22,7 +22,7 @@ from ._state import NetState
 _SAMPLE_ROWS = 2048
 
 
-def with_renewed_units(state: NetState, call: Call) -> NetState:
+def with_renewed_units(state: NetState, call: Call, has_jumped: bool) -> NetState:
     """This serves a regressor's first hidden layer, under a penalty that needs all its moments."""
     network, moments = state.model, state.moments
     is_plain = (
@@ -38,7 +38,7 @@ def with_renewed_units(state: NetState, call: Call) -> NetState:
         return state
     rows = network.input_scaling.apply(to_dense(call.X[call.rows[:_SAMPLE_ROWS]], np.float64))
     with np.errstate(all="ignore"):  # training will refuse rows that overflow
-        direction, kinks = _kinks(rows, inputs.gram() / moments.weight, first.n_outputs)
+        direction, kinks = _kinks(rows, inputs.gram() / moments.weight, first.n_outputs, has_jumped)
     if not (len(kinks) and direction.any() and np.isfinite(kinks).all()):
         return state
 
@@ -68,18 +68,23 @@ def _without_weights(memory: Any, is_kept: Array) -> Any:
     return replace(memory, curvature=sketch.map_arrays(lambda block: block * is_kept))
 
 
-def _kinks(rows: Array, old_moments: Array, n_units: int) -> tuple[Array, Array]:
+def _kinks(rows: Array, old_moments: Array, n_units: int, has_jumped: bool) -> tuple[Array, Array]:
     """Return the direction that best parts the rows from the old ones, and places along it."""
     mean = old_moments[-1, :-1].astype(np.float64)
     covariance = old_moments[:-1, :-1] - np.outer(mean, mean)
     direction = np.linalg.solve(covariance + 1e-3 * np.eye(len(mean)), rows.mean(axis=0) - mean)
     along, spread = rows @ direction, max(float(direction @ covariance @ direction), 0) ** 0.5
-    beyond = along[along > mean @ direction + _tuned.EDGE_OF_OLD_ROWS * spread]
+    edge = mean @ direction + _tuned.EDGE_OF_OLD_ROWS * spread
+    beyond = along[along > edge]
     if len(beyond) < _tuned.SHARE_BEYOND_EDGE * len(along) or len(along) < 5 or not along.std():
         return direction, beyond[:0]
     count = min(int(np.ceil(_tuned.RENEWED_PER_ROOT_OF_ROWS * len(beyond) ** 0.5)), n_units // 4)
     slope = _tuned.SLOPE_OF_RENEWED_UNIT / along.std()
-    return slope * direction, slope * np.quantile(beyond, np.arange(count) / max(count, 1))
+    kinks = np.quantile(beyond, np.arange(count) / max(count, 1))
+    if has_jumped and count > 1:
+        # A step up to the new level must begin before the rows do, and end where they begin.
+        kinks[-1] = (edge + along.min()) / 2 if along.min() > edge else kinks[-1]
+    return slope * direction, slope * kinks
 
 
 def _hand_over(weights: Array, moments: Array, count: int) -> list[int]:

@@ -1,6 +1,6 @@
 """Rows of X on their way to a device, in the units in which a net takes them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass
 from typing import Any, Self
@@ -11,10 +11,12 @@ from scipy import sparse
 from torch import Tensor
 
 from .._core.checks import check_no_overflow
+from .._core.items import ItemRows
 from .._core.rows import block_slices, to_dense
 from .._storage import record
 from .._typing import Array, Table
 from ._devices import CPU, send, to_tensor
+from ._loading import loaded
 from ._tuned import FAR_FROM_ZERO
 
 # The units in which a net takes X and gives y.
@@ -98,6 +100,8 @@ _MAX_RESIDENT_BYTES = 2**28
 _GPU_BLOCK_FACTOR = 8
 # Converting a block makes several float64 copies of it.
 _CONVERSION_COPIES = 16
+# This caps a block of a Dataset at 256 items, as each worker reads a few blocks ahead.
+_LEAST_ITEM_WIDTH = 2**16
 
 
 class DeviceRows:
@@ -138,8 +142,14 @@ class DeviceRows:
     def __getitem__(self, positions: Tensor) -> Tensor:
         """``positions`` lie on ``index_device``."""
         if self._resident is None:
-            return self._read(self._rows[positions.numpy()])
+            return next(self._read_each([self._rows[positions.numpy()]]))
         return self._resident.index_select(0, positions)
+
+    def batches(self, positions: Sequence[Tensor], rng: np.random.Generator) -> Iterator[Tensor]:
+        """Yield the rows at each of the ``positions``. ``rng`` seeds a Dataset's augmentation."""
+        if not self.is_dataset:
+            return map(self.__getitem__, positions)
+        return self._read_each([self._rows[each.numpy()] for each in positions], rng)
 
     def take(self, positions: Array) -> Tensor:
         return self[to_tensor(positions, self.index_device)]
@@ -156,6 +166,10 @@ class DeviceRows:
     def is_sparse(self) -> bool:
         return sparse.issparse(self._X)
 
+    @property
+    def is_dataset(self) -> bool:
+        return isinstance(self._X, ItemRows)
+
     def subset(self, positions: Array) -> Self:
         part = copy(self)
         part._rows = self._rows[positions]
@@ -163,8 +177,8 @@ class DeviceRows:
         return part
 
     def preload(self) -> None:
-        """Copy the rows to the device once, if they are dense and few enough."""
-        if self.is_sparse or (self._are_ready and self.device.type == "cpu"):
+        """Copy the rows to the device once, if they are a dense array and few enough."""
+        if self.is_sparse or self.is_dataset or (self._are_ready and self.device.type == "cpu"):
             return
         if len(self) * self.row_bytes > _room_for_rows(self.device):
             return
@@ -181,22 +195,35 @@ class DeviceRows:
     def blocks(self, width: int) -> Iterator[tuple[slice, Tensor]]:
         """Yield (positions, rows), in blocks sized for ``width`` working values per row."""
         width = max(width, self.width) // (_GPU_BLOCK_FACTOR if self.device.type == "cuda" else 1)
-        for block in block_slices(len(self), width):
-            resident = self._resident
-            yield block, self._read(self._rows[block]) if resident is None else resident[block]
+        blocks = list(block_slices(len(self), max(width, _LEAST_ITEM_WIDTH * self.is_dataset)))
+        if self._resident is not None:
+            return zip(blocks, map(self._resident.__getitem__, blocks), strict=True)
+        return zip(blocks, self._read_each([self._rows[block] for block in blocks]), strict=True)
+
+    def _read_each(
+        self, groups: Sequence[Array], rng: np.random.Generator | None = None
+    ) -> Iterator[Tensor]:
+        if not self.is_dataset:
+            return map(self._read, groups)
+        dtype = np.dtype(np.float64) if self.are_tokens else self._dtype
+        arrays = loaded(self._X, groups, dtype, rng or np.random.default_rng(0))
+        return map(self._converted, arrays)
 
     def _read(self, rows: Array) -> Tensor:
+        if self._shared is None or self.are_tokens:
+            return self._converted(self._X[rows])
+        return self._converted(self._shared.index_select(0, torch.from_numpy(rows)).numpy())
+
+    def _converted(self, block: Any) -> Tensor:
+        """Scale a block that has been copied out of X, and send it to the device."""
         if self._scaling.is_mild and not self.are_tokens:  # the same digits, whatever X's type
-            if self._shared is None:
-                with np.errstate(over="ignore"):
-                    tensor = torch.from_numpy(to_dense(self._X[rows], self._dtype))
-            else:
-                tensor = self._shared.index_select(0, torch.from_numpy(rows))
+            with np.errstate(over="ignore"):
+                tensor = torch.from_numpy(to_dense(block, self._dtype))
             if self._scaling.unit != 1:
                 tensor *= 1 / float(self._scaling.unit)
         else:
             # Scaling first lets float32 hold values that it could not as they came.
-            exact = self._scaling.apply(to_dense(self._X[rows], np.float64))
+            exact = self._scaling.apply(to_dense(block, np.float64))
             with np.errstate(over="ignore", invalid="ignore"):
                 values = exact.astype(self._row_dtype, copy=False)
             if values.dtype.kind == "i" and (values != exact).any():

@@ -1,14 +1,24 @@
 """The parameters that all nets have."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
 from .._core.checks import describe
 from .._core.memory import MemorySettings
+from .._storage import record
 from ._tuned import DEFAULT_MAX_GROUPS, DEFAULT_MIN_GROUP_SIZE
+
+
+@record("net_method")
+class Method(NamedTuple):
+    """The parameters that may be "auto", as the first call has settled them."""
+
+    penalty: str
+    head: str
+    loss: str
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -29,6 +39,14 @@ class NetSettings(MemorySettings):
     rehearsal: bool | str = False
     max_groups: int = DEFAULT_MAX_GROUPS
     min_group_size: int = DEFAULT_MIN_GROUP_SIZE
+    # Not every net has these.
+    head: str = "trained"
+    transform: Callable[[torch.Tensor], torch.Tensor] | None = None
+    n_jobs: int | None = None
+
+    @property
+    def solves_head(self) -> bool:
+        return self.head == "solved"
 
     @property
     def needs_fixed_objective(self) -> bool:
@@ -37,4 +55,4 @@ class NetSettings(MemorySettings):
         return isinstance(cls, type) and issubclass(cls, torch.optim.LBFGS)
 
     def structure(self) -> dict[str, str]:
-        return super().structure() | {"loss": describe(self.loss)}
+        return super().structure() | {"loss": describe(self.loss), "head": describe(self.head)}

@@ -1,6 +1,6 @@
 """What a net has learned, with the running moments of its targets."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from numbers import Real
 from typing import Any, Self
 
@@ -14,6 +14,8 @@ from .._storage import record
 from .._typing import Array
 from ._network import Network
 from ._rows import Scaling, weighted_moments
+from ._settings import Method
+from ._solved_head import SolvedHead
 from ._tuned import MAX_DRIFT_OF_UNITS, MIN_ROWS_FOR_UNITS, NEGLIGIBLE_OLD_SHARE
 from .memory import InputMoments
 
@@ -98,6 +100,10 @@ class NetState(LearnerState):
     estimated_forgetting: Any = 0.0
     """Until the state is settled, it may be a function that works it out."""
     row_shape: tuple[int, ...] | None = None
+    method: Method | None = None
+    folder_names: dict[int, str] = field(default_factory=dict)
+    """The folder that each label stands for, if labels were taken from an ``ImageFolder``."""
+    solved_head: SolvedHead | None = None
     moments: InputMoments | None = None
     target_moments: TargetMoments | None = None
     """A regressor's, over the rows that still count."""
@@ -116,14 +122,16 @@ class NetState(LearnerState):
 
     @property
     def memory_bytes(self) -> int:
-        return super().memory_bytes + (self.moments.nbytes if self.moments else 0)
+        others = (each.nbytes for each in (self.moments, self.solved_head) if each)
+        return super().memory_bytes + sum(others)
 
     def settled(self) -> Self:
         rise = self.estimated_forgetting
         return replace(self, estimated_forgetting=rise()) if callable(rise) else self
 
     def for_predicting(self) -> Self:
-        return replace(super().for_predicting(), moments=None, estimated_forgetting=np.nan)
+        light = super().for_predicting()
+        return replace(light, moments=None, solved_head=None, estimated_forgetting=np.nan)
 
     def history_with_ids(self) -> list[dict[str, Any]]:
         return [row | {"task": self.tasks[row["task"]]} for row in self.history]

@@ -128,6 +128,55 @@ HELD_ROWS = (32, 256)
 MAX_EQUATIONS = 2048
 MAX_COST_OF_SKETCH = 1e9
 
+# Compared on held-out CIFAR-100 images: the temperature of distillation, and the weights of the
+# outputs and of the features in it.
+DISTILLATION_TEMPERATURE = 2.0
+WEIGHT_OF_OUTPUTS = 3.0
+WEIGHT_OF_FEATURES = 1.0
+# Compared likewise. The teacher sees this share of a batch, and all of a small one.
+DISTILLED_SHARE = 0.5
+MIN_DISTILLED_ROWS = 32
+# Set by hand: Adam's rate for the map to the old features times their number.
+PROJECTION_MOVE = 0.5
+# A budget: of more features, an even sample is distilled, and looked at for coverage.
+MAX_SAMPLED_FEATURES = 256
+# A rule of thumb. Fewer rows than this leave BatchNorm's statistics as they are.
+ROWS_FOR_STATISTICS = 512
+# ξ of Zenke et al.'s split tasks.
+SI_DAMPING = 1e-3
+
+# Compared on held-out CIFAR-100 images. The discriminant's ridge is this share of the features'
+# mean variance, and the map's is the second number times their summed variance over the rows.
+SHRINKAGE = 0.03
+RIDGE_OF_CARRYING = 0.05
+# Compared on digits, whose pairs of classes have a coverage of 0.1 to 0.25, and on CIFAR-100, whose
+# tens have 0.5 to 0.65. Below the first number, Adam's rate falls with this power of the coverage.
+FULL_COVERAGE = 0.5
+POWER_OF_COVERAGE = 4
+# Set by hand: the rows that it is measured on, and its ridge as a share of the mean variance.
+ROWS_FOR_COVERAGE = 1024
+RIDGE_OF_COVERAGE = 0.01
+# Set by hand: a class's variance is taken to be at least this share of that between classes.
+LEAST_SPREAD_OF_CLASS = 0.01
+# Set by hand. A solved head is calibrated on every so-manieth row, or on about so many of a large
+# call, which training does not see.
+SPARED_STRIDE = 10
+SPARED_ROWS = 128
+# Compared on digits and MNIST, which lie below it, and on CIFAR-100. On rows of up to so many
+# values, "kfac" and rehearsal beat distillation and a solved head.
+MAX_WIDTH_FOR_REHEARSAL_ALONE = 1024
+# A budget: beyond this many features, the moments take over 128 MiB and a solve many seconds.
+MAX_SOLVED_FEATURES = 4096
+
+# Set by hand. A matrix with sides this long has been trained if its largest singular value is so
+# many times that of noise. Fresh ones come to about 1.
+MIN_SIDE_OF_JUDGED_MATRIX = 16
+SPIKE_OF_TRAINED_MATRIX = 1.2
+# Compared on held-out CIFAR-100 images, with ResNet-18: Adam's rate over a layer's weights' size.
+FINE_TUNING_SHARE = 0.002
+# A rule of thumb. A module that makes fewer values of a row gains nothing by another layout.
+MIN_WIDTH_FOR_CHANNELS_LAST = 2**13
+
 # The smaller of the two sketches in Heckel's experiments.
 DEFAULT_SKETCH_SIZE = 100
 # A budget: a full factor takes at most 16 MiB. A wider one keeps this many directions.

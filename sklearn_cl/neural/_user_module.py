@@ -1,7 +1,7 @@
 """Copying the user's module, and finding its layers and the input that it takes."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack
 from copy import deepcopy
 from typing import Any, NamedTuple
 
@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from .._typing import Array
+from . import _tuned
 from ._derivatives import output_gradients, traced_forward
 from ._devices import CPU
 from ._flat_module import FlatModule, Layer, first_tensor
@@ -77,6 +78,43 @@ def inspect_module(module: nn.Module, x: Tensor) -> Anatomy:
     return Anatomy(
         layers, outputs.shape[1], has_head, next(mixers, ""), scores_from, int(values / 4) + 1
     )
+
+
+def runs_alike(
+    module: nn.Module, x: Tensor, other: Tensor, cast: Callable[[], AbstractContextManager[Any]]
+) -> bool:
+    """Whether it gives about its usual outputs, and a gradient, on ``other`` under ``cast``.
+
+    Not all do: ``view`` refuses a layout, and some operations lack bfloat16.
+    """
+    trained = [parameter for parameter in module.parameters() if parameter.requires_grad]
+    with torch.no_grad():
+        expected = first_tensor(module(x.clone()))
+    try:
+        with cast():
+            outputs = first_tensor(module(other.clone()))
+        torch.autograd.grad(outputs.sum(), trained, allow_unused=True)
+    except (RuntimeError, TypeError, ValueError):
+        return False
+    return bool((outputs.detach() - expected).norm() <= _HALF_TOLERANCE * expected.norm())
+
+
+def looks_trained(module: nn.Module) -> bool:
+    """Tell pretrained weights from fresh ones, by most of the matrices.
+
+    The largest singular value of m × n independent numbers is (√m + √n) times their size.
+    Training raises some directions well above that.
+    """
+    verdicts = []
+    for parameter in module.parameters():
+        matrix = parameter.detach().flatten(1).float() if parameter.ndim > 1 else None
+        if matrix is None or min(matrix.shape) < _tuned.MIN_SIDE_OF_JUDGED_MATRIX:
+            continue
+        matrix = matrix - matrix.mean()
+        largest = torch.svd_lowrank(matrix, q=2, niter=4)[1][0]
+        by_chance = matrix.std() * sum(side**0.5 for side in matrix.shape)
+        verdicts.append(bool(largest > _tuned.SPIKE_OF_TRAINED_MATRIX * by_chance))
+    return 2 * sum(verdicts) > len(verdicts)
 
 
 def copy_module(module: nn.Module, replacements: dict[int, Any] | None = None) -> nn.Module:

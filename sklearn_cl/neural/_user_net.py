@@ -1,8 +1,10 @@
 """A net that is built on the user's own module."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, suppress
+import math
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -12,18 +14,35 @@ from torch import Tensor, nn
 from .._core.rows import to_dense
 from .._storage import from_plain, record
 from .._typing import Array, Table
-from ._devices import CPU, RandomStream, as_stored, from_stored, full_precision, to_numpy, to_tensor
+from ._devices import (
+    CPU,
+    RandomStream,
+    as_stored,
+    from_stored,
+    full_precision,
+    suits_autocast,
+    to_numpy,
+    to_tensor,
+)
 from ._flat_module import FlatModule
 from ._network import Network
 from ._rows import DeviceRows
-from ._tuned import MAX_MODULE_ADAM_RATE
+from ._tuned import (
+    FINE_TUNING_SHARE,
+    MAX_MODULE_ADAM_RATE,
+    MAX_WIDTH_FOR_REHEARSAL_ALONE,
+    MIN_WIDTH_FOR_CHANNELS_LAST,
+)
 from ._user_module import (
+    Anatomy,
     accepted_rows,
     copy_sharing_frozen,
     gather,
     inspect_module,
+    looks_trained,
     module_options,
     private_module,
+    runs_alike,
 )
 
 # Odd and prime, so that no other axis is easily taken for that of the rows.
@@ -43,6 +62,9 @@ class UserNet(Network):
     output_name: str
     scores_from: str | None
     widest: int
+    is_channels_last: bool = False
+    fine_tuning_rates: tuple[float, ...] = ()
+    """If the module came pretrained, Adam's rate for each layer, or 0 where it is the usual one."""
 
     @classmethod
     def build(
@@ -55,13 +77,20 @@ class UserNet(Network):
         device: torch.device = CPU,
     ) -> Self:
         """Copy or construct the module, and try it on the first rows of X where it will run."""
-        values = to_dense(X[np.arange(_TRIAL_ROWS) % X.shape[0]], np.float64)
         with RandomStream(device, rng).alone():
+            values = to_dense(X[np.arange(_TRIAL_ROWS) % X.shape[0]], np.float64)
             skeleton = private_module(module, options)
             is_double = any(p.dtype == torch.float64 for p in skeleton.parameters())
             skeleton.to(CPU if is_double and device.type == "mps" else device)
             x = accepted_rows(skeleton, values.reshape(-1, *row_shape))
             anatomy = inspect_module(skeleton, x)
+            is_channels_last = (
+                x.ndim == 4
+                and anatomy.widest >= MIN_WIDTH_FOR_CHANNELS_LAST
+                and any(isinstance(part, nn.Conv2d) for part in skeleton.modules())
+                and runs_alike(skeleton, x, x.to(memory_format=torch.channels_last), nullcontext)
+            )
+            is_pretrained = looks_trained(skeleton)
         theta = to_numpy(gather(skeleton.to(CPU), anatomy.layers))
         for parameter in skeleton.parameters():
             if parameter.requires_grad:
@@ -77,6 +106,8 @@ class UserNet(Network):
             output_name=anatomy.output_name,
             scores_from=anatomy.scores_from,
             widest=anatomy.widest,
+            is_channels_last=is_channels_last,
+            fine_tuning_rates=_fine_tuning_rates(theta, anatomy) if is_pretrained else (),
         )
 
     @classmethod
@@ -118,19 +149,49 @@ class UserNet(Network):
         fan_ins = [
             1 if layer.kind in {"embedding", "vector"} else layer.n_inputs for layer in self.layers
         ]
-        return [min(move / fan_in, MAX_MODULE_ADAM_RATE) for fan_in in fan_ins]
+        pairs = zip(fan_ins, self.fine_tuning_rates or [0.0] * len(fan_ins), strict=True)
+        return [min(own or move / fan_in, MAX_MODULE_ADAM_RATE) for fan_in, own in pairs]
+
+    @property
+    def has_drawable_rows(self) -> bool:
+        return not self.takes_tokens and math.prod(self.row_shape) <= MAX_WIDTH_FOR_REHEARSAL_ALONE
+
+    @property
+    def is_pretrained(self) -> bool:
+        return bool(self.fine_tuning_rates)
 
     def can_have(self, n_outputs: int) -> bool:
         return self.fixed_outputs in {None, n_outputs}
 
-    def cut_to(self, n_outputs: int) -> Self:
-        """Drop the outputs beyond ``n_outputs``, if the net allows that."""
-        last = self.layers[-1]
-        if not self.grows_last_layer or n_outputs >= last.n_outputs:
+    def resized(self, n_outputs: int, rng: np.random.Generator) -> Self:
+        """Draw a last layer of another size anew, since its weights meant other things."""
+        if not self.grows_last_layer or n_outputs == self.n_outputs:
             return self
-        theta = self.theta[: -(last.n_outputs - n_outputs) * last.shape[1]]
-        layers = (*self.layers[:-1], last._replace(n_outputs=n_outputs))
-        return replace(self, theta=theta, layers=layers)
+        last = self.layers[-1]
+        bound = last.n_inputs**-0.5
+        return self.with_last_layer(rng.uniform(-bound, bound, (n_outputs, last.shape[1])))
+
+    def with_last_bias(self) -> Self:
+        if (last := self.layers[-1]).has_bias:
+            return self
+        skeleton = copy_sharing_frozen(self.skeleton)
+        _add_bias(skeleton.get_submodule(last.name))
+        theta = np.r_[self.theta[: -last.size], np.pad(self.last_layer, [(0, 0), (0, 1)]).ravel()]
+        layers = (*self.layers[:-1], last._replace(has_bias=True))
+        return replace(self, theta=theta, layers=layers, skeleton=skeleton)
+
+    def mixed_precision(
+        self, module: FlatModule, inputs: DeviceRows, batch_size: int | None
+    ) -> Callable[[], AbstractContextManager[Any]]:
+        """Take bfloat16 where the device gains by it, if the module runs under it."""
+        n_weights = sum(parameter.numel() for parameter in module.inner.parameters())
+        n_rows = min(batch_size or len(inputs), len(inputs))
+        if not suits_autocast(module.weights, n_rows * n_weights):
+            return nullcontext
+        cast = partial(torch.autocast, inputs.device.type, torch.bfloat16)
+        x = inputs.take(np.arange(_TRIAL_ROWS) % len(inputs))
+        with _same_draws():
+            return cast if runs_alike(module.inner, x, x, cast) else nullcontext
 
     def trained_as(self, module: FlatModule) -> Self:
         return replace(super().trained_as(module), buffers=_buffers(module.inner, self.buffers))
@@ -143,7 +204,9 @@ class UserNet(Network):
         if self.grows_last_layer:
             vars(inner.get_submodule(self.layers[-1].name))["out_features"] = self.n_outputs
         theta = to_tensor(self.theta, device)
-        return FlatModule(inner, theta, self.layers, self.widest, self.scores_from)
+        module = FlatModule(inner, theta, self.layers, self.widest, self.scores_from)
+        module.is_channels_last = self.is_channels_last
+        return module
 
     def read(self, X: Table, rows: Array, device: torch.device) -> DeviceRows:
         return DeviceRows(
@@ -157,6 +220,17 @@ class UserNet(Network):
             parameter.grad = None
             parameter.data = parameter.data.clone(memory_format=torch.contiguous_format)
         return inner
+
+
+def _fine_tuning_rates(theta: Array, anatomy: Anatomy) -> tuple[float, ...]:
+    """A step is a small share of a layer's weights. An adapter of zeros so gets the usual one."""
+    runs = np.split(theta, np.cumsum([layer.size for layer in anatomy.layers[:-1]]))
+    rates = [FINE_TUNING_SHARE * float(np.sqrt(np.mean(run**2))) for run in runs]
+    return (*rates[:-1], 0.0 if anatomy.has_head else rates[-1])
+
+
+def _add_bias(linear: Any) -> None:
+    linear.bias = nn.Parameter(linear.weight.new_zeros(len(linear.weight)))
 
 
 def _buffers(module: nn.Module, before: Mapping[str, Any] | None = None) -> dict[str, Any]:
@@ -224,6 +298,9 @@ def rebuild_module(
         module = module.double() if net.theta.dtype == np.float64 else module.float()
         for rows, _ in pairs[:1]:  # this starts lazy layers
             module(net.read(rows, np.arange(2), CPU).take(np.arange(2)))
+        last = net.layers[-1]
+        if last.has_bias and getattr(linear := module.get_submodule(last.name), "bias", 0) is None:
+            _add_bias(linear)  # which a solved head has
         _check_parameters(module, net, stored["frozen"])
         for name, parameter in module.named_parameters():
             frozen = stored["frozen"].get(name)

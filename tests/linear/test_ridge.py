@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.linear_model import Ridge, RidgeClassifier
+from sklearn.preprocessing import FunctionTransformer
 
 from sklearn_cl import ContinualRidge, ContinualRidgeClassifier, RandomReLUFeatures
 from sklearn_cl._core import rows as row_blocks
@@ -286,3 +287,17 @@ def test_float32_is_multiplied_as_such_only_where_the_ridge_hides_it(
     )
     assert_allclose(single, double, rtol=0, atol=1e-4)
     assert (single != double).any() == is_single
+
+
+@pytest.mark.parametrize("penalty", ["exact", "sketch", "lowrank"])
+def test_an_encoder_runs_once_for_each_row(penalty, rng):
+    vectors, counts = rng.normal(size=(300, 8)), []
+
+    def embed(names):
+        counts.append(len(names))
+        return vectors[[int(name) for name in names]]
+
+    model = ContinualRidge(penalty=penalty, features=FunctionTransformer(embed), random_state=0)
+    model.partial_fit(list(map(str, range(300))), vectors[:, 0], 0)
+    assert sum(counts) == 301
+    assert model.score(["7", "8", "9"], vectors[7:10, 0]) > 0.99

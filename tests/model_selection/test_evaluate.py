@@ -9,6 +9,7 @@ from sklearn.base import clone
 from sklearn.datasets import make_blobs
 from sklearn.linear_model import Ridge, SGDClassifier
 from sklearn.metrics import log_loss
+from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
@@ -167,3 +168,28 @@ def test_a_foreign_pipeline_on_frames_one_class_at_a_time():
     result = evaluate_stream(pipeline, stream, stream, reference=True)
     assert_array_equal(result.reference_scores[0], [1, 0, 0, 0, 0, 0])
     assert average_score(result.reference_scores) > average_score(result.scores) + 0.3
+
+
+@pytest.mark.parametrize("learner", [ContinualRidgeClassifier(penalty="ewc"), GaussianNB()])
+def test_task_aware_scores_are_among_each_tasks_own_classes(learner, digits):
+    train = make_split_tasks(digits[0], digits[2], 4)
+    test = train.with_data(digits[1], digits[3])
+    result = evaluate_stream(learner, train, test, task_aware=True)
+    method = getattr(result.estimator, "decision_function", None) or result.estimator.predict_proba
+    for (X, y, _), score in zip(test, result.scores[-1], strict=True):
+        own = np.unique(y)
+        assert score == np.mean(own[method(X)[:, own].argmax(axis=1)] == y)
+    assert result.scores[-1].mean() > evaluate_stream(learner, train, test).scores[-1].mean()
+
+
+def test_task_aware_probabilities_and_mistakes(digits):
+    train, test = make_split_tasks(digits[0], digits[2]).train_test_split()
+    for scoring, least in ("roc_auc", 0.95), ("neg_log_loss", -0.3):
+        result = evaluate_stream(
+            ContinualRidgeClassifier(), train, test, scoring=scoring, task_aware=True
+        )
+        assert result.scores[-1].min() > least
+    with pytest.raises(ValueError, match="needs a classifier"):
+        evaluate_stream(ContinualRidge(), train, test, task_aware=True)
+    with pytest.raises(ValueError, match="scoring must be one name"):
+        evaluate_stream(ContinualRidgeClassifier(), train, test, scoring=["accuracy", "f1_macro"])

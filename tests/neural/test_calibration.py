@@ -4,7 +4,7 @@ import numpy as np
 from numpy.testing import assert_allclose
 from scipy.special import log_softmax
 
-from sklearn_cl.neural._heads import TEMPERATURES, log_losses
+from sklearn_cl.neural._outputs import TEMPERATURES, log_losses
 
 
 def test_the_losses_are_cross_entropies_with_smoothed_labels(rng):

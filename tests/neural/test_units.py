@@ -42,6 +42,14 @@ def test_a_net_that_remembers_learns_a_new_level_elsewhere(net):
     assert net.fit(rows, y, task_id=is_late).score(rows, y) > 0.97
 
 
+@pytest.mark.parametrize("level", [1e4, -1e6])
+def test_a_task_of_far_larger_targets_is_learned_in_detail(level):
+    model = SketchedJacobianRegressor(random_state=0).partial_fit(X[:600], Y[:600], 0)
+    far, large = X[600:] + np.array([0, 0, 9, 0]), level * (1 + 0.03 * X[600:, 0])
+    assert model.partial_fit(far, large, 1).score(far, large) > 0.9
+    assert np.abs(model.predict(X[:600])).mean() < 0.02 * abs(level)
+
+
 @pytest.mark.parametrize("cuts", [[1], [2], [1, 2, 3]])
 def test_first_calls_of_a_row_or_two(net, cuts):
     rows = X + 100 * isinstance(net, SketchedJacobianRegressor)  # a module gets X as it is

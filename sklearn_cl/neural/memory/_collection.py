@@ -15,6 +15,8 @@ from .._devices import CPU, aligned, full_precision, to_tensor
 from .._network import Network
 from .._settings import NetSettings
 from .._tuned import WIDE_FACTOR_RANK
+from ._distillation import LwFMemory
+from ._importance import MASMemory, SIMemory
 from ._interface import (
     Context,
     Extent,
@@ -50,6 +52,9 @@ PENALTIES: dict[str, type[NetMemory]] = {
     "sketch": SketchMemory,
     "exact": ExactMemory,
     "kfac": KFACMemory,
+    "si": SIMemory,
+    "mas": MASMemory,
+    "lwf": LwFMemory,
 }
 COMPANIONS: list[type[NetMemory]] = [Damping, Replay, Rehearsal]
 
@@ -163,7 +168,7 @@ class Memories:
         for memory in self.members:
             if (rise := memory.measured_rise(context, jacobian, code)) is not None:
                 return rise
-        if not self.penalty.protects:
+        if not (self.penalty.protects and self.penalty.estimates_forgetting):
             return math.nan
         return cache(partial(_half_square, step, self.terms(context._replace(with_margins=False))))
 
@@ -209,6 +214,8 @@ def moments_needed(settings: NetSettings) -> Extent:
 
 def memory_structure(settings: NetSettings) -> dict[str, str]:
     """Damping cannot start or stop in mid-stream, unless the penalty keeps its moments anyway."""
+    if settings.penalty == "auto":  # which may turn out to keep none
+        settings = replace(settings, penalty="lwf")
     penalty = PENALTIES[settings.penalty]
     if not penalty.protects or penalty.needs_moments == Extent.ALL:
         return {}

@@ -17,7 +17,8 @@ from ..._typing import Array
 from ...curvature import Curvature, Diagonal, StoredCurvature
 from .._derivatives import FactorSum, Jacobian, Pass, empty_factor, max_factor_bytes
 from .._devices import to_numpy
-from .._flat_module import Layer
+from .._flat_module import FlatModule, Layer
+from .._losses import RowLoss
 from .._network import Network
 from .._settings import NetSettings
 
@@ -150,6 +151,18 @@ class ExtraRows(Protocol):
         """
 
 
+class Step(NamedTuple):
+    """What a training step has found on its batch, beside the gradient."""
+
+    outputs: Tensor
+    loss: Tensor
+    distillation: Tensor | float = 0.0
+    """The part of the objective, and of the gradient, that is neither the loss nor a term of H."""
+
+
+GradientRule = Callable[[FlatModule, RowLoss, Rows], Step]
+
+
 class Context(NamedTuple):
     """What a memory may look at besides itself."""
 
@@ -224,6 +237,10 @@ class NetMemory(Memory):
     """Every method has a default that does nothing."""
 
     needs_moments: ClassVar[Extent] = Extent.NONE
+    estimates_forgetting: ClassVar[bool] = True
+    """Whether its terms say how far the old rows' loss has risen."""
+    suits_log_loss: ClassVar[bool] = False
+    """Whether ``loss="auto"`` is the log loss, as in its paper, beside a trained head too."""
     is_damped_by_default: ClassVar[bool] = False
     """Whether ``damping="auto"`` goes beside this penalty."""
     misses_directions: ClassVar[bool] = False
@@ -263,6 +280,23 @@ class NetMemory(Memory):
     def previewed(self, jacobian: Jacobian, context: Context) -> "NetMemory":
         """Look at the call's rows before they are learned. The result lasts until ``with_rows``."""
         return self
+
+    def gradient(self, module: FlatModule, loss: RowLoss, batch: Rows) -> Step:
+        """Fill the module's gradient for one training step. Only the penalty is asked."""
+        losses = []
+
+        def weighted_slopes(outputs: Tensor) -> Tensor:
+            by_row, slopes = loss.with_slopes(outputs, batch.targets)
+            losses.append(by_row)
+            return slopes * batch.weight[:, None]
+
+        outputs = module.gradient_of(batch.inputs, weighted_slopes)
+        return Step(outputs, losses[0] @ batch.weight)
+
+    @property
+    def holds_statistics(self) -> bool:
+        """Whether BatchNorm is to keep its statistics, as it does beside any term of H."""
+        return False
 
     @property
     def has_extra_rows(self) -> bool:

@@ -2,7 +2,7 @@
 
 from ._callbacks import LossRecorder, Subject, without_tensors
 from ._objective import Penalty
-from ._run import Objective, Outcome, Plan, Ridge, Unseen, train
+from ._run import Objective, Outcome, Plan, Ridge, Unseen, rows_to_spare, train
 from ._trainer import OPTIMIZERS, OptimizerChoice
 
 __all__ = [
@@ -16,6 +16,7 @@ __all__ = [
     "Ridge",
     "Subject",
     "Unseen",
+    "rows_to_spare",
     "train",
     "without_tensors",
 ]

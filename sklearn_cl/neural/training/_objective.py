@@ -5,7 +5,7 @@ strongly. So that the weights cannot stray far in between, k is bounded, and is 
 raised learning rate, a large λ or many epochs.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate, compress
@@ -46,6 +46,7 @@ class Batches(Dataset[tuple[Tensor, Tensor]]):
     batch_size: int | None
     rng: np.random.Generator
     extra_rows: Sequence[ExtraRows] = ()
+    transform: Callable[[Tensor], Tensor] | None = None
 
     def __post_init__(self) -> None:
         self.n_batches = -(-len(self) // (self.batch_size or len(self)))
@@ -58,30 +59,51 @@ class Batches(Dataset[tuple[Tensor, Tensor]]):
         # With this scale, a batch's weighted sum estimates the weighted mean over all rows.
         scaled = weight * (self.n_batches / weight[self.positions].sum())
         self._weight = to_tensor(scaled, self.targets.device, self.targets.dtype)
-        self._whole = self._batch(self._to_index(self.positions)) if self.n_batches == 1 else None
+        is_fixed = self.n_batches == 1 and not (self.inputs.is_dataset or self.transform)
+        self._whole = self._batch_at(self.positions) if is_fixed else None
 
     def __len__(self) -> int:
         return len(self.positions)
 
     def __getitem__(self, index: int) -> tuple[Tensor, Tensor]:
-        x, y = self._batch(self._to_index(self.positions[[index]]))
+        x, y = self._batch_at(self.positions[[index]])
         return x[0], y[0]
 
     def __iter__(self) -> Iterator[Batch]:
         if self._whole is None:
             shuffled = self._to_index(self.rng.permutation(self.positions))
-            batches: Iterator[Batch] = map(self._batch, shuffled.tensor_split(self.n_batches))
+            positions = shuffled.tensor_split(self.n_batches)
+            batches: Iterator[Batch] = map(
+                self._batch, positions, self.inputs.batches(positions, self.rng)
+            )
         else:
             batches = iter([self._whole])
         extra = [deal(self.n_batches, len(self), self.rng) for deal in self.extra_rows]
-        return map(_joined, batches, *extra) if extra else batches
+        batches = map(_joined, batches, *extra) if extra else batches
+        return batches if self.transform is None else map(self._transformed, batches)
 
     def _to_index(self, positions: Array) -> Tensor:
         return to_tensor(positions, self.inputs.index_device, torch.int64)
 
-    def _batch(self, positions: Tensor) -> Batch:
+    def _batch_at(self, positions: Array) -> Batch:
+        return self._batch(self._to_index(positions), self.inputs.take(positions))
+
+    def _transformed(self, plain: Batch) -> Batch:
+        assert self.transform is not None
+        x = self.transform(plain[0])
+        if not isinstance(x, Tensor) or x.shape[:1] != plain[0].shape[:1]:
+            found = f"shape {tuple(x.shape)}" if isinstance(x, Tensor) else f"a {type(x).__name__}"
+            raise ValueError(
+                f"transform turned a batch of shape {tuple(plain[0].shape)} into {found}. It must "
+                "return one tensor, with the same rows in the same order."
+            )
+        batch = Batch((x, plain[1]))
+        batch.weight, batch.positions = plain.weight, plain.positions
+        return batch
+
+    def _batch(self, positions: Tensor, inputs: Tensor) -> Batch:
         on_device = send(positions, self.targets.device)
-        batch = Batch((self.inputs[positions], self.targets.index_select(0, on_device)))
+        batch = Batch((inputs, self.targets.index_select(0, on_device)))
         batch.weight, batch.positions = self._weight.index_select(0, on_device), positions
         return batch
 
@@ -159,6 +181,19 @@ class Penalty:
         if self.ridge:
             value += self.ridge * self._is_ridged @ (weights - self._ridge_centre).square()
         return value / 2
+
+    def in_last_layer(self) -> tuple[Tensor, Tensor]:
+        """Return the gradient and the Hessian by the last layer's part of θ."""
+        module, size = self._module, self._module.layers[-1].size
+        ridges = self.ridge * module.to_theta(self._is_ridged)
+        gradient = self._multiply(module.to_theta(module.weights - self._start))
+        gradient += ridges * module.to_theta(module.weights - self._ridge_centre)
+        hessian = torch.diag(ridges[-size:])
+        for place, row in enumerate(hessian, len(gradient) - size):
+            unit = torch.zeros_like(gradient)
+            unit[place] = 1
+            row += self._multiply(unit)[-size:]
+        return gradient[-size:], hessian
 
     def largest_curvature(self) -> float:
         """Estimate the top eigenvalue of the penalty's Hessian by power iteration."""

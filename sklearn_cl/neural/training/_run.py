@@ -21,7 +21,7 @@ from .._devices import to_numpy, to_tensor
 from .._network import Network
 from .._settings import NetSettings
 from .._tuned import TrainingDefaults
-from ..memory import ExtraRows, Rows, Term
+from ..memory import ExtraRows, GradientRule, Rows, Term
 from ._callbacks import EpochBar, Subject, monitored, needs_validation_rows
 from ._gauss_newton import Prior, descend
 from ._objective import Batches, Penalty
@@ -56,10 +56,10 @@ def measured(jacobian: Jacobian, targets: Tensor, positions: Array) -> Unseen:
     return Unseen(positions, to_numpy(outputs).astype(np.float64), float(noise))
 
 
-def rows_to_spare(call: Call) -> Array:
+def rows_to_spare(call: Call, least_stride: int, about_most: int) -> Array:
     """Take every so-manieth row of each class, and so none of a small one."""
     classes = call.targets if call.targets.ndim == 1 else np.zeros(len(call.rows), np.intp)
-    stride = max(_tuned.WAITING_STRIDE, len(classes) // _MAX_ROWS)
+    stride = max(least_stride, len(classes) // about_most)
     spare = np.flatnonzero(turns_within(classes) % stride == stride - 1)
     return spare if len(spare) >= _tuned.MIN_WAITING_ROWS else spare[:0]
 
@@ -130,6 +130,9 @@ class Objective(NamedTuple):
 
     code: Callable[[Array], Array]
     """From targets as a ``Call`` has them to those of the loss."""
+    gradient: GradientRule
+    holds_statistics: bool
+    """Whether BatchNorm is to keep its running statistics."""
     extra_rows: Sequence[ExtraRows]
     held_rows: Sequence[Rows]
     """They take the extra rows' place in a call that is solved."""
@@ -149,6 +152,14 @@ class Plan(NamedTuple):
     """Whether the rows are so few, among so many, as to be measured before they are learned."""
     n_held_rows: int
     """The old rows that Gauss-Newton steps have room for, or 0 if the optimizer must be used."""
+    spared: Array
+    """The positions of rows that are not to be trained on at all."""
+    trains: bool
+    """False where the only layer to train is one that is solved."""
+    rate_factor: float = 1.0
+    """The share of Adam's usual rates that ``learning_rate="auto"`` gives this call."""
+    needs_precision: bool = False
+    """Whether a jump in y has made the units so wide that Adam's errors would swamp a task."""
 
     @property
     def may_solve(self) -> bool:
@@ -200,22 +211,24 @@ def _optimised(
 ) -> Outcome:
     flat, network, call, _ = subject
     total, optimizer = float(call.weight.sum()), OptimizerChoice.of(settings.optimizer)
-    batches, held_out = _split(call, jacobian, targets, objective, settings)
+    batches, held_out = _split(subject, jacobian, targets, objective, settings, plan.spared)
     defaults, effort = plan.defaults, max(plan.effort, _tuned.MIN_EFFORT)
     strength, ridge = objective.strength / total, objective.ridge.alpha(unseen) / total
     penalty = Penalty(flat, objective.terms, strength, ridge, objective.ridge_anchor)
     n_epochs = _epochs(settings.max_epochs, batches.n_batches, defaults, effort)
-    has_held_out = held_out is not None and len(batches) < len(call.rows)
+    has_held_out = held_out is not None and len(batches) < len(call.rows) - len(plan.spared)
     waiting, is_unmeasured = None, plan.measures and unseen is None
-    if is_unmeasured and not has_held_out and len(spare := rows_to_spare(call)):
-        waiting = Waiting(jacobian, batches, spare, n_epochs, objective.ridge, penalty)
+    if is_unmeasured and not has_held_out:
+        spare = rows_to_spare(call, _tuned.WAITING_STRIDE, _MAX_ROWS)
+        if len(spare):
+            waiting = Waiting(jacobian, batches, spare, n_epochs, objective.ridge, penalty)
 
     rate = optimizer.own_rate if settings.learning_rate == "auto" else settings.learning_rate
     if rate is None and optimizer.is_like_sgd:
         rate = sgd_rate(jacobian, penalty, call.rng("rate"))
     batch_rows = min(settings.batch_size or math.inf, len(call.rows))
     usual_rates = network.adam_rates(adam_move(batch_rows, defaults))
-    rates = usual_rates if rate is None else [float(rate)] * len(flat.layers)
+    rates = [each * plan.rate_factor if rate is None else float(rate) for each in usual_rates]
     if optimizer.is_adam and settings.batch_size and batches.n_batches > 1:
         rate_ratio = float(np.divide(rates, usual_rates).max())
         stiffness = math.sqrt(objective.strength / _tuned.STIFF_LAM)
@@ -229,8 +242,9 @@ def _optimised(
         criterion=jacobian.loss,
         max_epochs=n_epochs,
         callbacks=_callbacks(call, settings, settings.early_stopping and has_held_out),
-        # The penalty describes the net under the old statistics, and one row has none.
-        holds_statistics=bool(objective.terms) or len(batches) < 2 * batches.n_batches,
+        # A batch of one row has no statistics of its own.
+        holds_statistics=objective.holds_statistics or len(batches) < 2 * batches.n_batches,
+        gradient=objective.gradient,
         penalty=penalty,
         choice=optimizer,
         needs_closure=settings.needs_fixed_objective,
@@ -242,9 +256,37 @@ def _optimised(
         read_rows=partial(_other_rows, call, network, jacobian, objective),
     )
     history = trainer.learn(batches).history
+    if (
+        plan.needs_precision
+        and objective.terms
+        and not (objective.extra_rows or settings.callbacks)
+    ):
+        _solve_last_layer(jacobian, targets, penalty)
     if is_unmeasured and held_out is not None and has_held_out:
         unseen = measured(jacobian, batches.targets, held_out.positions)
     return Outcome(history, waiting.unseen if waiting else unseen, float(penalty.ridge * total))
+
+
+def _solve_last_layer(jacobian: Jacobian, targets: Tensor, penalty: Penalty) -> None:
+    """Take Newton's step in the last layer, in which the squared error is exactly quadratic."""
+    module, last = jacobian.module, jacobian.module.layers[-1]
+    if last.size > _tuned.MAX_EQUATIONS:
+        return
+    gradient, hessian = (to_numpy(each).astype(np.float64) for each in penalty.in_last_layer())
+    moments, shares = np.zeros((last.shape[1],) * 2), jacobian.weight / jacobian.weight.sum()
+    for rows, x in jacobian.inputs.blocks(module.values_per_inference):
+        with torch.no_grad():
+            outputs, features = module.with_features(x)
+        inputs = np.c_[to_numpy(features), np.ones((len(x), int(last.has_bias)))]
+        weighted = inputs * shares[rows, None]
+        moments += weighted.T @ inputs
+        gradient += (to_numpy(outputs - targets[rows]).T @ weighted).ravel()
+    hessian += np.kron(np.eye(last.n_outputs), moments)
+    # Flatter directions than this are lost in the rounding of the penalty.
+    hessian += np.diag(hessian.diagonal() * 1e-6 + 1e-12)
+    theta = module.to_theta(module.weights)
+    theta[-last.size :] -= jacobian.inputs.alongside(np.linalg.solve(hessian, gradient))
+    module.assign(theta)
 
 
 def _epochs(setting: int | str, n_batches: int, defaults: TrainingDefaults, effort: float) -> int:
@@ -256,25 +298,40 @@ def _epochs(setting: int | str, n_batches: int, defaults: TrainingDefaults, effo
 
 
 def _split(
-    call: Call, jacobian: Jacobian, targets: Tensor, objective: Objective, settings: NetSettings
+    subject: Subject,
+    jacobian: Jacobian,
+    targets: Tensor,
+    objective: Objective,
+    settings: NetSettings,
+    spared: Array,
 ) -> tuple[Batches, Batches | None]:
     """Return the rows to train on, and those to validate on."""
-    rng, n_rows, inputs = call.rng("batches"), len(call.rows), jacobian.inputs
+    call, stream = subject.call, subject.flat.random_stream
+    rng, positions = call.rng("batches"), np.delete(np.arange(len(call.rows)), spared)
     batches = partial(
         Batches,
-        inputs,
+        jacobian.inputs,
         targets,
         call.weight,
         batch_size=settings.batch_size,
         rng=rng,
         extra_rows=objective.extra_rows,
     )
+
+    def seeded_transform(x: Tensor) -> Tensor:
+        assert stream is not None
+        assert settings.transform is not None
+        with stream.alone(), torch.no_grad():
+            return settings.transform(x)
+
+    training = partial(batches, transform=None if settings.transform is None else seeded_transform)
     is_asked = needs_validation_rows(settings.callbacks)
-    n_held_out = int(n_rows * settings.validation_fraction) * (settings.early_stopping or is_asked)
-    if not n_held_out:  # where a call cannot spare a row, a callback gets the training rows
-        return batches(np.arange(n_rows)), batches(np.arange(n_rows)) if is_asked else None
-    held_out, kept = np.split(rng.permutation(n_rows), [n_held_out])
-    return batches(kept), batches(held_out)
+    share = settings.validation_fraction if settings.early_stopping or is_asked else 0
+    if not (n_held_out := int(len(positions) * share)):
+        # Where a call cannot spare a row, a callback gets the training rows.
+        return training(positions), batches(positions) if is_asked else None
+    held_out, kept = np.split(rng.permutation(positions), [n_held_out])
+    return training(kept), batches(held_out)
 
 
 def _callbacks(call: Call, settings: NetSettings, stops_early: bool) -> list[Any]:

@@ -19,6 +19,7 @@ from .._derivatives import Jacobian
 from .._flat_module import FlatModule
 from .._losses import SquaredError
 from .._tuned import USUAL_BATCH_ROWS, WARM_UP_SHARE, TrainingDefaults
+from ..memory import GradientRule, Rows
 from ._callbacks import CallbackNet, StopTraining, Subject
 from ._objective import Batch, Batches, Penalty
 
@@ -133,8 +134,9 @@ class LinearSchedule(LambdaLR):
 # The skorch net that trains on one call's rows. It lives for that call only.
 
 _DIVERGED = (
-    "Training diverged: the loss or the weights grew without bound. Lower learning_rate or "
-    "lam, or scale X and y. The estimator is as it was before this call."
+    "Training diverged: the loss or the weights grew without bound, or became NaN. Lower "
+    "learning_rate or lam, scale X and y, and check that the module and any transform give finite "
+    "values. The estimator is as it was before this call."
 )
 # A loss this many times that of the first batch and of the largest target has diverged.
 _DIVERGENCE_FACTOR = 1e8
@@ -148,6 +150,7 @@ class Trainer(CallbackNet):
         subject: Subject,
         *,
         holds_statistics: bool,
+        gradient: GradientRule,
         penalty: Penalty,
         choice: OptimizerChoice,
         needs_closure: bool,
@@ -165,6 +168,7 @@ class Trainer(CallbackNet):
         self.choice = choice
         self.needs_closure = needs_closure
         self.holds_statistics = holds_statistics
+        self.gradient = gradient
         self.penalty = penalty
         self.layer_rates = layer_rates
         self.schedule_steps = schedule_steps
@@ -238,23 +242,18 @@ class Trainer(CallbackNet):
         return step
 
     def _differentiate(self, batch: Batch) -> dict[str, Tensor]:
-        module, losses = self.flat, list[Tensor]()
-
-        def weighted_slopes(outputs: Tensor) -> Tensor:
-            by_row, slopes = self.criterion_.with_slopes(outputs, batch[1])
-            losses.append(by_row)
-            return slopes * batch.weight[:, None]
-
-        outputs = module.gradient_of(batch[0], weighted_slopes)
+        module = self.flat
+        step = self.gradient(module, self.criterion_, Rows(*batch, batch.weight))
+        self.distillation_ = step.distillation
         self.penalty.add_gradient(self.n_steps_)
         if self.records_batches:
             module.attach_gradients()  # a callback may have frozen or freed a parameter
             parameters = list(self.module_.named_parameters())
             self.notify("on_grad_computed", named_parameters=parameters, batch=batch, training=True)
-        return {"loss": losses[0] @ batch.weight, "y_pred": outputs}
+        return {"loss": step.loss, "y_pred": step.outputs}
 
     def _objective(self, batch: Batch) -> Tensor:
-        return self._differentiate(batch)["loss"] + self.penalty.value()
+        return self._differentiate(batch)["loss"] + self.distillation_ + self.penalty.value()
 
     def validation_step(self, batch: Batch, **_: Any) -> dict[str, Tensor]:
         with torch.no_grad():

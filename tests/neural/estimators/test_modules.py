@@ -26,7 +26,7 @@ PENALTIES = ["none", "l2", "layerwise", "ewc", "sketch", "exact", "kfac"]
 
 
 def net(module=cnn, **options):
-    defaults = {"max_epochs": 3, "random_state": 0, "device": "cpu"}
+    defaults = {"max_epochs": 3, "random_state": 0, "device": "cpu", "head": "trained"}
     return ContinualNetClassifier(module, **defaults | options)
 
 

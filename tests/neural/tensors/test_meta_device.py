@@ -12,6 +12,7 @@ import sklearn_cl as cl
 from sklearn_cl.neural import _rows
 from sklearn_cl.neural._derivatives import Jacobian
 from sklearn_cl.neural._devices import CPU
+from sklearn_cl.neural.memory import Rows
 from sklearn_cl.neural.training import Penalty
 from sklearn_cl.neural.training._objective import Batches
 
@@ -23,7 +24,9 @@ MODELS = [
     MLP(sketch_size=3, replay_size=10),
     MLP(loss="log_loss"),
     cl.ContinualMLPRegressor(hidden_layer_sizes=8),
-    cl.ContinualNetClassifier(cnn),
+    cl.ContinualNetClassifier(cnn, penalty="kfac", head="trained"),
+    cl.ContinualNetClassifier(cnn, penalty="lwf", transform=torch.neg),
+    MLP(penalty="si"),
 ]
 
 
@@ -36,17 +39,31 @@ def an_epoch_on_meta(backend, state, network, memories, jacobian, call, *_):
     module, inputs = network.to_module(META), network.read(call.X, call.rows, META)
     inputs.preload()
     jacobian = Jacobian(module, jacobian.loss, inputs, call.weight, network.n_outputs)
+    memories = (
+        memories.previewed(jacobian, memories.context(call, backend.settings, network))
+        if backend.settings.penalty in {"lwf", "si"}
+        else memories
+    )
     for memory in memories.members:
         if getattr(memory, "teacher", None):
             vars(memory)["teacher"] = network.to_module(META)
     context = memories.context(call, backend.settings, network)
-    code = partial(backend.head.coded, call, network)
+    code = partial(backend.outputs.coded, call, network)
     penalty = Penalty(module, memories.terms(context), 1.0, 0.1, 1.0)
     extra = list(memories.extra_rows(context, jacobian, code))
     targets, rows = inputs.alongside(code(call.targets)), np.arange(len(call.rows))
-    for batch in Batches(inputs, targets, call.weight, rows, 32, call.rng("batches"), extra):
+    for batch in Batches(
+        inputs,
+        targets,
+        call.weight,
+        rows,
+        32,
+        call.rng("batches"),
+        extra,
+        backend.settings.transform,
+    ):
         assert {each.device for each in (*batch, batch.weight)} == {META}
-        module.gradient_of(batch[0], lambda f, y=batch[1]: jacobian.loss.with_slopes(f, y)[1])
+        memories.penalty.gradient(module, jacobian.loss, Rows(*batch, batch.weight))
         penalty.add_gradient(1)
     raise Checked(len(extra))
 

@@ -71,7 +71,7 @@ def test_scores_are_of_real_labels_and_in_the_units_of_y(net):
 
 def test_probabilities_follow_the_sorted_classes():
     scoring = EpochScoring("neg_log_loss", on_train=True, use_caching=False)
-    net, y = fit(clone(NETS[1]), callbacks=[scoring])
+    net, y = fit(clone(NETS[1]).set_params(head="trained"), callbacks=[scoring])
     assert net.history_[-1]["neg_log_loss"] == pytest.approx(
         -log_loss(y, net.predict_proba(X)), 1e-4
     )

@@ -26,7 +26,7 @@ _UNLIKELY_LOGIT = -4.0
 
 
 @dataclass(frozen=True, eq=False)
-class Head(ABC):
+class Outputs(ABC):
     loss: type[RowLoss]
     by_sign: bool
     """The network's ``codes_classes_by_sign``."""
@@ -67,10 +67,6 @@ class Head(ABC):
     def is_calibrated(self) -> bool:
         return False
 
-    def suiting(self, state: NetState) -> "Head":
-        """Return the head for the kind of target that the first call had."""
-        return self
-
     def offsets(self, state: NetState, *, is_balanced: bool) -> Array | None:
         return None
 
@@ -89,7 +85,7 @@ class Head(ABC):
         return 1.0
 
 
-class ClassHead(Head):
+class ClassOutputs(Outputs):
     training = CLASSIFIER_TRAINING
     may_grow = True
     cannot_resize = (
@@ -123,10 +119,6 @@ class ClassHead(Head):
     @property
     def is_calibrated(self) -> bool:
         return not self.loss.gives_probabilities
-
-    def suiting(self, state: NetState) -> Head:
-        is_multilabel = state.labels is not None and state.labels.is_multilabel
-        return LabelsHead(self.loss, self.by_sign) if is_multilabel else self
 
     def offsets(self, state: NetState, *, is_balanced: bool) -> Array | None:
         """Old rows cannot be weighed anew, so divide by the shares that are still uneven."""
@@ -173,7 +165,18 @@ class ClassHead(Head):
         return log_losses(outputs, targets, weight)
 
 
-class LabelsHead(ClassHead):
+class SolvedOutputs(ClassOutputs):
+    """Those of a discriminant, which balances the classes itself, and is too sure of itself."""
+
+    @property
+    def is_calibrated(self) -> bool:
+        return True
+
+    def offsets(self, state: NetState, *, is_balanced: bool) -> None:
+        return None
+
+
+class LabelOutputs(ClassOutputs):
     """Each output says on its own whether its label applies."""
 
     def n_outputs(self, call: Call) -> int:
@@ -221,7 +224,7 @@ class LabelsHead(ClassHead):
         return log_losses(pairs, targets.ravel().astype(int), weight.repeat(targets.shape[1]))
 
 
-class ValueHead(Head):
+class ValueOutputs(Outputs):
     training = REGRESSOR_TRAINING
     may_grow = False
     cannot_resize = (
