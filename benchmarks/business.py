@@ -95,16 +95,25 @@ def linear(stream, seed):
     return encoded(last, StandardScaler())
 
 
-def catboost_on_all_rows(train, test, seed):
+def catboost(stream, seed):
     library = import_module("catboost")
-    kind = library.CatBoostClassifier if train.has_classes else library.CatBoostRegressor
+    kind = library.CatBoostClassifier if stream.has_classes else library.CatBoostRegressor
+    return kind(iterations=500, random_seed=seed, verbose=0, allow_writing_files=False)
+
+
+def xgboost(stream, seed):
+    library = import_module("xgboost")
+    kind = library.XGBClassifier if stream.has_classes else library.XGBRegressor
+    return kind(enable_categorical=True, random_state=seed)
+
+
+def catboost_on_all_rows(train, test, seed):
     strings = list(train.X.select_dtypes("category"))
     train, test = (
         side._replace(X=side.X.assign(**{name: side.X[name].cat.codes for name in strings}))
         for side in (train, test)
     )
-    model = kind(iterations=500, random_seed=seed, verbose=0, allow_writing_files=False)
-    return score(model.fit(train.X, train.y, cat_features=strings), test)
+    return score(catboost(train, seed).fit(train.X, train.y, cat_features=strings), test)
 
 
 def file_size(model, **options):
@@ -147,6 +156,20 @@ def estimators(train, test, seed):
     return row
 
 
+def libraries(train, test, seed):
+    """The same for XGBoost and CatBoost. XGBoost's peer needs its classes numbered."""
+    (all_rows, held_out), row = typed(train, test), {}
+    y = np.unique(train.y, return_inverse=True)[1] if train.has_classes else train.y
+    peers = {
+        xgboost: score(xgboost(train, seed).fit(all_rows.X, y), held_out),
+        catboost: catboost_on_all_rows(all_rows, held_out, seed),
+    }
+    for make, on_all_rows in peers.items():
+        ours = continual(train, seed, make(train, seed)).fit(train.X, train.y, task_id=train.task)
+        row[make.__name__] = score(ours, test) - on_all_rows
+    return row
+
+
 def ridge(train, test, seed):
     start = perf_counter()
     model = month_by_month(ridge_for(train, seed), train)
@@ -157,7 +180,7 @@ def ridge(train, test, seed):
     }
 
 
-PARTS = {part.__name__: part for part in (default, estimators, ridge)}
+PARTS = {part.__name__: part for part in (default, estimators, libraries, ridge)}
 
 
 def parse_arguments(description, parts):

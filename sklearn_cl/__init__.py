@@ -4,11 +4,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from ._compose import TaskSequence, merge
+from ._core.forking import allow_forking
 from ._storage import load, register_on_demand, save
 from ._version import __version__ as __version__
 from .features import RandomReLUFeatures, TableFeatures, TextFeatures
 from .linear import ContinualRidge, ContinualRidgeClassifier
 from .stand_ins import ContinualClassifier, ContinualRegressor
+
+allow_forking()
 
 if TYPE_CHECKING:
     from .neural import (

@@ -22,6 +22,7 @@ from sklearn_cl import (
     ContinualRidge,
     ContinualRidgeClassifier,
     RandomReLUFeatures,
+    TableFeatures,
     TaskSequence,
 )
 from sklearn_cl._core.rows import RemoteRows
@@ -233,3 +234,76 @@ def test_a_bad_partition_changes_nothing_and_a_tiny_call_waits():
     assert pickle.dumps(model) == before
     model.partial_fit(dd.from_pandas(frame[:3], npartitions=2), y[:3], "june")
     assert [each["n_rows"] for each in model.history_] == [600, 3]
+
+
+def joined_frame():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(rng.normal(size=(1200, 2)), columns=["a", "b"])
+    frame = frame.assign(y=frame.a, key=frame.index % 150, task=1 * (frame.b > 0), weight=1.0)
+    keys = dd.from_pandas(pd.DataFrame({"key": range(150)}), 3)
+    return frame, dd.from_pandas(frame, 4).merge(keys, on="key", broadcast=False)
+
+
+REORDERED = {
+    "joined": lambda frame, joined: joined,
+    "indexed": lambda frame, joined: dd.from_pandas(frame, 4).set_index("key"),
+    "sampled": lambda frame, joined: dd.from_pandas(frame, 4).map_partitions(
+        pd.DataFrame.sample, frac=1, meta=frame[:0]
+    ),
+}
+
+
+@pytest.mark.filterwarnings("ignore:Running on a single-machine scheduler")
+@pytest.mark.parametrize(
+    ("how", "scheduler"),
+    [("joined", "cluster"), ("joined", "threads"), ("indexed", "threads"), ("sampled", "threads")],
+)
+@pytest.mark.parametrize(
+    "model",
+    [ContinualRidge(), ContinualRegressor(LinearRegression()), TaskSequence(ContinualRidge())],
+    ids=lambda model: type(model).__name__,
+)
+def test_rows_keep_their_targets_in_any_order(model, how, scheduler):
+    settings = {"scheduler": "threads", "dataframe.shuffle.method": "disk"}
+    with dask.config.set(settings if scheduler == "threads" else {}):
+        frame, joined = joined_frame()
+        lazy = REORDERED[how](frame, joined)
+        model = clone(model).fit(
+            lazy[["a", "b"]], lazy["y"], task_id=lazy["task"], sample_weight=lazy["weight"]
+        )
+        assert model.score(frame[["a", "b"]], frame["y"]) > 0.98
+        assert model.score(lazy[["a", "b"]], lazy["y"], lazy["weight"]) > 0.98
+
+
+@pytest.mark.filterwarnings("ignore:Running on a single-machine scheduler")
+def test_targets_that_cannot_follow_a_shuffle_are_refused():
+    with dask.config.set({"scheduler": "threads", "dataframe.shuffle.method": "disk"}):
+        frame, lazy = joined_frame()
+        for rows, y in (lazy[["a"]], lazy["y"].compute()), (lazy[["a"]].values, lazy["y"].values):
+            with pytest.raises(ValueError, match=r"order of its rows changes.*persist\(\)"):
+                ContinualRidge().fit(rows, y)
+        both = lazy[["a", "y"]].to_dask_array(lengths=True)
+        assert (
+            ContinualRidge().fit(both[:, :1], both[:, 1]).score(frame[["a"]].values, frame.y) > 0.99
+        )
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        ContinualRegressor(LinearRegression()),
+        ContinualRidge(features=TableFeatures(200), random_state=0),
+    ],
+    ids=lambda model: type(model).__name__,
+)
+def test_no_rows_and_a_first_chunk_of_gaps_are_ordinary(model, monkeypatch):
+    monkeypatch.setattr("sklearn_cl.stand_ins._tuned.ROWS_OF_PIECE", 300)
+    frame = joined_frame()[0].assign(town=lambda X: np.where(X.b > 0, "Ayr", "Rye"))
+    frame["day"] = pd.Timestamp("2024") + pd.to_timedelta(frame.key, "D")
+    frame.loc[:299, ["town", "b", "day"]] = None
+    frame["y"] += 3 * (frame.town == "Ayr")
+    lazy, columns = dd.from_pandas(frame, 4), ["a", "b", "town", "day"]
+    for task, part in enumerate([lazy[lazy.a > 99], lazy, lazy[lazy.a > 99], lazy[lazy.key < 0.5]]):
+        model.partial_fit(part[columns], part["y"], task)
+    assert model.tasks_ == [1, 3]
+    assert model.score(frame[columns], frame["y"]) > 0.9

@@ -11,6 +11,8 @@ import numpy as np
 from sklearn.utils.metaestimators import available_if
 
 from .._core.classifier import is_multilabel_learner, relabel_stage, score_of_unmet_class
+from .._core.items import with_targets
+from .._core.rows import together
 from .._core.tables import as_table
 from .._core.task_estimator import TaskEstimator
 from .._typing import Array, Table
@@ -137,15 +139,15 @@ class RespondingSequence(TaskEstimator):
         """
         return self._respond_in_stages("decision_function", X)
 
-    def score(self, X: Table, y: Any, sample_weight: Any = None) -> float:
+    def score(self, X: Table, y: Any = None, sample_weight: Any = None) -> float:
         """Return the learner's own score, over all rows together.
 
         Parameters
         ----------
         X : array-like, sparse matrix or data frame
             The rows.
-        y : array-like
-            The true targets.
+        y : array-like, default=None
+            The true targets. None takes them from a torch Dataset whose items are pairs (x, y).
         sample_weight : array-like of shape (n_samples,), default=None
             The weight of each row.
 
@@ -155,6 +157,7 @@ class RespondingSequence(TaskEstimator):
             Accuracy for most classifiers, and R² for most regressors.
         """
         state = self._as_of_now()._state
+        X, y, sample_weight = together(*with_targets(X, y), sample_weight)
         options = {} if sample_weight is None else {"sample_weight": sample_weight}
         return Chain(state.model).learner.score(self._transformed(state, X), y, **options)
 
@@ -267,7 +270,7 @@ class RespondingSequence(TaskEstimator):
         report : DriftReport
             Its columns are those that the learner gets from the transformers.
         """
-        return self._ask("drift_report", X, y)
+        return self._ask("drift_report", *together(X, y))
 
     @available_if(learner_has("unlearn"))
     def unlearn(self, X: Table, y: Any, task_id: Any = None, *, sample_weight: Any = None) -> Self:
@@ -291,6 +294,7 @@ class RespondingSequence(TaskEstimator):
         self : object
             The estimator, unchanged if the call failed.
         """
+        X, y, task_id, sample_weight = together(X, y, task_id, sample_weight)
         with self._writers_turn():
             now = self._as_of_now()
             state, chain = now._state, Chain(now._state.model).detached()

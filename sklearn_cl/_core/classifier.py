@@ -16,9 +16,17 @@ from .._typing import Array, Table
 from .backend import Call, ClassMix
 from .calibration import agreeing
 from .items import with_targets
-from .labels import Labels, is_multilabel, plain_label, read_indicators, read_labels, relabelled
+from .labels import (
+    Labels,
+    in_one_type,
+    is_multilabel,
+    plain_label,
+    read_indicators,
+    read_labels,
+    relabelled,
+)
 from .learner import BaseContinualLearner
-from .rows import gathered
+from .rows import together
 from .state import LearnerState, fitted
 from .stateful import state_of
 
@@ -60,10 +68,15 @@ def accuracy_on(self: Any, X: Table, y: Any = None, sample_weight: Any = None) -
     score : float
         The accuracy.
     """
-    X, y = with_targets(X, gathered(y))
-    predictions = self.predict(X)
-    if predictions.dtype.kind == "U":
-        y = self._state.labels.respelled(read_labels(y))
+    X, y, sample_weight = together(*with_targets(X, y), sample_weight)
+    now = copy(self)
+    predictions, labels = now.predict(X), replace(now._state.labels, is_declared=False)
+    if is_multilabel(labels, y):
+        labels, indicators = read_indicators(labels, y)
+        y = indicators[:, labels.sorted_outputs]  # a label that is new is predicted for no row
+        predictions = np.pad(predictions, [(0, 0), (0, y.shape[1] - predictions.shape[1])])
+    else:
+        predictions, y = in_one_type(predictions, labels.respelled(read_labels(y)))
     return accuracy_score(y, predictions, sample_weight=sample_weight)
 
 

@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator
+from copy import copy
 from dataclasses import replace
 from functools import partial
 from numbers import Real
@@ -9,13 +10,15 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import RegressorMixin
+from sklearn.metrics import r2_score
 from sklearn.utils import Tags, check_array
 
 from .._sklearn_compat import Interval
 from .._typing import Array, Table
 from .backend import Backend, Call, CallSize, TaskRows
 from .checks import draw_seed
-from .items import lazily
+from .items import lazily, with_targets
+from .rows import together
 from .state import LearnerState, fitted
 from .tables import DATE, DURATION, ZONED_DATE, as_table, column_kinds
 from .task_estimator import TaskEstimator
@@ -165,10 +168,35 @@ def for_predicting(learner: BaseContinualLearner) -> BaseContinualLearner:
 _TIMES = {DATE, ZONED_DATE, DURATION, "m", "M"}
 
 
+# The method ``score`` of every regressor.
+def r2_on(self: Any, X: Table, y: Any = None, sample_weight: Any = None) -> float:
+    """Return R², the share of the targets' variance that the predictions explain.
+
+    Parameters
+    ----------
+    X : array-like, sparse matrix or data frame
+        The rows.
+    y : array-like of shape (n_samples,) or (n_samples, n_targets), default=None
+        Their targets. None takes them from a torch Dataset whose items are pairs (x, y).
+    sample_weight : array-like of shape (n_samples,), default=None
+        The weight of each row.
+
+    Returns
+    -------
+    score : float
+        The mean over the targets.
+    """
+    X, y, sample_weight = together(*with_targets(X, y), sample_weight)
+    predictions, state = (now := copy(self)).predict(X), now._state
+    now._with_target_names(state, y)
+    return r2_score(read_targets(y, state.n_targets, now), predictions, sample_weight=sample_weight)
+
+
 class BaseContinualRegressor(RegressorMixin, BaseContinualLearner):
     """One or several numeric targets."""
 
     n_outputs_ = fitted(lambda state: state.n_targets)
+    score = r2_on
 
     def partial_fit(
         self, X: Table, y: Any = None, task_id: Any = None, *, sample_weight: Any = None

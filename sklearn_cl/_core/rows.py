@@ -3,10 +3,12 @@
 Targets and weights are held whole: some tens of bytes a row, and 8 more for each output.
 """
 
+import re
 from collections.abc import Callable, Iterable, Iterator
 from copy import copy
 from importlib import import_module
 from typing import Any, Self
+from uuid import uuid4
 
 import numpy as np
 from narwhals.dependencies import is_pandas_like_dataframe, is_pandas_like_series
@@ -30,6 +32,65 @@ def gathered(values: Any) -> Any:
     if is_tensor(values):
         return tensor_as_array(values)
     return values.compute() if is_dask(values) else values
+
+
+def together(X: Any, *by_row: Any) -> tuple[Any, ...]:
+    """Return X, and its rows' targets, ids and weights in memory, all in one order of the rows.
+
+    After a join or a shuffle, each computation of a Dask collection gives its rows in another
+    order. Such an X is computed once, with the others, and then stays in Dask's memory.
+    """
+    given = (
+        [each for each in by_row if is_dask(each) or np.ndim(gathered(each))] if is_dask(X) else []
+    )
+    if not given or not _may_reorder(X, is_probed=any(map(is_dask, given))):
+        lazy = [each for each in by_row if is_dask(each)]
+        computed = iter(import_module("dask").compute(*lazy) if lazy else ())
+        return X, *(next(computed) if is_dask(each) else gathered(each) for each in by_row)
+    if not all(is_dask(each) and _shuffles(each) == _shuffles(X) for each in given):
+        raise ValueError(
+            "X has been joined, sorted or shuffled in Dask, so the order of its rows changes each "
+            "time it is computed, and y, task_id or sample_weight does not share that step. Take "
+            "them all as columns of one Dask frame, or call persist() on that frame first."
+        )
+    # Optimised one by one, each would get a shuffle of its own.
+    chunks = [np.ravel(each.to_delayed(optimize_graph=False)).tolist() for each in (X, *given)]
+    kept = import_module("dask").persist(*chunks, optimize_graph=False)
+    X, *others = map(_assembled, (X, *given), kept)
+    computed = iter(import_module("dask").compute(*others))
+    return X, *(next(computed) if is_dask(each) else each for each in by_row)
+
+
+def _shuffles(collection: Any) -> set[str]:
+    """Return the names of the steps in its graph that deal rows out to other partitions."""
+    graph = np.ravel(collection.to_delayed(optimize_graph=False))[0].dask
+    names = {str(key[0] if isinstance(key, tuple) else key) for key in graph}
+    # The steps that write a shuffle's pieces to disk are named anew in each graph.
+    return {name for name in names if re.search("shuffle(?!-partition)|p2p", name)}
+
+
+def _may_reorder(X: Any, is_probed: bool) -> bool:
+    """The user's own function may be at random too, which two runs of a partition show."""
+    if _shuffles(X):
+        return True
+    dask = import_module("dask")
+    digest = dask.delayed(dask.base.tokenize)(np.ravel(X.to_delayed())[0])
+    return is_probed and digest.compute() != digest.compute()
+
+
+def _assembled(like: Any, chunks: list[Any]) -> Any:
+    if not _is_dask_array(like):
+        return import_module("dask.dataframe").from_delayed(chunks, like._meta, verify_meta=False)
+    places = np.ndindex(*like.numblocks)
+    graph = {key: task for chunk in chunks for key, task in chunk.dask.items()}
+    name = f"kept-{like.name}-{uuid4().hex}"
+    graph |= {(name, *place): chunk.key for place, chunk in zip(places, chunks, strict=True)}
+    return import_module("dask.array").Array(graph, name, like.chunks, meta=like._meta)
+
+
+def has_no_remote_rows(X: Any, y: Any) -> bool:
+    """A filter on a Dask frame may leave none, which its user cannot see without computing it."""
+    return is_dask(X) and y is not None and np.shape(y)[:1] == (0,)
 
 
 def header_of(X: Any) -> Any:

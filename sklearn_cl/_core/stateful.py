@@ -42,12 +42,20 @@ _LOCKS: WeakValueDictionary[int, Any] = WeakValueDictionary()
 _LOCKS_GUARD = threading.Lock()
 
 
+class _FeatureNames(fitted):
+    def __set__(self, estimator: Any, value: object) -> None:  # type: ignore[override]
+        """SHAP sets None on its own copy of a model, to which it then passes arrays."""
+        if value is not None or (state := estimator._state) is None:
+            super().__set__(estimator, value)
+        estimator._state = replace(state, columns=replace(state.columns, names=None))
+
+
 class StatefulEstimator(BaseEstimator):
     _state: Any = None
     """All that has been learned, in one record."""
 
     n_features_in_ = fitted(lambda state: state.columns.count)
-    feature_names_in_ = fitted(lambda state: state.columns.names)
+    feature_names_in_ = _FeatureNames(lambda state: state.columns.names)
 
     def _writers_turn(self) -> Any:
         """Return the lock under which to go from one state to the next."""

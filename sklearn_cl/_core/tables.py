@@ -15,7 +15,7 @@ from sklearn.utils import check_consistent_length
 from .._sklearn_compat import num_samples, safe_indexing
 from .._typing import Array, Pair, Table
 from .items import ItemRows, lazily, with_targets
-from .rows import gathered, take_rows
+from .rows import gathered, take_rows, together
 
 # Data frames and series of any library, through narwhals.
 
@@ -173,7 +173,7 @@ def records_as_frame(X: Any, known: Sequence[Any] = ()) -> Any:
 
 
 def read_pair(X: Any, y: Any) -> Pair:
-    X, y = with_targets(X, y)
+    X, y = together(*with_targets(X, y))
     X, y = as_lazy_table(X), as_table(y)
     check_consistent_length(X, y)
     return X, y

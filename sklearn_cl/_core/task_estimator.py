@@ -18,7 +18,7 @@ from .checks import check_structure_kept, check_targets_present, describe, read_
 from .columns import check_same_order, labels_of
 from .hashing import digest_of, noted, tasks_with
 from .items import ItemRows, with_targets
-from .rows import gathered
+from .rows import has_no_remote_rows, together
 from .state import TaskState, fitted
 from .stateful import StatefulEstimator
 from .tables import has_categorical_type
@@ -112,7 +112,9 @@ class TaskEstimator(StatefulEstimator, metaclass=ABCMeta):
     ) -> TaskState | None:
         """Return None if there is nothing to learn."""
         X, y = with_targets(X, y)
-        y, task_id, sample_weight = map(gathered, (y, task_id, sample_weight))
+        X, y, task_id, sample_weight = together(X, y, task_id, sample_weight)
+        if has_no_remote_rows(X, y) and not is_fit:
+            return None
         is_declared = has_categorical_type(y)
         state, X, y = self._begin(None if is_fit else self._state, X, y)
         weight = read_weights(sample_weight, num_samples(y))

@@ -9,6 +9,7 @@ import numpy as np
 from sklearn.model_selection import train_test_split
 
 from .._core.checks import draw_seed
+from .._core.rows import together
 from .._core.tables import concatenate, read_pair, take_pair
 from .._core.task_ids import split_by_task
 from .._typing import Array, Pair, Seed, Table
@@ -88,6 +89,7 @@ class TaskStream:
         stream : TaskStream
             One task per distinct id.
         """
+        X, y, task_id = together(X, y, task_id)
         X, y = read_pair(X, y)
         ids, groups = zip(*split_by_task(task_id, len(y)), strict=True)
         return cls([partial(take_pair, X, y, rows) for rows in groups], ids)

@@ -12,7 +12,7 @@ from .._core.docstrings import shared_docs
 from .._core.drift import DriftReport
 from .._core.hashing import digest_of
 from .._core.learner import BaseContinualLearner
-from .._core.rows import gathered
+from .._core.rows import together
 from .._core.state import fitted
 from .._core.task_estimator import check_mergeable
 from .._core.task_ids import split_by_task
@@ -73,6 +73,7 @@ class RidgeMixin(_Learner):
         report : DriftReport
             Whether the inputs have moved or the error has risen, and in which columns.
         """
+        X, y = together(X, y)
         now, X = self._read_query(X)
         state, posterior, targets = now._state, now._posterior("drift_report"), None
         if y is not None:
@@ -103,12 +104,13 @@ class RidgeMixin(_Learner):
         self : object
             The estimator, unchanged if the call failed.
         """
+        X, y, task_id, sample_weight = together(X, y, task_id, sample_weight)
         with self._writers_turn():
             now, X = self._read_query(X)
             now._check_parameters(now._state)
             targets, class_weight = now._old_targets(X, y, must_be_known=True)
             weight, tasks = (
-                read_weights(gathered(sample_weight), len(targets)),
+                read_weights(sample_weight, len(targets)),
                 _tasks(task_id, len(targets)),
             )
             y = now._as_learned(y, targets)
@@ -133,7 +135,6 @@ class RidgeMixin(_Learner):
 
     def _old_targets(self, X: Table, y: Any, must_be_known: bool = False) -> tuple[Array, Any]:
         """Return y with a column for each output, and the rows' class weights."""
-        y = gathered(y)
         check_targets_present(y)
         self._with_target_names(self._state, y)
         targets, weight = self._coded(y, must_be_known)
@@ -144,7 +145,7 @@ class RidgeMixin(_Learner):
         """Return y in the form in which a call took its digest."""
         if (labels := self._state.labels) is None or labels.is_multilabel:
             return targets if labels is None else targets > 0
-        return labels.respelled(self._read_targets(self._state, gathered(y)))
+        return labels.respelled(self._read_targets(self._state, y))
 
     def _coded(self, y: Any, must_be_known: bool) -> tuple[Array, Any]:
         return self._read_targets(self._state, y), 1.0
@@ -154,7 +155,7 @@ class RidgeMixin(_Learner):
 
 
 def _tasks(task_id: Any, n_rows: int) -> list[tuple[Hashable, Array]] | None:
-    return None if task_id is None else split_by_task(gathered(task_id), n_rows, sort_strings=True)
+    return None if task_id is None else split_by_task(task_id, n_rows, sort_strings=True)
 
 
 def merged_learners(learners: Sequence[Any]) -> Any:

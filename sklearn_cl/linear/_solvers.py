@@ -341,6 +341,7 @@ def _solve_iteratively(problem: Problem, alpha: float, pull: Array) -> Array:
 
 # The share of a column's greatest variance below which rounding error starts to show.
 _ERASED = 1e-10
+_SLIGHT_RIDGE = 1e-3
 _ROUNDING = 64 * float(np.finfo(np.float64).eps)
 
 
@@ -355,8 +356,21 @@ def holding_stale_columns(
     gap = np.abs(problem.new.mean - problem.old_mean * problem.fit_intercept)
     is_constant = (new == 0) & (gap <= _ERASED * peaks**0.5 + _ROUNDING * np.abs(problem.new.mean))
     is_stale = is_constant & (variance + alpha / weight < _ERASED * peaks)
-    if is_stale.any():
-        problem = replace(
-            problem, old=(*problem.old, Diagonal(is_stale * peaks * weight)), summed=None
-        )
+    held = is_stale * peaks * weight
+    if problem.new.residuals is not None and problem.old and isinstance(problem.old[0], Diagonal):
+        held += _evening(Sum(problem.old).diagonal(), peaks, alpha)
+    if held.any():
+        problem = replace(problem, old=(*problem.old, Diagonal(held)), summed=None)
     return problem, peaks
+
+
+def _evening(diagonal: Array, peaks: Array, alpha: float) -> Array:
+    """Return what raises a diagonal of the latest few rows to the shape that it has had all along.
+
+    A call of fewer rows than columns takes the shortest step that fits them, as the diagonal
+    measures it. If that measure swings from call to call, and no ridge steadies it, each step can
+    take the weights further away.
+    """
+    is_met = peaks > 0
+    even = peaks * np.mean(diagonal[is_met] / peaks[is_met]) if is_met.any() else peaks
+    return np.maximum(even - diagonal, 0) * (alpha < _SLIGHT_RIDGE * even)

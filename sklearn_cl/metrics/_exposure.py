@@ -29,7 +29,7 @@ from sklearn.utils import check_consistent_length
 from .._compose import Chain, TaskSequence
 from .._core.checks import check_targets_present, draw_seed
 from .._core.labels import read_labels
-from .._core.rows import gathered, take_rows
+from .._core.rows import take_rows, together
 from .._core.tables import as_table, column_names
 from .._typing import Array, Seed, Table
 from ..reading import Schema, TypedTable, read_choices, stacked
@@ -98,7 +98,8 @@ def exposure(
     >>> result.n_rows, result.auc > 0.9
     (200, True)
     """
-    X, y, (least, most) = as_table(gathered(X)), gathered(y), _ROWS_OF_PART
+    X, y = together(X, y)
+    X, (least, most) = as_table(X), _ROWS_OF_PART
     check_targets_present(y)
     check_consistent_length(X, y := y if hasattr(y, "shape") else np.asarray(y))
     if not isinstance(n_rows, int | np.integer) or not least <= n_rows <= most:

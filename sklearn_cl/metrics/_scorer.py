@@ -20,7 +20,7 @@ from sklearn.metrics import (
 from sklearn.utils.metadata_routing import MetadataRequest
 
 from .._compose import Chain
-from .._core.rows import take_rows
+from .._core.rows import take_rows, together
 from .._core.tables import get_column, read_pair, take_pair
 from .._core.task_estimator import stages_of
 from .._core.task_ids import HOW_TO_ROUTE_IDS, find_task, split_by_task
@@ -132,6 +132,7 @@ class ContinualScorer:
         measure, sign, _ = _MEASURES[self._name]
         estimator = getattr(estimator, "best_estimator_", estimator)  # a nested search
         try:
+            X, y, task_id, sample_weight = together(X, y, task_id, sample_weight)
             scores = self._score_matrix(estimator, *read_pair(X, y), task_id, sample_weight)
             return 0.0 + sign * measure(scores, **self._options)  # 0.0 + turns -0.0 into 0.0
         except Exception as error:
@@ -226,7 +227,7 @@ def score_task(
     estimator: Any, scoring: Any, X: Table, y: Any, task: Hashable, sample_weight: Any = None
 ) -> float:
     """Score one task, which may hold only some of the estimator's classes."""
-    scorer = check_scoring(scoring=scoring)
+    scorer: Any = None if scoring is None else check_scoring(scoring=scoring)
     weights = {} if sample_weight is None else {"sample_weight": sample_weight}
     try:
         with warnings.catch_warnings():

@@ -255,7 +255,7 @@ def _numbers(cells: Cells, notation: Notation, kind: str, is_first: bool) -> tup
         units, notation = units | own, replace(notation, decimal_mark=mark)
     places, texts = found.texts(TIME)
     if texts:
-        found.values[places] = parse_times(texts)
+        found.values[places] = parse_times(texts, name)
 
     flags = FLAGS | (SHORT_FLAGS if kind == BOOLEAN or NUMERAL not in forms else {})
     answers: dict[float, str] = {}

@@ -36,12 +36,25 @@ _EITHER_MARK = re.compile(r"[+-]?[1-9][0-9]{0,2}\.[0-9]{3}")
 _CLOCK = r"[0-9]{1,3}:[0-5][0-9](:[0-5][0-9](\.[0-9]+)?)?"
 _TWELVE_HOURS = re.compile(rf"({_CLOCK}|[0-9]{{1,2}})\s?[AaPp][Mm]")
 _DURATION = re.compile(
-    rf"(-?[0-9]+ days?,? \+?)?-?{_CLOCK}|-?P(?=T?[0-9]+[DHMS.])[0-9DTHMS.]+"
+    rf"(-?[0-9]+ days?,? \+?)?-?{_CLOCK}|-?P(?=T?[0-9]+[YWDHMS.,])[0-9YWDTHMS.,]+"
     r"|-?([0-9]+(\.[0-9]+)? ?(days?|hours?|hr|h|minutes?|min|seconds?|sec|ms) ?)+"
     r"|[0-9]+ ?h ?[0-9]+ ?m( ?[0-9]+ ?s)?"
 )
 
-_TIME_OF_DAY = r"(?P<time>(T|,?\s)[0-9][-+0-9:., ]*(\s?[AaPp][Mm])?(\s?[A-Z]{1,4}[-+0-9:]*)?)?"
+_ISO_DURATION = re.compile(
+    r"(?P<sign>-?)P(?:(?P<W>#)W)?(?:(?P<D>#)D)?(?:T(?:(?P<h>#)H)?(?:(?P<min>#)M)?(?:(?P<s>#)S)?)?".replace(
+        "#", "[0-9]+(?:[.,][0-9]+)?"
+    )
+)
+
+_TIME_OF_DAY = (
+    r"(?P<time>(T|,?\s)[0-9][-+0-9:., ]*(\s?[AaPp][Mm])?(\s?[A-Z]{1,4}[-+0-9:]*)?)?"
+    r"( \([^()]+\))?"  # JavaScript adds the zone's name
+)
+# pandas would read the sign after these as POSIX does, for which east is minus.
+_OFFSET_FROM_GREENWICH = re.compile(
+    r"(?:GMT|UTC) ?([+-])([0-9]{1,2}):?([0-9]{2})?(?: \([^()]+\))?$"
+)
 _YEAR_FIRST = re.compile(
     rf"[0-9]{{4}}([-/.])[0-9]{{1,2}}\1[0-9]{{1,2}}{_TIME_OF_DAY}|[0-9]{{4}}[-/](0[1-9]|1[0-2])"
 )
@@ -55,14 +68,15 @@ _MONTH += r"june|july|august|sept)\.?"
 _DAY, _YEAR = r"[0-9]{1,2}(?i:st|nd|rd|th|\.)?", r"(19|20)[0-9]{2}"
 _IN_WORDS = re.compile(
     rf"(([A-Za-z]{{3}}|[A-Za-z]{{3,6}}(?i:day)),? (?=[0-9]|{_MONTH} [0-9]{{1,2}}\b))?"
-    rf"({_DAY}[-/ ]?{_MONTH}[-/ ,]*([0-9]{{4}}|[0-9]{{2}})|{_MONTH}[- ]({_DAY},?[- ])?[0-9]{{4}}"
+    rf"({_DAY}[-/ ]?{_MONTH}[-/ ,]*(?P<year>[0-9]{{4}}|[0-9]{{2}})"
+    rf"|{_MONTH}[- ]({_DAY},?[- ])?[0-9]{{4}}"
     rf"|{_DAY} (de )?[^\W\d]{{3,10}}\.? (de )?{_YEAR}"  # another language's, which is refused
     rf"|(0?[1-9]|1[0-2])/{_YEAR}|{_YEAR}-?Q[1-4]){_TIME_OF_DAY}"
 )
 _ZONE = re.compile(r"[0-9Mm]\s?(Z|UTC|GMT|[+-][0-9]{2}(:?[0-9]{2})?)$")
 _NAMED_ZONE = re.compile(r"(?<![A-Z])(?!(Z|UTC|GMT|[AP]M)$)[A-Z]+$")
-# A year of two digits is in the 1900s from here on, as for strptime.
-_PIVOT = 69
+# A year of two digits is in the 2000s before these, and in the 1900s after them, as for strptime.
+_UNCLEAR_YEARS = range(40, 69)
 
 
 class Amount(NamedTuple):
@@ -149,13 +163,19 @@ def _to_numbers(texts: Sequence[str]) -> Array:
     return numbers
 
 
-def parse_times(texts: Sequence[str]) -> Array:
+def parse_times(texts: Sequence[str], name: Any) -> Array:
     """Return seconds."""
 
     def as_duration(text: str) -> str:
         if _TWELVE_HOURS.fullmatch(text):
             return str(moment.time()) if (moment := _timestamp(f"2000-01-01 {text}")) else ""
-        return text + ":00" * (text.count(":") == 1)
+        if "P" not in text:
+            return text + ":00" * (text.count(":") == 1)
+        # pandas drops the point in an ISO duration, and takes months for minutes.
+        if not (match := _ISO_DURATION.fullmatch(text)):
+            _refuse(name, f"{text!r}, a duration of no fixed length. Convert it to a number.")
+        sign, *amounts = match.groupdict().items()
+        return sign[1] + " ".join(f"{n.replace(',', '.')} {unit}" for unit, n in amounts if n)
 
     durations = pd.to_timedelta(list(map(as_duration, texts)), errors="coerce")
     return durations.to_numpy() / np.timedelta64(1, "s")
@@ -170,7 +190,8 @@ def parse_dates(
     """
     matches = [_YEAR_LAST.fullmatch(text) for text in texts]
     is_day_first = _day_comes_first(list(filter(None, matches)), name, is_day_first)
-    texts = [_year_first(m, is_day_first) if m else t for t, m in zip(texts, matches, strict=True)]
+    pairs = zip(texts, matches, strict=True)
+    texts = [_unambiguous(_year_first(m, is_day_first, name) if m else t, name) for t, m in pairs]
     dates = pd.to_datetime(texts, format="ISO8601", utc=True, errors="coerce").tz_localize(None)
     seconds = (dates.to_numpy() - np.datetime64(0, "s")) / np.timedelta64(1, "s")
     for place in np.flatnonzero(np.isnan(seconds)).tolist():
@@ -210,10 +231,29 @@ def _day_comes_first(matches: list[re.Match[str]], name: Any, known: bool | None
     return order
 
 
-def _year_first(match: re.Match[str], is_day_first: bool | None) -> str:
+def _year_first(match: re.Match[str], is_day_first: bool | None, name: Any) -> str:
     day, month = match.group("a", "b") if is_day_first else match.group("b", "a")
-    century = "" if len(match["year"]) == 4 else "19" if int(match["year"]) >= _PIVOT else "20"
-    return f"{century}{match['year']}-{month:0>2}-{day:0>2}{(match['time'] or '').lstrip(',')}"
+    return f"{_whole_year(match, name)}-{month:0>2}-{day:0>2}{(match['time'] or '').lstrip(',')}"
+
+
+def _unambiguous(text: str, name: Any) -> str:
+    """Spell out what pandas would guess at: a century, and the side of Greenwich."""
+    if not text[:4].isdecimal() and (match := _IN_WORDS.fullmatch(text)) and match["year"]:
+        text = text[: match.start("year")] + _whole_year(match, name) + text[match.end("year") :]
+    if ("GMT" in text or "UTC" in text) and (match := _OFFSET_FROM_GREENWICH.search(text)):
+        return f"{text[: match.start()]}{match[1]}{match[2]:0>2}:{match[3] or '00'}"
+    return text
+
+
+def _whole_year(match: re.Match[str], name: Any) -> str:
+    if len(year := match["year"]) == 4:
+        return year
+    if int(year) in _UNCLEAR_YEARS:
+        _refuse(
+            name,
+            f"{match[0]!r}, which may be in 19{year} or 20{year}. Give its years four digits.",
+        )
+    return ("20" if int(year) < _UNCLEAR_YEARS.start else "19") + year
 
 
 def _refuse(name: Any, what: str) -> NoReturn:

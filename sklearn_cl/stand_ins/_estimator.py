@@ -20,7 +20,7 @@ from .._core.checks import check_targets_present, describe, draw_seed
 from .._core.drift import DriftReport
 from .._core.hashing import LEAST_ROWS, tasks_with
 from .._core.learner import of_targets
-from .._core.rows import RemoteRows, example_of, gathered, is_dask, take_rows
+from .._core.rows import RemoteRows, example_of, is_dask, take_rows, together
 from .._core.state import fitted
 from .._core.tables import as_table, column_names
 from .._core.task_estimator import TaskEstimator, check_mergeable, unless_repeated
@@ -29,7 +29,10 @@ from .._sklearn_compat import HasMethods, Interval, StrOptions
 from .._typing import Array, Table
 from ..reading import (
     CHOICE_CONSTRAINTS,
+    FRAME,
     ID,
+    SPARSE,
+    TEXT,
     TEXTS,
     Schema,
     TypedTable,
@@ -43,7 +46,7 @@ from ._rows import BITS_OF_TARGETS, DIGEST_BITS, Fingerprint, Labelling, Rows, r
 from ._state import StandInState
 from ._tuned import ROWS_FOR_REFIT
 from .keeping import are_dated, moment_of
-from .learning import Blend, Settings, prepared, presentation_for, titles_of_means
+from .learning import Blend, Settings, prepared, titles_of_means
 
 # These have no bearing on the stand-ins that a model holds, or on what is fitted to them.
 _FREE_IN_A_MERGE = {"group_size", "n_jobs", "random_state", "verbose"}
@@ -194,9 +197,7 @@ class StandInEstimator(TaskEstimator):
         """
         (state := self._as_of_now()._state).check_whole("stand_ins")
         data = state.training_set()
-        rows, shown = data.rows, getattr(state.model.learner, "presentation", None)
-        if shown is None or state.n_unfitted:  # which may have brought categories and columns
-            shown = presentation_for(state.template, state.schema, rows.table)
+        rows, shown = data.rows, state.presentation
         ids = np.fromiter(state.tasks, object, len(state.tasks))
         return Bunch(
             X=shown(rows.table),
@@ -269,9 +270,10 @@ class StandInEstimator(TaskEstimator):
         report : DriftReport
             Whether the inputs have moved or the error has risen, and in which columns.
         """
+        X, y = together(X, y)
         (state, table), truth = self._read_query(X), None
         state.check_whole("drift_report")
-        names = column_names(y := gathered(y)) or [getattr(y, "name", None) or "y"]
+        names = column_names(y) or [getattr(y, "name", None) or "y"]
         if len(names) < (state.n_targets or 0):
             names = [f"y{place}" for place in range(state.n_targets or 0)]
         if y is not None:
@@ -379,7 +381,10 @@ class StandInEstimator(TaskEstimator):
     def _read_query(self, X: Table) -> tuple[StandInState, TypedTable]:
         """Return the state as it is at this moment, and X as its model takes it."""
         now = self._as_of_now()
-        X, given = _apart_from_means(state := now._state, X)
+        state = now._state
+        if _may_be_as_shown(state, X) and (table := state.presentation.read_back(X)) is not None:
+            return state, table.aligned(state.model.header)
+        X, given = _apart_from_means(state, X)
         X = now._read_rows(state, X)[1]
         state.schema.warn_of_unknown(X, read_choices(now))
         return state, state.read(X).with_numbers(given)
@@ -500,6 +505,21 @@ def typed_query(model: StandInEstimator, X: Table) -> TypedTable:
     """Return X in the same form: with its ids' means, and without their names."""
     state, table = model._read_query(X)
     return table.without_names(state.schema.names_of(ID) & set(table.names))
+
+
+def _may_be_as_shown(state: StandInState, X: Table) -> bool:
+    """Whether X may be rows of ``stand_ins().X`` that do not have the user's own columns."""
+    schema, header = state.schema, state.model.header
+    if state.template is None and not header.bags:  # which gets the user's columns and the means
+        return False
+    if isinstance(X, pd.DataFrame):
+        own = {str(column.name) for column in schema.columns}
+        given = set(map(str, X.columns)) - set(titles_of_means(schema, header).values())
+        is_other = schema.container == FRAME and not schema.names_of(TEXT) <= given <= own
+    else:
+        is_matrix = sparse.issparse(X) or (isinstance(X, np.ndarray) and X.ndim == 2)
+        is_other = is_matrix and schema.container != SPARSE and X.shape[1] != len(schema.columns)
+    return is_other and state.presentation is not None
 
 
 def _apart_from_means(state: StandInState, X: Table) -> tuple[Table, dict[str, Array]]:

@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.base import RegressorMixin
 from sklearn.utils import Tags
 
-from .._core.learner import check_coverage, of_targets, read_targets
+from .._core.learner import check_coverage, of_targets, r2_on, read_targets
 from .._core.state import fitted
 from .._storage import stored_estimator
 from .._typing import Array, Seed, Table
@@ -58,6 +58,7 @@ class ContinualRegressor(RegressorMixin, StandInEstimator):
 
     n_outputs_ = fitted(lambda state: state.n_targets)
     noise_variance_ = fitted(lambda state: of_targets(state.noise.variance[None])[0])
+    score = r2_on
 
     def __init__(
         self,

@@ -32,7 +32,17 @@ from .keeping import (
     looked_up,
     period_order,
 )
-from .learning import Choice, Model, Settings, Trainer, TrainingSet, side_by_side, usual_threads
+from .learning import (
+    Choice,
+    Model,
+    Presentation,
+    Settings,
+    Trainer,
+    TrainingSet,
+    presentation_for,
+    side_by_side,
+    usual_threads,
+)
 from .monitoring import FoldBias, Monitor, Noise, Served, TaskRecord, contributions
 
 _ONE_WHOLE = "A wide sparse matrix is read as one whole, and not column by column."
@@ -318,6 +328,15 @@ class StandInState(TaskState):
     def read(self, X: Table) -> TypedTable:
         """Return rows as the model takes them: in typed cells, with the means of their ids."""
         return self.for_stage(self.schema.read(X), self.model)
+
+    @cached_property
+    def presentation(self) -> Presentation | None:
+        """How ``stand_ins`` shows its rows. A file for serving knows only its estimator's way."""
+        fitted = getattr(self.model.learner, "presentation", None)
+        # The calls that wait for a refit may have brought categories and columns.
+        if self.served is not None or (fitted is not None and not self.n_unfitted):
+            return fitted
+        return presentation_for(self.template, self.schema, self.training_set().rows.table)
 
     def for_stage(self, table: TypedTable, model: Model) -> TypedTable:
         """Add the means that the model, or one of ``stages``, would have had."""

@@ -1,5 +1,6 @@
 """Untidy input gives the clean result, and extreme input a right result or a clear error."""
 
+import enum
 import pickle
 
 import numpy as np
@@ -11,8 +12,15 @@ from modules import lazy_mlp
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone, is_classifier
 from sklearn.linear_model import Ridge
+from sklearn.naive_bayes import GaussianNB
 
-from sklearn_cl import ContinualNetClassifier, ContinualRidge, TaskSequence
+from sklearn_cl import (
+    ContinualClassifier,
+    ContinualNetClassifier,
+    ContinualRidge,
+    ContinualRidgeClassifier,
+    TaskSequence,
+)
 from sklearn_cl._core.stateful import takes_new_columns
 
 pytestmark = pytest.mark.usefixtures("brief_training")
@@ -169,3 +177,29 @@ def test_the_exact_closed_form_is_right_on_extreme_input(name):
 def test_a_huge_sketch_is_refused_with_a_setting_that_fits(penalised):
     with pytest.raises(ValueError, match=r"bytes.*sketch_size=\d+, or raise max_memory_bytes"):
         penalised.set_params(penalty="sketch", sketch_size=10**12).fit(X, Y)
+
+
+Verdict = enum.Enum("Verdict", {"NO": "no", "YES": "yes"})
+IS_HIGH = np.arange(60) >= 30
+
+
+@pytest.mark.parametrize(
+    "y",
+    [
+        [Verdict.YES if each else Verdict.NO for each in IS_HIGH],
+        IS_HIGH.astype(object),
+        (7 * IS_HIGH).astype(object),
+        pd.array(IS_HIGH, "boolean"),
+        pd.Series(IS_HIGH * 2**62, dtype="Int64"),
+        pd.Categorical(np.where(IS_HIGH, "b", "a")),
+        pd.DataFrame({"low": np.where(IS_HIGH, "no", "yes"), "high": IS_HIGH}),
+    ],
+    ids=range(7),
+)
+@pytest.mark.parametrize("on_stand_ins", [False, True])
+def test_score_takes_every_kind_of_label_that_fit_does(y, on_stand_ins):
+    rows = 9.0 * IS_HIGH[:, None] + np.arange(60)[:, None] % 3
+    model = ContinualClassifier(GaussianNB()) if on_stand_ins else ContinualRidgeClassifier()
+    reordered = y[["high", "low"]] if isinstance(y, pd.DataFrame) else y
+    assert model.fit(rows, y).score(rows, reordered) == 1
+    assert model.score(rows[::-1], reordered) == 0

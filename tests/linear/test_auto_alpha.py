@@ -157,8 +157,7 @@ def test_a_column_that_stops_varying_under_decay_keeps_a_sane_weight(
 @pytest.mark.parametrize("fit_intercept", [True, False])
 @pytest.mark.parametrize(
     ("penalty", "largest_weight", "largest_error"),
-    # With no ridge, a diagonal projects obliquely at each call, so its weights may grow.
-    [("sketch", 1.01, 1e-6), ("lowrank", 5, 1e-5), ("ewc", 1e4, 1)],
+    [("sketch", 1.01, 1e-6), ("lowrank", 5, 1e-5), ("ewc", 2, 0.1)],
 )
 def test_approximate_penalties_still_fit_the_latest_rows_then(
     rng, penalty, largest_weight, largest_error, fit_intercept

@@ -10,6 +10,7 @@ from ._boosting import (
     side_by_side,
     usual_threads,
 )
+from ._contract import prepared, presentation_for
 from ._inputs import (
     DATE_PARTS,
     DAY,
@@ -21,9 +22,9 @@ from ._inputs import (
     ordinary_days,
 )
 from ._model import Model, Trainer
+from ._presentation import Presentation, titles_of_means
 from ._smooth import linear_layer
 from ._training_set import Settings, TrainingSet
-from ._user_estimator import prepared, presentation_for, titles_of_means
 
 __all__ = [
     "DATE_PARTS",
@@ -34,6 +35,7 @@ __all__ = [
     "Choice",
     "Inputs",
     "Model",
+    "Presentation",
     "Scaling",
     "Settings",
     "Targets",

@@ -17,8 +17,9 @@ from .._rows import RETIRED, MeanColumn, Rows
 from ._blend import Blend, Choice, Problem, calibrated, choose, fit_blend, posed
 from ._boosting import one_blas_thread, usual_threads
 from ._decay import best_decay
+from ._presentation import header_of
 from ._training_set import Settings, TrainingSet
-from ._user_estimator import UserFit, fit_user_estimator, header_of
+from ._user_estimator import UserFit, fit_user_estimator
 
 
 @record("refitted_model")
@@ -112,8 +113,8 @@ class Model:
     def _in_class_order(self, learner: UserFit, table: TypedTable, as_logs: bool) -> Array:
         """A resample may have missed a class."""
         assert self.classes is not None
-        scores, met = learner.class_scores(table, as_logs=as_logs), learner.estimators[0].classes_
-        places = {label: place for place, label in enumerate(np.asarray(met).tolist())}
+        scores, met = learner.class_scores(table, as_logs=as_logs), learner.classes
+        places = {label: place for place, label in enumerate(met.tolist())}
         padded = np.column_stack([scores, np.full(len(scores), -np.inf)])
         return padded[:, [places.get(label, -1) for label in self.classes.tolist()]]
 
