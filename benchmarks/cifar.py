@@ -24,14 +24,14 @@ from sklearn_cl import ContinualNetClassifier
 from sklearn_cl.datasets import make_split_tasks
 
 BASELINE = {"head": "trained", "loss": "log_loss"}
-# Each lam was chosen under --validate, by the accuracy with task ids.
+# Each lam is the better of two under --validate, by the accuracy with task ids.
 METHODS = {
     "default": {},
     "joint": BASELINE | {"penalty": None},
     "none": BASELINE | {"penalty": None},
-    "ewc": BASELINE | {"penalty": "ewc", "lam": 10},
-    "si": BASELINE | {"penalty": "si", "lam": 0.1},
-    "mas": BASELINE | {"penalty": "mas", "lam": 0.01},
+    "ewc": BASELINE | {"penalty": "ewc", "lam": 100},
+    "si": BASELINE | {"penalty": "si", "lam": 3},
+    "mas": BASELINE | {"penalty": "mas", "lam": 0.03},
     "lwf": BASELINE | {"penalty": "lwf"},
     "sketch": {"head": "trained", "penalty": "sketch"},
     "kfac": {"head": "trained", "penalty": "kfac"},

@@ -40,9 +40,7 @@ def together(X: Any, *by_row: Any) -> tuple[Any, ...]:
     After a join or a shuffle, each computation of a Dask collection gives its rows in another
     order. Such an X is computed once, with the others, and then stays in Dask's memory.
     """
-    given = (
-        [each for each in by_row if is_dask(each) or np.ndim(gathered(each))] if is_dask(X) else []
-    )
+    given = [each for each in by_row if is_dask(X) and (is_dask(each) or np.ndim(each))]
     if not given or not _may_reorder(X, is_probed=any(map(is_dask, given))):
         lazy = [each for each in by_row if is_dask(each)]
         computed = iter(import_module("dask").compute(*lazy) if lazy else ())

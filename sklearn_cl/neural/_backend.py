@@ -113,10 +113,8 @@ class NetBackend(Backend):
     def _read(self, state: NetState, call: Call, device: torch.device) -> tuple[NetState, Call]:
         """Return the call's distinct rows as numbers, and a state whose net takes those."""
         encoder, n_outputs = None, self.outputs.n_outputs(call)
-        if state.solved_head is not None:
-            state = replace(
-                state, model=state.model.with_last_layer(state.solved_head.trained_layer)
-            )
+        if (head := state.solved_head) is not None:
+            state = replace(state, model=state.model.with_last_layer(head.trained_layer))
         if self.takes_new_columns():
             encoder, call = read_call(state, call)
         if call.is_first or encoder:
@@ -157,9 +155,9 @@ class NetBackend(Backend):
         if self.is_classifier:  # a regressor needs all its digits
             own_cast = network.mixed_precision(module, inputs, settings.batch_size)
         module.random_stream = RandomStream(inputs.device, call.rng("dropout"))
-        carries = plan.trains and state.solved_head is not None and call.decay > 0
-        if carries and settings.learning_rate == "auto":
-            share = coverage(state.solved_head.moments, module, inputs) / _tuned.FULL_COVERAGE
+        to_carry = state.solved_head if plan.trains and call.decay else None
+        if to_carry is not None and settings.learning_rate == "auto":
+            share = coverage(to_carry.moments, module, inputs) / _tuned.FULL_COVERAGE
             plan = plan._replace(rate_factor=min(share, 1.0) ** _tuned.POWER_OF_COVERAGE)
         if plan.trains:
             context = memories.context(call, settings, network)
@@ -176,9 +174,7 @@ class NetBackend(Backend):
             )
 
         if settings.solves_head:
-            modules = [module]
-            if carries:
-                modules.insert(0, network.to_module(inputs.device))
+            modules = [network.to_module(inputs.device), module] if to_carry else [module]
             for each in modules:
                 each.autocast, each.random_stream = own_cast, module.random_stream
             solved, head, unseen = with_solved_head(

@@ -193,8 +193,7 @@ _PROBES_AT_ONCE = 10
 _COPIES_IN_A_PASS = 16
 # A mean of squares over this many rows is right to a few percent, which is ample for a diagonal.
 _MAX_DIAGONAL_ROWS = 2**14
-# Both limits fall in a module that makes more values of a row than this, the last to a floor.
-_PLAIN_WIDTH = 2**13
+# Both limits fall in a deep net, the last to this floor.
 _MIN_DIAGONAL_ROWS = 2**10
 # Up to this size, all rows' gradients are quicker to form than a backward pass for each bucket.
 _MAX_GRADIENT_VALUES = 2**19
@@ -341,7 +340,9 @@ class Jacobian:
     @property
     def _heaviness(self) -> float:
         """A convolution's row costs as much as many plain ones, and says as much by its pixels."""
-        return 1.0 if self.module.is_stack else max(self.module.widest / _PLAIN_WIDTH, 1.0)
+        return (
+            1.0 if self.module.is_stack else max(self.module.widest / _tuned.WIDTH_OF_DEEP_NET, 1.0)
+        )
 
     @property
     def _values_per_row(self) -> int:

@@ -79,7 +79,6 @@ class ContinualMLPClassifier(PerceptronMixin, BaseContinualClassifier):
         parametrization: str = "standard",
         loss: str = "squared_error",
         penalty: str | None = "kfac",
-        head: str = "trained",
         lam: float = 1.0,
         sketch_size: int | None = None,
         sketch: str = "count",
@@ -104,6 +103,7 @@ class ContinualMLPClassifier(PerceptronMixin, BaseContinualClassifier):
         max_memory_bytes: float = DEFAULT_MAX_MEMORY_BYTES,
         random_state: Seed = None,
         verbose: int = 0,
+        head: str = "trained",
         class_weight: dict[Any, float] | str | None = None,
     ) -> None:
         self.hidden_layer_sizes = hidden_layer_sizes

@@ -31,12 +31,12 @@ class ContinualNetClassifier(ModuleMixin, BaseContinualClassifier):
     Each call trains the module on its own rows only, and a final ``Linear`` layer grows with the
     classes. By default, the old classes are kept in one of two ways:
 
-    - On large images and other wide rows, and in a pretrained module, the net is held to what it
-      gave before the call (``penalty="lwf"``). Its last layer is then worked out from each class's
-      mean features (``head="solved"``). If only that layer is trained, one pass is all it takes.
-    - On rows of up to 1,024 values, it remembers as :class:`ContinualMLPClassifier` does, by
-      ``penalty="kfac"`` and rehearsal. So it does for several labels a row, and if the module does
-      not end in a ``Linear``.
+    - On colour images, tokens and other wide rows, and in a pretrained module, the net is held to
+      what it gave before the call (``penalty="lwf"``). Its last layer is then worked out from each
+      class's mean features (``head="solved"``). If only that layer is trained, one pass is enough.
+    - On simpler rows of up to 1,024 values, it remembers as :class:`ContinualMLPClassifier` does,
+      by ``penalty="kfac"`` and rehearsal. So it does for several labels a row, and if the module
+      does not end in a ``Linear``.
 
     Parameters
     ----------
@@ -100,7 +100,6 @@ class ContinualNetClassifier(ModuleMixin, BaseContinualClassifier):
         *,
         loss: str = "auto",
         penalty: str | None = "auto",
-        head: str = "auto",
         lam: float = 1.0,
         sketch_size: int | None = None,
         sketch: str = "count",
@@ -119,14 +118,15 @@ class ContinualNetClassifier(ModuleMixin, BaseContinualClassifier):
         rehearsal: bool | str = "auto",
         max_groups: int = DEFAULT_MAX_GROUPS,
         min_group_size: int = DEFAULT_MIN_GROUP_SIZE,
-        transform: Callable[[torch.Tensor], torch.Tensor] | None = None,
-        n_jobs: int | None = None,
         callbacks: Sequence[Any] | None = None,
         device: str | torch.device = "auto",
         keep_snapshots: bool | str = "auto",
         max_memory_bytes: float = DEFAULT_MAX_MEMORY_BYTES,
         random_state: Seed = None,
         verbose: int = 0,
+        head: str = "auto",
+        transform: Callable[[torch.Tensor], torch.Tensor] | None = None,
+        n_jobs: int | None = None,
         class_weight: dict[Any, float] | str | None = None,
         **module_options: Any,
     ) -> None:
@@ -234,14 +234,14 @@ class ContinualNetRegressor(ModuleMixin, BaseContinualRegressor):
         rehearsal: bool | str = "auto",
         max_groups: int = DEFAULT_MAX_GROUPS,
         min_group_size: int = DEFAULT_MIN_GROUP_SIZE,
-        transform: Callable[[torch.Tensor], torch.Tensor] | None = None,
-        n_jobs: int | None = None,
         callbacks: Sequence[Any] | None = None,
         device: str | torch.device = "auto",
         keep_snapshots: bool | str = "auto",
         max_memory_bytes: float = DEFAULT_MAX_MEMORY_BYTES,
         random_state: Seed = None,
         verbose: int = 0,
+        transform: Callable[[torch.Tensor], torch.Tensor] | None = None,
+        n_jobs: int | None = None,
         **module_options: Any,
     ) -> None:
         self.module = module

@@ -58,7 +58,7 @@ class Network(ABC):
         """For each layer, whether other trained or fixed weights follow it."""
 
     @abstractmethod
-    def adam_rates(self, move: float) -> list[float]:
+    def adam_rates(self, move: float, solves_head: bool = False) -> list[float]:
         """Return each layer's rate, at which a step moves a unit by about ``move``."""
 
     @abstractmethod
@@ -74,8 +74,8 @@ class Network(ABC):
         return False
 
     @property
-    def has_drawable_rows(self) -> bool:
-        """Whether its rows are so narrow that rehearsal draws good ones."""
+    def suits_rehearsal(self) -> bool:
+        """Whether its rows are so simple that drawn ones pass for real."""
         return True
 
     @property

@@ -184,7 +184,7 @@ class Perceptron(Network):
     def is_hidden(self) -> Array:
         return np.arange(len(self.layers)) < len(self.layers) - self.grows_last_layer
 
-    def adam_rates(self, move: float) -> list[float]:
+    def adam_rates(self, move: float, solves_head: bool = False) -> list[float]:
         """Adam moves every weight by about its rate, and so a unit by that times its fan-in."""
         return [min(move / layer.n_inputs, MAX_PERCEPTRON_ADAM_RATE) for layer in self.layers]
 
@@ -257,7 +257,7 @@ class NTKPerceptron(Perceptron):
     def fixed_layer(self) -> Array:
         return self.readout
 
-    def adam_rates(self, move: float) -> list[float]:
+    def adam_rates(self, move: float, solves_head: bool = False) -> list[float]:
         return [MAX_PERCEPTRON_ADAM_RATE]  # the weights are of size 1, whatever the width
 
     def grown(self, n_outputs: int, bias: float, rng: np.random.Generator) -> Self:

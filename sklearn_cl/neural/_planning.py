@@ -17,7 +17,14 @@ from ._settings import Method, NetSettings
 from ._solved_head import SolvedHead
 from ._state import NetState
 from ._tuned import WIDE_FACTOR_RANK
-from .memory import PENALTIES, Extent, Memories, moments_needed, smaller_settings
+from .memory import (
+    AUTOMATIC_PENALTIES,
+    PENALTIES,
+    Extent,
+    Memories,
+    moments_needed,
+    smaller_settings,
+)
 from .training import OptimizerChoice, Plan, Ridge, rows_to_spare
 
 # What the "auto" settings come to in one call: its steps, its ridge, and what it measures.
@@ -38,17 +45,17 @@ def chosen_method(settings: NetSettings, network: Network, call: Call) -> Method
         )
     head, penalty, loss = settings.head, settings.penalty, settings.loss
     if head == "auto":
-        is_narrow = network.layers[-1].n_inputs <= _tuned.MAX_SOLVED_FEATURES
         # Rows that rehearsal draws well hold the old classes better than any map can carry them.
-        is_drawn = network.has_drawable_rows and not network.is_pretrained
-        is_left_to_rehearsal = is_drawn and penalty in {"auto", "kfac"} and len(network.layers) > 1
-        head = "solved" if can_solve and is_narrow and not is_left_to_rehearsal else "trained"
+        memory = PENALTIES[AUTOMATIC_PENALTIES["trained"] if penalty == "auto" else penalty]
+        is_drawn = network.suits_rehearsal and memory.relaxes_beside_extra_rows
+        is_rehearsed = is_drawn and not network.is_pretrained and len(network.layers) > 1
+        is_narrow = network.layers[-1].n_inputs <= _tuned.MAX_SOLVED_FEATURES
+        head = "solved" if can_solve and is_narrow and not is_rehearsed else "trained"
     if penalty == "auto":
-        penalty = "lwf" if head == "solved" else "kfac"
+        penalty = AUTOMATIC_PENALTIES[head]
     if loss == "auto":
-        loss = (
-            "log_loss" if head == "solved" or PENALTIES[penalty].suits_log_loss else "squared_error"
-        )
+        is_logistic = head == "solved" or PENALTIES[penalty].suits_log_loss
+        loss = "log_loss" if is_logistic else "squared_error"
     return Method(penalty, head, loss)
 
 

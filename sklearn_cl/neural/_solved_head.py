@@ -3,16 +3,21 @@
 Training moves the features, and the old rows are gone. But the call's own rows can be run through
 the net as it was and as it is. A linear map between the two carries the old classes' moments along,
 and the last layer is then the linear discriminant of all classes.
+
+New features also draw on what the old ones had dropped. So each class keeps its mean of some inner
+layers' inputs too, and the map for the means reads those as well.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from itertools import chain
-from typing import Self
+from functools import partial
+from typing import Any, Self
 
 import numpy as np
 import torch
 from scipy import linalg
+from torch import Tensor
 
 from .._core.backend import Call
 from .._core.checks import check_no_overflow
@@ -20,7 +25,7 @@ from .._storage import record
 from .._typing import Array
 from . import _tuned
 from ._devices import to_numpy
-from ._flat_module import FlatModule
+from ._flat_module import FlatModule, Layer
 from ._network import Network
 from ._rows import DeviceRows
 from .training import Unseen
@@ -30,6 +35,8 @@ from .training import Unseen
 _LOG_ODDS_PER_SCORE = 8.0
 # A class that has no rows scores this far below the mean of the others.
 _MARGIN_OF_EMPTY_CLASS = 4.0
+# An even sample of at most about so many inner values is kept. Stored models depend on it.
+_INNER_VALUES = 512
 # Features are summed in blocks of about this many rows, at which BLAS runs at full speed.
 _SUMMED_ROWS = 1024
 
@@ -40,7 +47,7 @@ class ClassMoments:
     weights: Array
     """(n_classes,): the total weight of each class's rows."""
     means: Array
-    """(n_classes, n_features)."""
+    """(n_classes, n_features and then any inner values)."""
     scatter: Array
     """(n_features, n_features): Σ w·r·rᵀ over all rows' distances r from their class's mean."""
     n_rows: float
@@ -62,7 +69,8 @@ class ClassMoments:
     def __add__(self, other: Self) -> Self:
         weights, gaps = self.weights + other.weights, other.means - self.means
         shares = other.weights / np.where(weights > 0, weights, 1)
-        between = (gaps * np.sqrt(self.weights * shares)[:, None])[self.weights * shares > 0]
+        overlaps = self.weights * shares
+        between = (gaps[:, : len(self.scatter)] * np.sqrt(overlaps)[:, None])[overlaps > 0]
         scatter = self.scatter + other.scatter + between.T @ between
         means = self.means + shares[:, None] * gaps
         return type(self)(weights, means, scatter, self.n_rows + other.n_rows)
@@ -82,39 +90,44 @@ class ClassMoments:
             self.n_rows,
         )
 
-    def of_last(self, width: int) -> Self:
-        """Keep only the last so many features."""
-        return replace(self, means=self.means[:, -width:], scatter=self.scatter[-width:, -width:])
+    def part(self, start: int, n_values: int, n_features: int) -> Self:
+        """Keep the means of the columns from ``start`` on, and the scatter of their features."""
+        means, own = self.means[:, start : start + n_values], slice(start, start + n_features)
+        return replace(self, means=means.copy(), scatter=self.scatter[own, own].copy())
 
     def overall(self) -> tuple[Array, Array]:
         """Return the mean and the covariance of all rows, whatever their class."""
         shares = self.weights / self.weights.sum()
-        mean = shares @ self.means
-        between = (self.means - mean) * np.sqrt(shares)[:, None]
+        mean = shares @ (means := self.means[:, : len(self.scatter)])
+        between = (means - mean) * np.sqrt(shares)[:, None]
         return mean, self.scatter / self.weights.sum() + between.T @ between
 
 
 def carried(old: ClassMoments, pairs: ClassMoments) -> ClassMoments:
     """Move old moments to where training has taken the features.
 
-    ``pairs`` are the moments of rows that hold their old features and then their new ones. The
-    change is a ridge regression on the old features, so what those rows do not span stays put.
-    What the regression leaves unexplained joins the scatter.
+    ``pairs`` are the moments of rows that hold their old values and then their new ones. What the
+    map leaves unexplained of the features joins their scatter.
     """
-    width, (mean, covariance) = len(old.scatter), pairs.overall()
-    before, after = slice(width), slice(width, None)
-    of_old, of_both = covariance[before, before], covariance[before, after]
-    ridge = _tuned.RIDGE_OF_CARRYING * np.trace(of_old) / pairs.n_rows
-    identity = np.eye(width)
-    mapping = identity + linalg.solve(
-        of_old + (ridge or 1) * identity, of_both - of_old, assume_a="pos"
-    )
-    explained = mapping.T @ of_both
-    scatter = old.scatter + old.weights.sum() * of_old
-    scatter = mapping.T @ scatter @ mapping
-    scatter += old.weights.sum() * (covariance[after, after] - explained - explained.T)
-    means = (old.means - mean[before]) @ mapping + mean[after]
+    (mean, covariance), n_values = pairs.overall(), old.means.shape[1]
+    mapping = _mapping(covariance, slice(n_values), slice(n_values, None), pairs.n_rows)
+    means = (old.means - mean[:n_values]) @ mapping + mean[n_values:]
+
+    before, after = slice(len(old.scatter)), slice(n_values, n_values + len(old.scatter))
+    if n_values > len(old.scatter):
+        mapping = _mapping(covariance, before, after, pairs.n_rows)
+    total, explained = old.weights.sum(), mapping.T @ covariance[before, after]
+    scatter = mapping.T @ (old.scatter + total * covariance[before, before]) @ mapping
+    scatter += total * (covariance[after, after] - explained - explained.T)
     return replace(old, means=means * (old.weights > 0)[:, None], scatter=scatter)
+
+
+def _mapping(covariance: Array, before: slice, after: slice, n_rows: float) -> Array:
+    """Regress the change on the old values. Under the ridge, what no row spans stays put."""
+    of_old, identity = covariance[before, before], np.eye(len(covariance[before]))
+    ridge = _tuned.RIDGE_OF_CARRYING * np.trace(of_old) / n_rows or 1.0
+    change = covariance[before, after] - of_old
+    return identity + linalg.solve(of_old + ridge * identity, change, assume_a="pos")
 
 
 def coverage(old: ClassMoments, module: FlatModule, inputs: DeviceRows) -> float:
@@ -125,7 +138,8 @@ def coverage(old: ClassMoments, module: FlatModule, inputs: DeviceRows) -> float
     cannot tell where they have gone.
     """
     sample = inputs.subset(np.arange(min(len(inputs), _tuned.ROWS_FOR_COVERAGE)))
-    rows = np.vstack([features for _, features in _features([module], sample)])
+    width = module.layers[-1].n_inputs
+    rows = np.vstack([features[:, :width] for _, features in _features([module], sample)])
     mean, covariance = old.padded(len(old.means), rows.shape[1]).overall()
     taken = slice(None, None, -(-len(mean) // _tuned.MAX_SAMPLED_FEATURES))
     rows, mean, covariance = rows[:, taken], mean[taken], covariance[taken, taken]
@@ -145,8 +159,8 @@ def discriminant(moments: ClassMoments, *, is_balanced: bool) -> Array:
     The shared covariance is shrunk towards the identity, the more the fewer rows there are.
     """
     is_met, width, total = moments.weights > 0, len(moments.scatter), moments.weights.sum()
-    centre = moments.weights @ moments.means / total
-    means, covariance = moments.means[is_met] - centre, moments.scatter / total
+    centre = moments.weights @ moments.means[:, :width] / total
+    means, covariance = moments.means[is_met, :width] - centre, moments.scatter / total
     # Classes of one row have no spread, and their distances from each other must give the scale.
     least = _tuned.LEAST_SPREAD_OF_CLASS * np.mean(means**2)
     variance = max(np.trace(covariance) / width, least) or 1.0
@@ -177,7 +191,8 @@ class SolvedHead:
     @staticmethod
     def projected_bytes(network: Network, n_classes: int) -> int:
         width = network.layers[-1].n_inputs
-        return 8 * width**2 + n_classes * (width + 1) * (8 + network.theta.itemsize)
+        n_means = 1 + width + sum(map(len, _inner_columns(network.layers).values()))
+        return 8 * width**2 + n_classes * (8 * n_means + (width + 1) * network.theta.itemsize)
 
 
 def with_solved_head(
@@ -194,41 +209,76 @@ def with_solved_head(
     ``modules`` are the net before and after training, or only the latter if there is nothing to
     carry. The ``spared`` rows are scored before they join the moments, to calibrate on.
     """
-    last, n_rows = trained.layers[-1], len(call.rows)
-    scored = spared if len(spared) else np.arange(min(n_rows, _tuned.SPARED_ROWS))
-    pairs, of_scored = ClassMoments.empty(last.n_outputs, len(modules) * last.n_inputs), []
-    for positions, features in _features(modules, inputs):
-        of_scored.append(features[np.isin(positions, scored), -last.n_inputs :])
+    n_classes, width = trained.layers[-1][:2]
+    n_values = width + sum(map(len, _inner_columns(trained.layers).values()))
+    scored = spared if len(spared) else np.arange(min(len(call.rows), _tuned.SPARED_ROWS))
+    pairs, of_scored = ClassMoments.empty(n_classes, len(modules) * n_values), []
+    for positions, values in _features(modules, inputs):
+        of_scored.append(values[np.isin(positions, scored)])
         is_summed = ~np.isin(positions, spared)
         classes, weight = call.targets[positions[is_summed]], call.weight[positions[is_summed]]
-        pairs += ClassMoments.of(features[is_summed], classes, weight, last.n_outputs)
+        pairs += ClassMoments.of(values[is_summed], classes, weight, n_classes)
 
-    moments = ClassMoments.empty(last.n_outputs, last.n_inputs)
+    # The moments of all classes under each module.
+    stages = [pairs.part(turn * n_values, n_values, width) for turn in range(len(modules))]
     if old is not None:
-        moments = old.moments.scaled(call.decay).padded(last.n_outputs, last.n_inputs)
-    if len(modules) > 1:
-        moments = carried(moments, pairs)
-    moments += pairs.of_last(last.n_inputs)
+        earlier = old.moments.scaled(call.decay).padded(n_classes, width)
+        stages[0] += earlier
+        if len(modules) > 1:
+            stages[1] += carried(earlier, pairs)
 
-    features, layer = np.vstack(of_scored), discriminant(moments, is_balanced=is_balanced)
-    unseen = Unseen(scored, features @ layer[:, :-1].T + layer[:, -1], noise=np.nan)
+    # The trained net favours the call's classes, and the net before it the others. Most classes
+    # lie between, so the rows are scored by both.
+    by_module, scores = np.hsplit(np.vstack(of_scored), len(modules)), []
+    for moments, values in zip(stages, by_module, strict=True):
+        layer = discriminant(moments, is_balanced=is_balanced)
+        scores.append(values[:, :width] @ layer[:, :-1].T + layer[:, -1])
+    unseen = Unseen(np.tile(scored, len(modules)), np.vstack(scores), noise=np.nan)
     if len(spared):
-        moments += ClassMoments.of(features, call.targets[spared], call.weight[spared], len(layer))
+        of_spared = ClassMoments.of(values, call.targets[spared], call.weight[spared], n_classes)
+        moments += of_spared.part(0, n_values, width)
         layer = discriminant(moments, is_balanced=is_balanced)
     return trained.with_last_layer(layer), SolvedHead(moments, trained.last_layer.copy()), unseen
 
 
 def _features(modules: list[FlatModule], inputs: DeviceRows) -> Iterator[tuple[Array, Array]]:
-    """Yield rows' positions, and each module's features of them side by side, in float64."""
+    """Yield rows' positions, and each module's values of them side by side, in float64."""
     start, waiting = 0, []
     for block, x in inputs.blocks(modules[0].values_per_inference):
-        with torch.no_grad():  # a module may change its input in place
-            copies = chain((x.clone() for _ in modules[1:]), [x])
-            pairs = zip(modules, copies, strict=True)
-            waiting.append(torch.hstack([module.with_features(own)[1] for module, own in pairs]))
+        waiting.append(torch.hstack([_values_of(module, x) for module in modules]))
         if block.stop - start >= _SUMMED_ROWS or block.stop == len(inputs):
             features = to_numpy(torch.vstack(waiting)).astype(np.float64)
             with np.errstate(over="ignore", invalid="ignore"):
                 check_no_overflow(np.sum(features**2))
             yield np.arange(start, block.stop), features
             start, waiting = block.stop, []
+
+
+def _inner_columns(layers: Sequence[Layer]) -> dict[Layer, range]:
+    """Choose among the inputs of the trained matrices. The first's may be the rows themselves."""
+    inner = [layer for layer in layers[:-1] if layer.is_factored][1:]
+    widths = [layer.dims[1] if layer.kind == "conv" else layer.n_inputs for layer in inner]
+    stride = -(-sum(widths) // _INNER_VALUES)
+    return {layer: range(0, width, stride) for layer, width in zip(inner, widths, strict=True)}
+
+
+@torch.no_grad()
+def _values_of(module: FlatModule, x: Tensor) -> Tensor:
+    """Return the features, and then the inner values, each averaged over its pixels or tokens."""
+    columns, like = _inner_columns(module.layers), module.weights
+    found = {layer: like.new_zeros((len(x), len(own))) for layer, own in columns.items()}
+
+    def note(layer: Layer, _: Any, args: tuple[Tensor, ...], kwargs: dict[str, Tensor]) -> None:
+        values = (*args, *kwargs.values())[0]
+        values = values.movedim(1, -1) if layer.kind == "conv" else values
+        by_row = values.movedim(layer.row_axis, 0).reshape(len(x), -1, values.shape[-1])
+        found[layer] = by_row.mean(dim=1, dtype=like.dtype)[:, :: columns[layer].step]
+
+    with ExitStack() as stack:
+        for layer in columns:
+            part = module.inner.get_submodule(layer.name)
+            stack.enter_context(
+                part.register_forward_pre_hook(partial(note, layer), with_kwargs=True)
+            )
+        features = module.with_features(x.clone())[1]  # a module may change its input in place
+    return torch.hstack([features, *found.values()])

@@ -131,11 +131,8 @@ MAX_COST_OF_SKETCH = 1e9
 # Compared on held-out CIFAR-100 images: the temperature of distillation, and the weights of the
 # outputs and of the features in it.
 DISTILLATION_TEMPERATURE = 2.0
-WEIGHT_OF_OUTPUTS = 3.0
-WEIGHT_OF_FEATURES = 1.0
-# Compared likewise. The teacher sees this share of a batch, and all of a small one.
-DISTILLED_SHARE = 0.5
-MIN_DISTILLED_ROWS = 32
+WEIGHT_OF_OUTPUTS = 5.0
+WEIGHT_OF_FEATURES = 2.5
 # Set by hand: Adam's rate for the map to the old features times their number.
 PROJECTION_MOVE = 0.5
 # A budget: of more features, an even sample is distilled, and looked at for coverage.
@@ -147,8 +144,12 @@ SI_DAMPING = 1e-3
 
 # Compared on held-out CIFAR-100 images. The discriminant's ridge is this share of the features'
 # mean variance, and the map's is the second number times their summed variance over the rows.
-SHRINKAGE = 0.03
-RIDGE_OF_CARRYING = 0.05
+SHRINKAGE = 0.1
+RIDGE_OF_CARRYING = 0.02
+# Compared on held-out CIFAR-100 images: Adam's rate for a fresh module under a solved head. Set by
+# hand: in a layer with more inputs than this, it falls with their root.
+RATE_UNDER_SOLVED_HEAD = 0.002
+INPUTS_AT_FULL_RATE = 1200
 # Compared on digits, whose pairs of classes have a coverage of 0.1 to 0.25, and on CIFAR-100, whose
 # tens have 0.5 to 0.65. Below the first number, Adam's rate falls with this power of the coverage.
 FULL_COVERAGE = 0.5
@@ -174,8 +175,9 @@ MIN_SIDE_OF_JUDGED_MATRIX = 16
 SPIKE_OF_TRAINED_MATRIX = 1.2
 # Compared on held-out CIFAR-100 images, with ResNet-18: Adam's rate over a layer's weights' size.
 FINE_TUNING_SHARE = 0.002
-# A rule of thumb. A module that makes fewer values of a row gains nothing by another layout.
-MIN_WIDTH_FOR_CHANNELS_LAST = 2**13
+# A rule of thumb, by a module's ``widest``, which convolutions make large. A deep net gains by
+# channels-last, and needs fewer rows for its curvature.
+WIDTH_OF_DEEP_NET = 2**13
 
 # The smaller of the two sketches in Heckel's experiments.
 DEFAULT_SKETCH_SIZE = 100

@@ -29,9 +29,11 @@ from ._network import Network
 from ._rows import DeviceRows
 from ._tuned import (
     FINE_TUNING_SHARE,
+    INPUTS_AT_FULL_RATE,
     MAX_MODULE_ADAM_RATE,
     MAX_WIDTH_FOR_REHEARSAL_ALONE,
-    MIN_WIDTH_FOR_CHANNELS_LAST,
+    RATE_UNDER_SOLVED_HEAD,
+    WIDTH_OF_DEEP_NET,
 )
 from ._user_module import (
     Anatomy,
@@ -86,7 +88,7 @@ class UserNet(Network):
             anatomy = inspect_module(skeleton, x)
             is_channels_last = (
                 x.ndim == 4
-                and anatomy.widest >= MIN_WIDTH_FOR_CHANNELS_LAST
+                and anatomy.widest >= WIDTH_OF_DEEP_NET
                 and any(isinstance(part, nn.Conv2d) for part in skeleton.modules())
                 and runs_alike(skeleton, x, x.to(memory_format=torch.channels_last), nullcontext)
             )
@@ -145,16 +147,26 @@ class UserNet(Network):
         output = f"{self.output_name}."
         return np.array([not f"{layer.name}.".startswith(output) for layer in self.layers])
 
-    def adam_rates(self, move: float) -> list[float]:
+    def adam_rates(self, move: float, solves_head: bool = False) -> list[float]:
+        """Under a solved head the wide layers must learn too, and so all get about one rate."""
         fan_ins = [
             1 if layer.kind in {"embedding", "vector"} else layer.n_inputs for layer in self.layers
         ]
-        pairs = zip(fan_ins, self.fine_tuning_rates or [0.0] * len(fan_ins), strict=True)
-        return [min(own or move / fan_in, MAX_MODULE_ADAM_RATE) for fan_in, own in pairs]
+        usual = move / np.array(fan_ins)
+        if solves_head:
+            usual = (
+                RATE_UNDER_SOLVED_HEAD
+                * np.minimum(INPUTS_AT_FULL_RATE / np.array(fan_ins), 1) ** 0.5
+            )
+        pairs = zip(self.fine_tuning_rates or 0 * usual, usual, strict=True)
+        return [float(min(own or rate, MAX_MODULE_ADAM_RATE)) for own, rate in pairs]
 
     @property
-    def has_drawable_rows(self) -> bool:
-        return not self.takes_tokens and math.prod(self.row_shape) <= MAX_WIDTH_FOR_REHEARSAL_ALONE
+    def suits_rehearsal(self) -> bool:
+        is_small = math.prod(self.row_shape) <= MAX_WIDTH_FOR_REHEARSAL_ALONE
+        # Drawn rows pass for handwriting, but not for photographs, however small.
+        is_in_colour = len(self.row_shape) == 3 and min(self.row_shape) > 1
+        return is_small and not (is_in_colour or self.takes_tokens)
 
     @property
     def is_pretrained(self) -> bool:

@@ -12,15 +12,18 @@ from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.ensemble import (
+    BaggingClassifier,
     HistGradientBoostingClassifier,
     HistGradientBoostingRegressor,
     RandomForestClassifier,
     RandomForestRegressor,
+    StackingClassifier,
 )
 from sklearn.inspection import partial_dependence, permutation_importance
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import GridSearchCV
+from sklearn.multiclass import OneVsRestClassifier
 from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
@@ -108,6 +111,24 @@ def test_it_learns_forgets_and_is_stored(name, wrapper, three_tasks, tmp_path):
     assert model.score(X_TEST, Y_TEST) > np.mean((theirs > 0.5) == (Y_TEST == "ok")) - 0.02
     shown = model.stand_ins().X
     assert_allclose(model.predict_proba(shown), model.estimator_.predict_proba(shown), atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "estimator",
+    [
+        BaggingClassifier(CLASSIFIERS["lightgbm"], 2),
+        OneVsRestClassifier(LGBMClassifier(class_weight={0: 1, 1: 1.2}, **LGB)),
+        StackingClassifier(
+            [(name, CLASSIFIERS[name]) for name in ("catboost", "lightgbm")],
+            CLASSIFIERS["catboost"],
+            cv=2,
+        ),
+    ],
+    ids=lambda each: type(each).__name__,
+)
+def test_wrappers_that_recast_the_rows_or_the_labels(estimator, three_tasks):
+    model = copy.copy(three_tasks).set_params(estimator=estimator).refit()
+    assert model.score(X_TEST, Y_TEST) > 0.87
 
 
 def test_a_bare_estimator_without_weights_gets_the_balance_of_tasks_and_classes():

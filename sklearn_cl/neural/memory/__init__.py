@@ -1,6 +1,7 @@
 """What a net keeps of old rows: one class for each way, and a table of them."""
 
 from ._collection import (
+    AUTOMATIC_PENALTIES,
     COMPANIONS,
     PENALTIES,
     Memories,
@@ -22,6 +23,7 @@ from ._interface import (
 )
 
 __all__ = [
+    "AUTOMATIC_PENALTIES",
     "COMPANIONS",
     "PENALTIES",
     "Context",

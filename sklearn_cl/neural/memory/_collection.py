@@ -56,6 +56,8 @@ PENALTIES: dict[str, type[NetMemory]] = {
     "mas": MASMemory,
     "lwf": LwFMemory,
 }
+AUTOMATIC_PENALTIES = {"trained": "kfac", "solved": "lwf"}
+"""What "auto" means under each head."""
 COMPANIONS: list[type[NetMemory]] = [Damping, Replay, Rehearsal]
 
 
@@ -215,7 +217,7 @@ def moments_needed(settings: NetSettings) -> Extent:
 def memory_structure(settings: NetSettings) -> dict[str, str]:
     """Damping cannot start or stop in mid-stream, unless the penalty keeps its moments anyway."""
     if settings.penalty == "auto":  # which may turn out to keep none
-        settings = replace(settings, penalty="lwf")
+        settings = replace(settings, penalty=AUTOMATIC_PENALTIES["solved"])
     penalty = PENALTIES[settings.penalty]
     if not penalty.protects or penalty.needs_moments == Extent.ALL:
         return {}

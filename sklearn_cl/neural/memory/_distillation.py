@@ -23,34 +23,44 @@ from ._interface import Context, NetMemory, NewRows, Rows, Step
 @record("net.lwf")
 @dataclass(frozen=True, eq=False)
 class LwFMemory(NetMemory):
+    met: tuple[int, ...] = ()
+    """The outputs whose classes have had rows. A class that was only declared is not held."""
+
     estimates_forgetting = False
     suits_log_loss = True
 
     def previewed(self, jacobian: Jacobian, context: Context) -> NetMemory:
         call, network, module = context.call, context.network, jacobian.module
-        old_weight = context.moments.weight
+        has_old_rows, device = context.moments.weight > 0, jacobian.inputs.device
         # Pretrained features stand for the classes that are yet to come.
-        strength = float(old_weight > 0 or (call.is_first and network.is_pretrained))
-        strength *= context.settings.lam * (1 if call.is_first else call.decay)
-        if not strength:
+        of_old = network.is_pretrained if call.is_first else has_old_rows * call.decay
+        if not (strength := context.settings.lam * of_old):
             return self
-        teacher = network.to_module(jacobian.inputs.device)
+        teacher = network.to_module(device)
         teacher.autocast, teacher.random_stream = module.autocast, module.random_stream
-        is_by_class = call.targets.ndim == 1 and network.n_outputs > 1 and old_weight > 0
-        classes = (
-            np.unique(call.targets) if is_by_class and not context.has_extra_rows else np.arange(0)
-        )
-        has_features = network.grows_last_layer and len(network.layers) > 1
+
+        old, own = np.arange(context.n_old_outputs * has_old_rows), np.arange(network.n_outputs)
+        if call.targets.ndim == 1 and network.n_outputs > 1:
+            old, classes = np.intersect1d(old, self.met), np.unique(call.targets)
+            own = classes if len(old) and len(classes) > 1 and not context.has_extra_rows else own
+        projection = None
+        if network.grows_last_layer and len(network.layers) > 1:
+            projection = _Projection(module, context.settings.needs_fixed_objective)
         return _Distilling(
-            teacher,
-            strength,
-            n_old_outputs=context.n_old_outputs if old_weight else 0,
-            own_outputs=to_tensor(classes, module.weights.device) if len(classes) > 1 else None,
-            projection=_Projection(module, context.settings.needs_fixed_objective)
-            if has_features
-            else None,
-            is_small=len(call.rows) < _tuned.ROWS_FOR_STATISTICS or network.is_pretrained,
+            self.met,
+            teacher=teacher,
+            strength=float(strength),
+            old_outputs=to_tensor(old, device, torch.int64),
+            own_outputs=to_tensor(own, device, torch.int64),
+            projection=projection,
+            has_few_rows=len(call.rows) < _tuned.ROWS_FOR_STATISTICS,
+            is_pretrained=network.is_pretrained,
         )
+
+    def with_rows(self, new: NewRows, context: Context) -> NetMemory:
+        targets = context.call.targets
+        classes = np.unique(targets).tolist() if targets.ndim == 1 else []
+        return LwFMemory(tuple(sorted({*self.met, *classes})))
 
 
 class _Projection:
@@ -80,44 +90,39 @@ class _Projection:
         return scale * shares @ errors.square().sum(dim=1)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class _Distilling(LwFMemory):
     """The memory during one call."""
 
     teacher: FlatModule
     strength: float
-    n_old_outputs: int
-    own_outputs: Tensor | None
-    """The outputs that the loss is among, unless it is all."""
+    old_outputs: Tensor
+    own_outputs: Tensor
+    """The outputs that are held to the teacher's, and those that the loss is among."""
     projection: _Projection | None
-    is_small: bool
+    has_few_rows: bool
+    is_pretrained: bool
 
     @property
     def holds_statistics(self) -> bool:
-        return self.is_small
+        return self.has_few_rows or self.is_pretrained
 
     def gradient(self, module: FlatModule, loss: RowLoss, batch: Rows) -> Step:
         x, targets, weight = batch
-        # The rows come in random order, so the first of them are a fair sample.
-        taught = slice(max(round(len(x) * _tuned.DISTILLED_SHARE), _tuned.MIN_DISTILLED_ROWS))
         with torch.no_grad():
-            old_outputs, old_features = self._run(self.teacher, x[taught].clone())
+            wanted, old_features = self._run(self.teacher, x.clone())
         outputs, features = self._run(module, x)
-        own = slice(None) if self.own_outputs is None else self.own_outputs
+        own, old = self.own_outputs, self.old_outputs
         mean_loss = loss(outputs[:, own], targets[:, own]) @ weight
 
-        shares = weight[taught] / weight[taught].sum().clamp(min=torch.finfo(weight.dtype).tiny)
-        old = slice(self.n_old_outputs)
-        distillation = _divergence(loss, outputs[taught, old], old_outputs[:, old]) @ shares
+        shares = weight / weight.sum().clamp(min=torch.finfo(weight.dtype).tiny)
+        distillation = _divergence(loss, outputs[:, old], wanted[:, old]) @ shares
         if self.projection is not None:
-            error = self.projection.error(features[taught], old_features, shares)
+            error = self.projection.error(features, old_features, shares)
             distillation = distillation + _tuned.WEIGHT_OF_FEATURES * error
         distillation = self.strength * distillation
         module.backward(mean_loss + distillation)
         return Step(outputs.detach(), mean_loss.detach(), distillation.detach())
-
-    def with_rows(self, new: NewRows, context: Context) -> NetMemory:
-        return LwFMemory()
 
     def _run(self, module: FlatModule, x: Tensor) -> tuple[Tensor, Tensor]:
         return (module(x), x) if self.projection is None else module.with_features(x)

@@ -227,7 +227,7 @@ def _optimised(
     if rate is None and optimizer.is_like_sgd:
         rate = sgd_rate(jacobian, penalty, call.rng("rate"))
     batch_rows = min(settings.batch_size or math.inf, len(call.rows))
-    usual_rates = network.adam_rates(adam_move(batch_rows, defaults))
+    usual_rates = network.adam_rates(adam_move(batch_rows, defaults), settings.solves_head)
     rates = [each * plan.rate_factor if rate is None else float(rate) for each in usual_rates]
     if optimizer.is_adam and settings.batch_size and batches.n_batches > 1:
         rate_ratio = float(np.divide(rates, usual_rates).max())

@@ -27,6 +27,10 @@ BOOSTING = {"lightgbm", "xgboost", "catboost"}
 _KNOWN = {"sklearn", "imblearn", *BOOSTING}
 # These pick rows, whatever the columns hold.
 _ROW_PICKERS = {"RandomOverSampler", "RandomUnderSampler"}
+# Wrappers that hand on X and y as they get them, and those that hand on only X so. Any other, such
+# as bagging, first turns X into an array of numbers.
+_PASSES_ALL = re.compile("SearchCV$|^CalibratedClassifierCV$|ThresholdClassifier")
+_PASSES_X = re.compile("^(Voting|Stacking|OneVsRest|MultiOutput|TransformedTarget)")
 
 
 def prepared(estimator: Any, is_classifier: bool, seed: int) -> Any:
@@ -57,7 +61,8 @@ class Leaf(NamedTuple):
 
     estimator: Any
     steps: tuple[Any, ...]
-    """The steps of pipelines that the rows pass on their way to it."""
+    """The steps of pipelines, and the wrappers that read X, which the rows pass on their way."""
+    gets_own_labels: bool
 
     @property
     def transformers(self) -> list[Any]:
@@ -85,12 +90,15 @@ class Leaf(NamedTuple):
         return not self.transformers and params.get("categorical_features") is not None
 
 
-def leaves_of(estimator: Any, steps: tuple[Any, ...] = ()) -> list[Leaf]:
+def leaves_of(estimator: Any, steps: tuple[Any, ...] = (), keeps_y: bool = True) -> list[Leaf]:
     if isinstance(estimator, Pipeline):
         *head, last = (step for _, step in estimator.steps)
-        return leaves_of(last, (*steps, *_flattened(head)))
-    inner = [leaf for each in _wrapped(estimator) for leaf in leaves_of(each, steps)]
-    return inner or [Leaf(estimator, steps)]
+        return leaves_of(last, (*steps, *_flattened(head)), keeps_y)
+    if not (wrapped := _wrapped(estimator)):
+        return [Leaf(estimator, steps, keeps_y)]
+    passes_all = bool(_PASSES_ALL.search(name := type(estimator).__name__))
+    steps = steps if passes_all or _PASSES_X.match(name) else (*steps, estimator)
+    return [leaf for each in wrapped for leaf in leaves_of(each, steps, keeps_y and passes_all)]
 
 
 def _flattened(steps: list[Any]) -> Iterator[Any]:
@@ -103,7 +111,9 @@ def _flattened(steps: list[Any]) -> Iterator[Any]:
 
 def _wrapped(estimator: Any) -> list[Any]:
     """Return the predictors among its own parameters, and those that a search may swap in."""
-    return [each for each in _among(estimator.get_params(deep=False)) if hasattr(each, "predict")]
+    # The last estimator of a stack reads the others' predictions, and not X.
+    params = estimator.get_params(deep=False) | {"final_estimator": None}
+    return [each for each in _among(params) if hasattr(each, "predict")]
 
 
 def _among(value: Any) -> Iterator[Any]:
@@ -133,6 +143,8 @@ def _tags(estimator: Any) -> Tags:
 def _keeps_columns(step: Any) -> bool:
     if isinstance(step, SimpleImputer | KNNImputer):
         return not step.add_indicator
+    if hasattr(step, "predict") and not hasattr(step, "transform"):  # a wrapper
+        return library_of(step) in _KNOWN
     return isinstance(step, OneToOneFeatureMixin) or hasattr(step, "fit_resample")
 
 
@@ -176,7 +188,7 @@ def weight_keyword(estimator: Any) -> str | None:
             return None  # a sampler changes the rows, and would leave their weights behind
         return (inner := weight_keyword(last)) and f"{name}__{inner}"
     keywords = {weight_keyword(each) for each in _wrapped(estimator)}
-    if hasattr(estimator, "error_score") and hasattr(getattr(estimator, "estimator", 0), "score"):
+    if type(estimator).__name__.endswith("SearchCV") and hasattr(estimator.estimator, "score"):
         # A search hands any argument on, but weighs its scores only by this one.
         weighs_scores = "sample_weight" in signature(estimator.estimator.score).parameters
         return "sample_weight" if keywords == {"sample_weight"} and weighs_scores else None
@@ -198,7 +210,7 @@ def needs_numbered_classes(estimator: Any) -> bool:
 
 def suit_classes(estimator: Any, classes: Array) -> None:
     """Fit settings that were made for all classes to those that the stand-ins now have."""
-    for leaf in leaves_of(estimator):
+    for leaf in (each for each in leaves_of(estimator) if each.gets_own_labels):
         params, library = leaf.estimator.get_params(deep=False), library_of(leaf.estimator)
         for name in "class_weight", "class_weights":
             weights = params.get(name)

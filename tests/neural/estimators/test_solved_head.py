@@ -178,6 +178,7 @@ def test_where_no_head_can_be_solved_auto_trains_one(module, y, message):
         (cnn, X, {"penalty": "ewc"}, "ewc solved log_loss"),
         (cnn, X, {"penalty": "si", "head": "trained"}, "si trained log_loss"),
         (frozen(), X, {}, "lwf solved log_loss"),
+        (lambda: cnn().insert(0, nn.Conv2d(3, 1, 1)), X.repeat(3, 1), {}, "lwf solved log_loss"),
         (
             lambda: cnn().insert(0, nn.AvgPool2d(5)),
             X.repeat(5, 2).repeat(5, 3),
