@@ -107,8 +107,8 @@ class NetBackend(Backend):
     def _suiting(self, state: NetState) -> Self:
         """Follow what the first call has fixed: the kind of target, and what "auto" means."""
         is_multilabel = state.labels is not None and state.labels.is_multilabel
-        settings = replace(self.settings, **state.method._asdict()) if state.method else None
-        return replace(self, settings=settings or self.settings, is_multilabel=is_multilabel)
+        settings = self.settings.under(state.method) if state.method else self.settings
+        return replace(self, settings=settings, is_multilabel=is_multilabel)
 
     def _read(self, state: NetState, call: Call, device: torch.device) -> tuple[NetState, Call]:
         """Return the call's distinct rows as numbers, and a state whose net takes those."""

@@ -195,5 +195,8 @@ def within_budget(
     if settings.solves_head:
         subject += f" and head='solved' on {network.layers[-1].n_inputs:,} features"
         remedies += [{"head": "trained"}] if call.is_first else []
+    # Another penalty or head would change what "auto" makes of the other.
+    chosen = {name: getattr(settings, name) for name in settings.settled if name != "loss"}
+    remedies = [chosen | each if each.keys() & {"penalty", "head"} else each for each in remedies]
     check_budget(settings, project, subject, remedies)
     return settings

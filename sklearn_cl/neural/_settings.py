@@ -1,8 +1,8 @@
 """The parameters that all nets have."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
 
 import torch
 
@@ -43,6 +43,12 @@ class NetSettings(MemorySettings):
     head: str = "trained"
     transform: Callable[[torch.Tensor], torch.Tensor] | None = None
     n_jobs: int | None = None
+    settled: tuple[str, ...] = ()
+    """Those of the method's parameters that the estimator leaves to "auto"."""
+
+    def under(self, method: Method) -> Self:
+        settled = tuple(name for name in Method._fields if getattr(self, name) == "auto")
+        return replace(self, **method._asdict(), settled=settled)
 
     @property
     def solves_head(self) -> bool:

@@ -120,7 +120,7 @@ def test_it_learns_forgets_and_is_stored(name, wrapper, three_tasks, tmp_path):
         OneVsRestClassifier(LGBMClassifier(class_weight={0: 1, 1: 1.2}, **LGB)),
         StackingClassifier(
             [(name, CLASSIFIERS[name]) for name in ("catboost", "lightgbm")],
-            CLASSIFIERS["catboost"],
+            clone(CLASSIFIERS["catboost"]),
             cv=2,
         ),
     ],

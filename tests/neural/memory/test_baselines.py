@@ -99,18 +99,19 @@ def test_mas_holds_for_every_kind_of_layer(make):
         assert_allclose(found[parameter], values, atol=1e-10)
 
 
-def test_lwf_follows_its_objective(monkeypatch):
+@pytest.mark.parametrize("classes", [None, range(4)], ids=["late", "declared"])
+def test_lwf_follows_its_objective(classes, monkeypatch):
     """The second task has two new classes, and the map to the old features is held still."""
     monkeypatch.setattr(_tuned, "PROJECTION_MOVE", 0.0)
     model = cl.ContinualNetClassifier(dense(2), penalty="lwf", lam=0.7, **DESCENT)
-    teacher = model.partial_fit(X, Y % 2, 0, sample_weight=WEIGHT).module_
+    teacher = model.partial_fit(X, Y % 2, 0, classes=classes, sample_weight=WEIGHT).module_
     module, x, shares = deepcopy(teacher), torch.tensor(-X), torch.tensor(WEIGHT / WEIGHT.sum())
-    for parameter in module[2].parameters():
+    for parameter in () if classes else module[2].parameters():
         parameter.data = torch.cat([parameter.data, 0 * parameter.data])
 
     def distillation():
         temperature = _tuned.DISTILLATION_TEMPERATURE
-        wanted = (teacher(x).detach() / temperature).softmax(dim=1)
+        wanted = (teacher(x).detach()[:, :2] / temperature).softmax(dim=1)
         of_outputs = -(wanted * (module(x)[:, :2] / temperature).log_softmax(dim=1)).sum(dim=1)
         old, new = teacher[:2](x).detach(), module[:2](x)
         old, new = old - shares @ old, new - shares @ new
@@ -121,13 +122,6 @@ def test_lwf_follows_its_objective(monkeypatch):
     descended(module, lambda: cross_entropy(lambda x: module(x)[:, 2:], -X, Y % 2), distillation)
     model.partial_fit(-X, 2 + Y % 2, 1, sample_weight=WEIGHT)
     assert_allclose(flat(model.module_).detach(), flat(module).detach(), atol=1e-10)
-
-
-def test_lwf_does_not_hold_a_class_that_was_only_declared():
-    options = {"penalty": "lwf", "head": "trained", "max_epochs": 100, "random_state": 0}
-    model = cl.ContinualNetClassifier(dense(), lam=10, **options)
-    model.partial_fit(X, Y % 2, 0, classes=range(4)).partial_fit(X, 2 + (X[:, 0] > 0), 1)
-    assert np.mean(model.decision_function(X)[:, 2:].argmax(axis=1) == (X[:, 0] > 0)) > 0.85
 
 
 @pytest.mark.parametrize("penalty", ["si", "mas", "lwf"])
