@@ -233,7 +233,7 @@ def exposure(args, order):
         def distances(X, y, moments=moments, body=body, inverse=inverse):
             with torch.no_grad():
                 gaps = torch.cat(list(map(body, torch.from_numpy(X).split(256)))).numpy()
-            gaps = gaps - moments.means[y]
+            gaps = gaps - moments.means[y, : len(inverse)]
             return np.sum(gaps @ inverse * gaps, axis=1)
 
         own = distances(X[is_member], y[is_member])

@@ -24,6 +24,7 @@ __all__ = [
     "list_requests",
     "make_requests",
     "num_samples",
+    "renewed_requests",
     "safe_indexing",
     "scorer_parts",
     "validate_params",
@@ -66,3 +67,12 @@ def make_requests(by_method: dict[str, dict[str, Any]]) -> MetadataRequest:
         for name, alias in aliases.items():
             getattr(requests, method).add_request(param=name, alias=alias)
     return requests
+
+
+def renewed_requests(attributes: dict[str, Any]) -> dict[str, Any]:
+    """Give unpickled requests the methods that have been added since, as imbalanced-learn does."""
+    if not isinstance(old := attributes.get("_metadata_request"), MetadataRequest):
+        return attributes
+    new = MetadataRequest(owner=old.owner)
+    vars(new).update(vars(old))
+    return attributes | {"_metadata_request": new}

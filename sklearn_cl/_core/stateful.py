@@ -17,7 +17,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from .._sklearn_compat import check_feature_names, check_n_features
+from .._sklearn_compat import check_feature_names, check_n_features, renewed_requests
 from .._storage import (
     FORMAT,
     STATE,
@@ -149,7 +149,7 @@ class StatefulEstimator(BaseEstimator):
             self._adopt_params(stored["params"])
         fitted = dict(stored["fitted"])
         plain = fitted.pop(STATE, None)
-        self.__dict__.update(fitted)
+        self.__dict__.update(renewed_requests(fitted))
         if plain is not None:
             described = {k: now | plain[k] for k, now in self._current_descriptions().items()}
             self._state = from_plain(plain | described)

@@ -1,5 +1,6 @@
 """What all the nets share as estimators."""
 
+from copy import copy
 from itertools import chain
 from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any, Self
@@ -104,6 +105,18 @@ class ModuleMixin(_Learner):
     alpha_ = fitted(lambda state: state.alpha)
     history_ = fitted(lambda state: state.history_with_ids())
     module_ = fitted(lambda state: state.model.standalone())
+    n_jobs: int | None = None  # a stored subclass may lack it
+
+    @property
+    def transform(self) -> Any:
+        """The parameter, if it is set. scikit-learn takes whatever has one for a transformer."""
+        if (function := vars(self).get("transform")) is None:
+            raise AttributeError(f"This {type(self).__name__} has no transform.")
+        return function
+
+    @transform.setter
+    def transform(self, function: Any) -> None:
+        self.__dict__["transform"] = function
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """Return the parameters, with those of the form ``module__name``.
@@ -118,7 +131,12 @@ class ModuleMixin(_Learner):
         params : dict
             The value of each.
         """
-        return super().get_params(deep) | self._module_params
+        readable = copy(self)
+        readable.transform = False
+        params = super(ModuleMixin, readable).get_params(deep)
+        if "transform" in params:  # a subclass need not take it
+            params["transform"] = vars(self).get("transform")
+        return params | self._module_params
 
     def set_params(self, **params: Any) -> Self:
         """Set parameters. Any of the form ``module__name`` goes to the module's constructor.
@@ -271,9 +289,10 @@ NET_DOCS = shared_docs(
         use ``functools.partial``.
     learning_rate : float or "auto", default="auto"
         The peak step size on the objective divided by the call's total weight. "auto"
-        follows each layer's width for Adam, and in a classifier the batch size. It is lower
-        in a pretrained module, and under a solved head if the call's rows are unlike the old ones.
-        For SGD it follows the largest curvature. Other optimizers take their own default.
+        follows each layer's width for Adam, and in a classifier the batch size. A module
+        under a solved head gets about 0.002, and less if the call's rows are unlike the old ones.
+        A pretrained module gets a small share of its weights' size. For SGD it follows the largest
+        curvature. Other optimizers take their own default.
     learning_rate_schedule : {"linear", "constant"}, default="linear"
         "linear" warms up over the first 5%% of a call's steps, then falls to zero.
     max_epochs : int or "auto", default="auto"

@@ -31,7 +31,7 @@ from .training import OptimizerChoice, Plan, Ridge, rows_to_spare
 
 
 def chosen_method(settings: NetSettings, network: Network, call: Call) -> Method:
-    """Settle "auto" at the first call. docs/benchmarks.md has the comparisons behind it."""
+    """Settle "auto" at the first call, or refuse a head that cannot be solved."""
     can_solve = network.grows_last_layer and not call.is_multilabel
     if settings.solves_head and not can_solve:
         reason = (

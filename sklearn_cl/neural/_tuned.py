@@ -163,8 +163,8 @@ LEAST_SPREAD_OF_CLASS = 0.01
 # call, which training does not see.
 SPARED_STRIDE = 10
 SPARED_ROWS = 128
-# Compared on digits and MNIST, which lie below it, and on CIFAR-100. On rows of up to so many
-# values, "kfac" and rehearsal beat distillation and a solved head.
+# Compared. On grey rows of up to so many values, "kfac" and rehearsal beat distillation and a
+# solved head: by 6 points for a small net on Split MNIST. On CIFAR-100 at 16 pixels they lose by 10.
 MAX_WIDTH_FOR_REHEARSAL_ALONE = 1024
 # A budget: beyond this many features, the moments take over 128 MiB and a solve many seconds.
 MAX_SOLVED_FEATURES = 4096
@@ -173,7 +173,7 @@ MAX_SOLVED_FEATURES = 4096
 # many times that of noise. Fresh ones come to about 1.
 MIN_SIDE_OF_JUDGED_MATRIX = 16
 SPIKE_OF_TRAINED_MATRIX = 1.2
-# Compared on held-out CIFAR-100 images, with ResNet-18: Adam's rate over a layer's weights' size.
+# Set by hand, and checked with ResNet-18: Adam's rate over the size of a layer's weights.
 FINE_TUNING_SHARE = 0.002
 # A rule of thumb, by a module's ``widest``, which convolutions make large. A deep net gains by
 # channels-last, and needs fewer rows for its curvature.

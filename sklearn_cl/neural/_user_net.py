@@ -311,7 +311,8 @@ def rebuild_module(
         for rows, _ in pairs[:1]:  # this starts lazy layers
             module(net.read(rows, np.arange(2), CPU).take(np.arange(2)))
         last = net.layers[-1]
-        if last.has_bias and getattr(linear := module.get_submodule(last.name), "bias", 0) is None:
+        linear = dict(module.named_modules()).get(last.name)
+        if last.has_bias and getattr(linear, "bias", 0) is None:
             _add_bias(linear)  # which a solved head has
         _check_parameters(module, net, stored["frozen"])
         for name, parameter in module.named_parameters():

@@ -171,6 +171,7 @@ def test_a_foreign_pipeline_on_frames_one_class_at_a_time():
 
 
 @pytest.mark.parametrize("learner", [ContinualRidgeClassifier(penalty="ewc"), GaussianNB()])
+@pytest.mark.filterwarnings("ignore:divide by zero")  # GaussianNB's, on classes without rows
 def test_task_aware_scores_are_among_each_tasks_own_classes(learner, digits):
     train = make_split_tasks(digits[0], digits[2], 4)
     test = train.with_data(digits[1], digits[3])

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from sklearn.base import OneToOneFeatureMixin
 from sklearn.compose import ColumnTransformer
+from sklearn.dummy import DummyClassifier, DummyRegressor
 from sklearn.impute import KNNImputer, SimpleImputer
 from sklearn.pipeline import FeatureUnion, Pipeline
 from sklearn.preprocessing import FunctionTransformer
@@ -156,7 +157,10 @@ def presentation_for(estimator: Any, schema: Schema, table: TypedTable) -> Prese
     if estimator is None or not {library_of(each) for each in parts_of(estimator)} <= _KNOWN:
         return Presentation.of(schema, table, NATURAL)
     leaves = leaves_of(estimator)
-    if any(_reads_raw_columns(step) for leaf in leaves for step in leaf.transformers):
+    steps = [step for leaf in leaves for step in leaf.transformers]
+    if isinstance(estimator, Pipeline):  # whose last step may take anything too
+        steps += [leaf.estimator for leaf in leaves if library_of(leaf.estimator) not in BOOSTING]
+    if any(map(_reads_raw_columns, steps)):
         return Presentation.of(schema, table, NATURAL)
     form = NUMBERS if all(leaf.takes_gaps for leaf in leaves) else COMPLETE_NUMBERS
     libraries = {library_of(leaf.estimator) for leaf in leaves}
@@ -174,7 +178,9 @@ def presentation_for(estimator: Any, schema: Schema, table: TypedTable) -> Prese
 def _reads_raw_columns(step: Any) -> bool:
     tags = _tags(step).input_tags
     is_general = isinstance(step, ColumnTransformer | FeatureUnion | FunctionTransformer)
-    return is_general or hasattr(step, "func") or tags.string or tags.categorical or tags.dict
+    is_blind = isinstance(step, DummyClassifier | DummyRegressor)
+    takes_strings = tags.string or tags.dict or (tags.categorical and hasattr(step, "transform"))
+    return is_general or is_blind or hasattr(step, "func") or takes_strings
 
 
 # Weights and targets

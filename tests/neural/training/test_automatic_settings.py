@@ -109,7 +109,7 @@ def test_a_gauss_newton_step_is_the_minimum_for_the_linearised_net(rng, monkeypa
     terms = [Term(0, 0, each) for each in (*layers, Sketch((sketch,)))]
     prior = _gauss_newton.Prior.of(module, terms, strength=2.0, ridge=0.0, anchor=1.0)
 
-    J = Jacobian(module, model._backend().head.row_loss(network), inputs, weight, 2)
+    J = Jacobian(module, model._backend().outputs.row_loss(network), inputs, weight, 2)
     H, start = sketch.T @ sketch, 0
     for layer, block in zip(network.layers, layers, strict=True):
         place = slice(start, start := start + layer.size)
