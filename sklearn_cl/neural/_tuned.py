@@ -164,7 +164,7 @@ LEAST_SPREAD_OF_CLASS = 0.01
 SPARED_STRIDE = 10
 SPARED_ROWS = 128
 # Compared. On grey rows of up to so many values, "kfac" and rehearsal beat distillation and a
-# solved head: by 6 points for a small net on Split MNIST. On CIFAR-100 at 16 pixels they lose by 10.
+# solved head, by 6 points on Split MNIST. On CIFAR-100 at 16 pixels they lose by 10.
 MAX_WIDTH_FOR_REHEARSAL_ALONE = 1024
 # A budget: beyond this many features, the moments take over 128 MiB and a solve many seconds.
 MAX_SOLVED_FEATURES = 4096
