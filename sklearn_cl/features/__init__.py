@@ -8,13 +8,16 @@ from ._for_learners import (
     count_admitted,
     count_inputs,
     feature_groups,
+    grow_features,
     grown,
     is_growing,
     merged_features,
     reads_tables,
     reads_text,
     rows_ahead,
+    shrink_features,
     shrunk,
+    table_state,
     unfrozen,
     warn_of_unknown_columns,
     warn_of_unmeasured_columns,
@@ -24,10 +27,12 @@ from ._for_learners import (
 from ._net_inputs import NetInputs, has_one_unit, has_wild_values, is_complete, plain_numbers
 from ._random_relu import RandomReLUFeatures
 from ._table import TableFeatures, as_rows
+from ._table_map import Layout
 from ._text import TextFeatures
 
 __all__ = [
     "FeatureGroups",
+    "Layout",
     "NetInputs",
     "ProbeCounts",
     "RandomReLUFeatures",
@@ -39,6 +44,7 @@ __all__ = [
     "count_admitted",
     "count_inputs",
     "feature_groups",
+    "grow_features",
     "grown",
     "has_one_unit",
     "has_wild_values",
@@ -49,7 +55,9 @@ __all__ = [
     "reads_tables",
     "reads_text",
     "rows_ahead",
+    "shrink_features",
     "shrunk",
+    "table_state",
     "unfrozen",
     "warn_of_unknown_columns",
     "warn_of_unmeasured_columns",

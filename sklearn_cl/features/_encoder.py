@@ -10,7 +10,7 @@ import numpy as np
 
 from .._core.backend import SAME_CLASSES, ClassMix
 from .._core.hashing import mixed
-from .._core.tables import as_frame
+from .._core.tables import as_frame, as_table
 from .._storage import record
 from .._typing import Array, Table
 from ..reading import (
@@ -44,6 +44,12 @@ class ColumnEncoder:
     """How many of them the first call had."""
     has_names: bool = True
     """False if the first table was an array, after which columns go by their position."""
+
+    @property
+    def n_moving(self) -> int:
+        """How many columns can move the features: not those so far empty or constant."""
+        columns = self.columns
+        return sum(bool(c.spread) if c.parts else c.kind not in {EMPTY, IGNORED} for c in columns)
 
     def following(
         self,
@@ -119,7 +125,7 @@ class ColumnEncoder:
         """Warn of columns that have no units yet, and that these rows would give some."""
         blank = [c for c in self.columns if c.lacks_units]
         moved: dict[str | int, None] = {}
-        for X in tables if blank else ():
+        for X in map(as_table, tables) if blank else ():
             found = self._found(X)
             for column in (c for c in blank if str(c.name) in found):
                 after = _shown(column, found, X.shape[0])

@@ -15,7 +15,7 @@ from .._typing import Array, Table
 from ..reading import EMPTY, IGNORED, holds_texts
 from ._columns import Column
 from ._encoder import ColumnEncoder, ProbeCounts, Probes, probes_of
-from ._table import TableFeatures
+from ._table import TableFeatures, TableState
 from ._text import TextFeatures
 
 
@@ -116,6 +116,14 @@ def warn_of_unknown_columns(transformer: Any, X: Table) -> None:
 def warn_of_unmeasured_columns(transformer: Any, tables: Iterable[Table]) -> None:
     if reads_tables(transformer) and not is_growing(transformer):
         unfrozen(transformer)._state.encoder.warn_of_unmeasured(map(as_table, tables))
+
+
+def table_state(transformer: Any) -> TableState:
+    """Return what fitted table features have learned, be they frozen or not."""
+    return unfrozen(transformer)._state
+
+
+grow_features, shrink_features = grown, shrunk
 
 
 def unfrozen(transformer: Any) -> Any:

@@ -111,6 +111,8 @@ class NetInputs:
             z[rows, places] = values
         return z
 
+    learn, encode = following, encoded
+
     def _admitting(self, name: str, words: Levels, weight: Array) -> tuple[Self, list[Entry]]:
         """Return entries for the commonest new categories. One of few rows leaves no mark."""
         hashes, counts, shared = words.hashes, words.counts, self.sharing.get(name, _NO_HASHES)

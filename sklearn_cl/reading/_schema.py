@@ -266,6 +266,8 @@ class Schema:
             readings, X.shape[0]
         )
 
+    learn = learning
+
     def names_of(self, kind: str) -> set[str]:
         return {str(column.name) for column in self.columns if column.kind == kind}
 
