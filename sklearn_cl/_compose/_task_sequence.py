@@ -12,7 +12,7 @@ from sklearn.base import MetaEstimatorMixin, clone
 from sklearn.dummy import DummyClassifier
 from sklearn.utils import Tags, get_tags
 
-from .._core.backend import CallSize, TaskRows
+from .._core.backend import TaskRows
 from .._core.checks import describe, has_learned
 from .._core.classifier import BaseContinualClassifier
 from .._core.items import with_targets
@@ -29,7 +29,7 @@ from .._core.tables import (
 from .._core.task_ids import split_by_task
 from .._sklearn_compat import HasMethods
 from .._storage import stored_estimator
-from .._typing import Array, Table
+from .._typing import Table
 from ..features import reads_tables, warn_of_unknown_columns
 from ..stand_ins import ContinualClassifier
 from ._chain import (
@@ -142,7 +142,7 @@ class TaskSequence(MetaEstimatorMixin, RespondingSequence):
         chain, (X, y) = Chain(self.estimator), with_targets(X, y)
         is_told = y is not None and chain.must_be_told_classes
         classes = all_classes(chain.learner, y) if is_told else None
-        return self._learn_tasks(X, y, task_id, sample_weight, classes=classes, is_fit=True)
+        return self._learn_call(X, y, task_id, sample_weight, classes=classes, is_fit=True)
 
     def partial_fit(
         self,
@@ -181,7 +181,7 @@ class TaskSequence(MetaEstimatorMixin, RespondingSequence):
                 UserWarning,
                 stacklevel=2,
             )
-        return self._learn_tasks(X, y, task_id, sample_weight, classes=classes)
+        return self._learn_call(X, y, task_id, sample_weight, classes=classes)
 
     def _structure(self) -> dict[str, str]:
         chain = Chain(self.estimator)
@@ -222,9 +222,6 @@ class TaskSequence(MetaEstimatorMixin, RespondingSequence):
         conform = partial(columns.conformed, transform=lambda X: chain.transform(self._inputs(X)))
         return self._read_columns(state, X, conform)
 
-    def _digest(self, X: Table, rows: Array, y: Any, weight: Array) -> None:
-        """This library's learners notice a repeat themselves, and to others it is one more pass."""
-
     def _takes_new_columns(self) -> bool:
         first = Chain(self.estimator).first_step
         return reads_tables(first) or takes_new_columns(first)
@@ -232,9 +229,6 @@ class TaskSequence(MetaEstimatorMixin, RespondingSequence):
     def _matches_labels_by_name(self) -> bool:
         learner = Chain(self.estimator).learner
         return isinstance(learner, BaseContinualClassifier | ContinualClassifier)
-
-    def _keeps_snapshots(self, is_fit: bool) -> bool:
-        return super()._keeps_snapshots(is_fit) and not Chain(self.estimator).keeps_stand_ins
 
     def _task_ids(self, X: Table, task_id: Any) -> Any:
         if self.task_column is None:
@@ -246,7 +240,16 @@ class TaskSequence(MetaEstimatorMixin, RespondingSequence):
             )
         return ids
 
-    def _learn(self, state: SequenceState, task: TaskRows, call_size: CallSize) -> Any:
+    def _learn_tasks(self, state: SequenceState, tasks: list[TaskRows], is_fit: bool) -> Any:
+        keeps_snapshots = is_fit if self.keep_snapshots == "auto" else self.keep_snapshots
+        keeps_snapshots = bool(keeps_snapshots) and not Chain(self.estimator).keeps_stand_ins
+        learned = None
+        for task in tasks:
+            started, task = self._start_task(learned or state, task, keeps_snapshots)
+            learned = self._teach(started, task) or learned
+        return learned
+
+    def _teach(self, state: SequenceState, task: TaskRows) -> Any:
         chain, template = Chain(state.model).detached(), Chain(self.estimator).learner
         follow_parameters(chain.learner, template, state.learner_params)
         # Rows of no weight are left out, or a transformer might learn from them.
@@ -297,7 +300,7 @@ class TaskSequence(MetaEstimatorMixin, RespondingSequence):
 
 def freeze_transformers(model: TaskSequence, X: Table, y: Any) -> None:
     """Fit the transformers of a new model as its first call would, and learn nothing yet."""
-    state, X, y = model._begin(None, X, y)
+    state, X, y = model._read_pair(None, X, y)
     chain, _ = Chain(state.model).fitted(model._inputs(X), y, None)
     model._state = replace(state, model=chain.estimator, is_frozen=True)
 
@@ -310,7 +313,7 @@ def transformed(model: TaskSequence, X: Table) -> Table:
 def fitted_jointly(model: TaskSequence, X: Table, y: Any) -> TaskSequence:
     """Return a clone whose estimator has had an ordinary ``fit`` on all these rows."""
     joint = clone(model)
-    state, X, y = joint._begin(None, X, y)
+    state, X, y = joint._read_pair(None, X, y)
     # Most classifiers refuse a single class, for which there is only one answer.
     is_trivial = Chain(model.estimator).must_be_told_classes and len(np.unique(y)) == 1
     estimator = DummyClassifier() if is_trivial else state.model

@@ -30,9 +30,9 @@ class TaskRows(NamedTuple):
     rows: Array
     """The task's rows of positive weight."""
     id: Hashable
-    position: int
-    """The task's place in ``tasks_``."""
-    is_new: bool
+    position: int = -1
+    """The task's place in ``tasks_``. ``_start_task`` sets this and ``is_new``."""
+    is_new: bool = True
 
 
 class CallSize(NamedTuple):

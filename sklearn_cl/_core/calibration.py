@@ -12,6 +12,7 @@ from scipy.special import expit, log_expit
 
 from .._storage import record
 from .._typing import Array
+from .rows import block_slices
 
 # Stored models hold sums in these bins of a margin, so they are part of the format.
 _EDGES = np.sinh(np.linspace(-7, 7, 113)) / 100
@@ -96,6 +97,37 @@ class MarginCounts:
         offsets = np.zeros(len(own))
         offsets[rows] = fitted if is_free else fitted * (1 - own[rows] / count)
         return Calibration(factor / temperature, offsets)
+
+
+def temperature_losses(
+    scores: Array,
+    is_own: Array,
+    weight: Array,
+    temperatures: Array,
+    *,
+    smoothing: float = 0.0,
+    stray: float = 0.0,
+) -> Array:
+    """Return the weighted sum of the rows' log losses under softmax(scores / T), for each T.
+
+    These sums add up over calls, so the best temperature for a whole stream needs no old rows.
+    ``scores`` has shape (n_rows, n_classes), and ``is_own`` marks each row's class in it.
+    ``smoothing`` spreads that share of each label over all classes, as Platt scaling does.
+    ``stray`` is the share of labels that are taken to be random, which bounds a row's loss.
+    """
+    # Classes come first, as numpy sums along a short last axis slowly.
+    below_top = np.ascontiguousarray((scores - scores.max(axis=1, keepdims=True)).T)
+    wanted = np.sum(below_top, axis=0, where=is_own.T)
+    if smoothing:
+        wanted = (1 - smoothing) * wanted + smoothing * below_top.mean(axis=0)
+    losses = np.empty(len(temperatures))
+    for block in block_slices(len(temperatures), 16 * scores.size):
+        some = temperatures[block, None]
+        log_chances = wanted / some - np.log(np.exp(below_top / some[..., None]).sum(axis=1))
+        if stray:
+            log_chances = np.log(np.exp(log_chances) + stray / len(below_top))
+        losses[block] = -log_chances @ weight
+    return losses
 
 
 def agreeing(logits: Array, scores: Array, is_multilabel: bool) -> Array:

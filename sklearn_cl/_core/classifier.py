@@ -15,7 +15,7 @@ from .._sklearn_compat import StrOptions
 from .._typing import Array, Table
 from .backend import Call, ClassMix
 from .calibration import agreeing
-from .items import with_targets
+from .docstrings import documented
 from .labels import (
     Labels,
     in_one_type,
@@ -25,8 +25,8 @@ from .labels import (
     read_labels,
     relabelled,
 )
-from .learner import BaseContinualLearner
-from .rows import together
+from .learner import ROWS_TO_LEARN, BaseContinualLearner
+from .rows import gather_arguments
 from .state import LearnerState, fitted
 from .stateful import state_of
 
@@ -50,25 +50,22 @@ def margins(scores: Array, is_multilabel: bool, scale: float = 1.0) -> Array:
 
 
 # The method ``score`` of every classifier.
+@documented()
 def accuracy_on(self: Any, X: Table, y: Any = None, sample_weight: Any = None) -> float:
     """Return the share of the rows whose labels are predicted right.
 
     Parameters
     ----------
-    X : array-like, sparse matrix or data frame
-        The rows.
     y : array-like of shape (n_samples,) or (n_samples, n_labels), default=None
         Their labels, in any spelling that ``partial_fit`` would take for the same. None takes
         them from a torch Dataset whose items are pairs (x, y).
-    sample_weight : array-like of shape (n_samples,), default=None
-        The weight of each row.
 
     Returns
     -------
     score : float
         The accuracy.
     """
-    X, y, sample_weight = together(*with_targets(X, y), sample_weight)
+    X, y, sample_weight = gather_arguments(X, y, sample_weight)
     now = copy(self)
     predictions, labels = now.predict(X), replace(now._state.labels, is_declared=False)
     if is_multilabel(labels, y):
@@ -94,6 +91,7 @@ class BaseContinualClassifier(ClassifierMixin, BaseContinualLearner):
     classes_ = fitted(lambda state: state.labels.classes)
     score = accuracy_on
 
+    @documented("self", arguments=ROWS_TO_LEARN)
     def partial_fit(
         self,
         X: Table,
@@ -107,137 +105,60 @@ class BaseContinualClassifier(ClassifierMixin, BaseContinualLearner):
 
         Parameters
         ----------
-        X : {array-like, sparse matrix} of shape (n_samples, n_features)
-            The rows. A call that repeats an earlier one under the same id is skipped.
-            A net also takes a torch ``Dataset``, which it reads at each epoch.
         y : array-like of shape (n_samples,) or (n_samples, n_labels), default=None
             The labels. They may be new, and may all be the same. A multilabel target has a
             column of 0 and 1 for each label. A frame's are matched by name, an array may append
             new ones, and a late label is false on all earlier rows. None takes the labels from a
             Dataset whose items are pairs (x, y).
-        task_id : scalar or array-like of shape (n_samples,), default=None
-            The task of all rows or of each. A new id starts a task, and a known one adds
-            rows to it. Calls without an id share one task, which decays at every call.
-        classes : array-like of shape (n_classes,), default=None
-            Never required. Once it is given, a label outside it is an error.
-        sample_weight : array-like of shape (n_samples,), default=None
-            A row of weight 2 counts as that row twice.
-
-        Returns
-        -------
-        self : object
-            The estimator, unchanged if the call failed.
         """
-        return self._learn_tasks(X, y, task_id, sample_weight, classes=classes)
+        return self._learn_call(X, y, task_id, sample_weight, classes=classes)
 
+    @documented("scores")
     def decision_function(self, X: Table) -> Array:
-        """Score each class, whichever task the rows come from.
-
-        Parameters
-        ----------
-        X : {array-like, sparse matrix} of shape (n_samples, n_features)
-            The rows.
-
-        Returns
-        -------
-        scores : ndarray of shape (n_samples, n_classes) or (n_samples,)
-            Columns follow ``classes_``. With two classes there is one score per row,
-            positive for ``classes_[1]``. For a multilabel target, a label applies where its
-            score is positive.
-        """
+        """Score each class, whichever task the rows come from."""
         now, X = self._read_query(X, only_predicts=True)
         return now._decide(now._state.model, X)
 
+    @documented("labels")
     def predict(self, X: Table) -> Array:
-        """Predict among all classes met so far, whichever task the rows come from.
-
-        Parameters
-        ----------
-        X : {array-like, sparse matrix} of shape (n_samples, n_features)
-            The rows.
-
-        Returns
-        -------
-        y : ndarray of shape (n_samples,) or (n_samples, n_labels)
-            The labels, or for a multilabel target 0 and 1 in the order of ``classes_``.
-        """
+        """Predict among all classes met so far, whichever task the rows come from."""
         now, X = self._read_query(X, only_predicts=True)
         return now._predict(now._state.model, X)
 
+    @documented("staged_scores")
     def staged_decision_function(self, X: Table) -> Iterator[Array]:
-        """Yield what ``decision_function`` gave after each task. See ``keep_snapshots``.
-
-        Parameters
-        ----------
-        X : {array-like, sparse matrix} of shape (n_samples, n_features)
-            The rows.
-
-        Returns
-        -------
-        stages : iterator of ndarray
-            One array per entry of ``tasks_``. Columns follow the final ``classes_``, and
-            a class that had not yet arrived scores below all that had.
-        """
+        """Yield what ``decision_function`` gave after each task. See ``keep_snapshots``."""
         now, X = self._read_query(X, only_predicts=True)
         return (now._decide(model, X) for model in now._state.stages)
 
+    @documented("staged_predictions")
     def staged_predict(self, X: Table) -> Iterator[Array]:
-        """Yield what ``predict`` gave after each task. See ``keep_snapshots``.
-
-        Parameters
-        ----------
-        X : {array-like, sparse matrix} of shape (n_samples, n_features)
-            The rows.
-
-        Returns
-        -------
-        stages : iterator of ndarray
-            One array of labels per entry of ``tasks_``.
-        """
+        """Yield what ``predict`` gave after each task. See ``keep_snapshots``."""
         now, X = self._read_query(X, only_predicts=True)
         return (now._predict(model, X) for model in now._state.stages)
 
     @available_if(_is_calibrated)
+    @documented("probabilities")
     def predict_proba(self, X: Table) -> Array:
         """Estimate the probability of each class.
 
         It is a softmax of the scores, with a temperature and offsets that were fitted to the labels
         of all calls. A ridge scores each row for that as if it had been left out, which needs the
         exact penalty. Each label of a multilabel target has its own sigmoid.
-
-        Parameters
-        ----------
-        X : {array-like, sparse matrix} of shape (n_samples, n_features)
-            The rows.
-
-        Returns
-        -------
-        probabilities : ndarray of shape (n_samples, n_classes)
-            Columns follow ``classes_``.
         """
         now, X = self._read_query(X, only_predicts=True)
         return now._probabilities(now._state.model, X)
 
     @available_if(_is_calibrated)
+    @documented("staged_probabilities")
     def staged_predict_proba(self, X: Table) -> Iterator[Array]:
-        """Yield what ``predict_proba`` gave after each task. See ``keep_snapshots``.
-
-        Parameters
-        ----------
-        X : {array-like, sparse matrix} of shape (n_samples, n_features)
-            The rows.
-
-        Returns
-        -------
-        stages : iterator of ndarray
-            One array per entry of ``tasks_``. Columns follow the final ``classes_``, and
-            a class that had not yet arrived has probability 0.
-        """
+        """Yield what ``predict_proba`` gave after each task. See ``keep_snapshots``."""
         now, X = self._read_query(X, only_predicts=True)
         if not all(model.temperature for model in now._state.stages):
             raise ValueError("The first snapshots are from a release that gave no probabilities.")
         return (now._probabilities(model, X) for model in now._state.stages)
 
+    @documented("self")
     def relabel(self, mapping: Mapping[Any, Any]) -> Self:
         """Rename, merge or retire classes, in the snapshots too.
 
@@ -245,16 +166,6 @@ class BaseContinualClassifier(ClassifierMixin, BaseContinualLearner):
         would have given from the start, and a net adds up their probabilities. A retired class is
         never predicted, and its rows still count as examples of no class. If its name comes
         again, that is a new class.
-
-        Parameters
-        ----------
-        mapping : dict
-            From an old label to its new one, or to None to retire it. Other labels stay.
-
-        Returns
-        -------
-        self : object
-            The estimator, unchanged if the call failed.
         """
         with self._writers_turn():
             now = self._as_of_now()
@@ -294,31 +205,14 @@ class BaseContinualClassifier(ClassifierMixin, BaseContinualLearner):
         return True
 
     def _read(self, state: LearnerState, X: Table, y: Any) -> tuple[LearnerState, Table, Array]:
-        if not is_multilabel(state.labels, y):
-            return super()._read(state, X, y)
-        labels, indicators = read_indicators(state.labels, y)
-        return *self._read_rows(replace(state, labels=labels), X), indicators
+        if is_multilabel(state.labels, y):
+            labels, indicators = read_indicators(state.labels, y)
+            return *self._read_rows(replace(state, labels=labels), X), indicators
+        state, X = self._read_rows(state, X)
+        return replace(state, labels=state.labels or Labels()), X, read_labels(y)
 
     def _read_targets(self, state: LearnerState, y: Any) -> Array:
         return read_labels(y)
-
-    def _prepare(
-        self, state: LearnerState, X: Table, y: Array, classes: Any, is_stream: bool
-    ) -> Any:
-        labels = state.labels or Labels()
-        if labels.is_multilabel:  # its columns are its classes
-            return state
-        if classes is not None:
-            labels = labels.declare(classes)
-        if is_stream and self._backend().has_fixed_outputs(state, X):
-            labels = labels.admit(
-                labels.respelled(y)
-            )  # fit takes no classes, so it tells them all itself
-        return replace(state, labels=labels)
-
-    def _count_classes(self, state: LearnerState, y: Array, weight: Array) -> int:
-        assert state.labels is not None
-        return y.shape[1] if y.ndim == 2 else len(state.labels.admit(y[weight > 0]).by_output)
 
     def _encode(self, state: LearnerState, call: Call) -> tuple[LearnerState, Call]:
         labels, outputs, weight = state.labels, call.targets, call.weight

@@ -1,9 +1,15 @@
-"""Descriptions of the parameters that several families share, written once."""
+"""The parts of public docstrings that recur, written once."""
 
+import inspect
+import re
+import textwrap
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 Class = TypeVar("Class", bound=type)
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# For classes: the constructors' parameters, and the fitted attributes.
 
 _COMMON = {
     "lam": """
@@ -68,3 +74,109 @@ def shared_docs(**sections: str) -> Callable[[Class], Class]:
         return cls
 
     return fill
+
+
+# For methods and functions: their arguments, and what they return.
+
+_ARGUMENTS = """
+X : {array-like, sparse matrix} of shape (n_samples, n_features)
+    The rows.
+y : array-like of shape (n_samples,) or (n_samples, n_targets)
+    The labels, or for a regressor one or several targets. None takes them from a torch Dataset
+    whose items are pairs (x, y).
+task_id : scalar or array-like of shape (n_samples,)
+    The task of all rows or of each. A new id starts a task, and a known one adds rows to it.
+    Calls without an id share one task, which decays at every call. Within a call, numbers and
+    dates are learned in ascending order, ordered categoricals in their order, and strings as
+    they appear.
+classes : array-like of shape (n_classes,)
+    Never required. Once it is given, a label outside it is an error.
+sample_weight : array-like of shape (n_samples,)
+    A row of weight 2 counts as that row twice.
+mapping : dict
+    From an old label to its new one, or to None to retire it. Other labels stay.
+coverage : float
+    The share of new targets that the intervals are to hold, between 0 and 1.
+quantiles : array-like of shape (n_quantiles,)
+    Each between 0 and 1, such as ``[0.1, 0.5, 0.9]``.
+"""
+
+_RESULTS = """
+self : object
+    The estimator, unchanged if the call failed.
+labels : ndarray of shape (n_samples,) or (n_samples, n_labels)
+    The labels, or for a multilabel target 0 and 1 in the order of ``classes_``.
+predictions : ndarray of shape (n_samples,) or (n_samples, n_targets)
+    The predicted targets.
+probabilities : ndarray of shape (n_samples, n_classes)
+    Columns follow ``classes_``.
+scores : ndarray of shape (n_samples, n_classes) or (n_samples,)
+    Columns follow ``classes_``. With two classes there is one score per row, positive for
+    ``classes_[1]``. For a multilabel target, a label applies where its score is positive.
+staged_predictions : iterator of ndarray
+    One array of labels or targets per entry of ``tasks_``.
+staged_probabilities : iterator of ndarray
+    One array per entry of ``tasks_``. Columns follow the final ``classes_``, and a class that
+    had not yet arrived has probability 0.
+staged_scores : iterator of ndarray
+    One array per entry of ``tasks_``. Columns follow the final ``classes_``, and a class that
+    had not yet arrived scores below all that had.
+intervals : ndarray of shape (n_samples, 2) or (n_samples, n_targets, 2)
+    The lower and the upper end.
+values : ndarray of shape (n_samples, n_quantiles) or (n_samples, n_targets, n_quantiles)
+    In the order of ``quantiles``.
+novelty : ndarray of shape (n_samples,)
+    Higher for stranger rows.
+report : DriftReport
+    Whether the inputs have moved or the error has risen, and in which columns.
+"""
+
+
+def documented(
+    returns: str | None = None, *, arguments: str = "", results: str = ""
+) -> Callable[[Function], Function]:
+    """Make a decorator that completes a docstring with the shared entries.
+
+    Each parameter that the docstring does not describe gets the entry of its name, with the
+    default from the signature. ``returns`` names the entry that makes the section Returns.
+    ``arguments`` and ``results`` are more entries in numpydoc's form, which win over those above.
+    """
+
+    def complete(function: Function) -> Function:
+        if function.__doc__ is None:  # python -OO
+            return function
+        summary, *parts = re.split(r"\n\n([A-Z][\w ]+)\n-+\n", inspect.cleandoc(function.__doc__))
+        sections = dict(zip(parts[::2], parts[1::2], strict=True))
+        own = _entries(sections.pop("Parameters", ""))
+        shared = _entries(_ARGUMENTS) | _entries(arguments)
+
+        entries = []
+        for name, parameter in inspect.signature(function).parameters.items():
+            if name in own:
+                entries.append(own[name])
+            elif name != "self":
+                has_default = parameter.default is not parameter.empty
+                default = f", default={parameter.default!r}" if has_default else ""
+                entries.append(shared[name].replace("\n", default.replace("'", '"') + "\n", 1))
+
+        first = {"Parameters": "\n".join(dict.fromkeys(entries))}
+        if returns is not None:
+            first["Returns"] = (_entries(_RESULTS) | _entries(results))[returns]
+        function.__doc__ = summary + "".join(
+            f"\n\n{title}\n{'-' * len(title)}\n{text}"
+            for title, text in (first | sections).items()
+            if text
+        )
+        return function
+
+    return complete
+
+
+def _entries(section: str) -> dict[str, str]:
+    """Cut the text of a numpydoc section into its entries, under each name that they describe."""
+    entries = re.split(r"\n(?=\S)", textwrap.dedent(section).strip())
+    return {
+        name.strip("* "): entry
+        for entry in entries
+        for name in re.split(r" :|\n", entry)[0].split(",")
+    }

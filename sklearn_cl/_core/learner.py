@@ -17,13 +17,22 @@ from .._sklearn_compat import Interval
 from .._typing import Array, Table
 from .backend import Backend, Call, CallSize, TaskRows
 from .checks import draw_seed
-from .items import lazily, with_targets
-from .rows import together
+from .docstrings import documented
+from .hashing import digest_of
+from .items import ItemRows, lazily
+from .rows import gather_arguments
 from .state import LearnerState, fitted
 from .tables import DATE, DURATION, ZONED_DATE, as_table, column_kinds
-from .task_estimator import TaskEstimator
+from .task_estimator import TaskEstimator, unless_repeated
+from .task_ids import find_task
 
 _NOT_IN_NETS = {"predict_interval", "novelty_score", "drift_report", "unlearn"}
+
+ROWS_TO_LEARN = """
+X : {array-like, sparse matrix} of shape (n_samples, n_features)
+    The rows. A call that repeats an earlier one under the same id is skipped.
+    A net also takes a torch ``Dataset``, which it reads at each epoch.
+"""
 
 
 class BaseContinualLearner(TaskEstimator):
@@ -54,30 +63,78 @@ class BaseContinualLearner(TaskEstimator):
     def _encode_known(self, state: LearnerState, y: Any) -> Array | None:
         """Return targets as in a ``Call`` and learn nothing of them, or None for new labels."""
 
+    @documented("self", arguments=ROWS_TO_LEARN)
     def fit(
         self, X: Table, y: Any = None, *, task_id: Any = None, sample_weight: Any = None
     ) -> Self:
-        """Forget everything, then learn the tasks in ``task_id`` one after another.
+        """Forget everything, then learn the tasks in ``task_id`` one after another."""
+        return self._learn_call(X, y, task_id, sample_weight, is_fit=True)
 
-        Parameters
-        ----------
-        X : {array-like, sparse matrix} of shape (n_samples, n_features)
-            The rows. A net also takes a torch ``Dataset``, which it reads at each epoch.
-        y : array-like of shape (n_samples,) or (n_samples, n_targets), default=None
-            The labels, or for a regressor one or several targets. None takes them from a
-            Dataset whose items are pairs (x, y).
-        task_id : scalar or array-like of shape (n_samples,), default=None
-            The task of all rows or of each. Numbers and dates are learned in ascending
-            order, ordered categoricals in their order, and strings as they appear.
-        sample_weight : array-like of shape (n_samples,), default=None
-            A row of weight 2 counts as that row twice.
+    def _learn_tasks(
+        self, state: LearnerState, tasks: list[TaskRows], is_fit: bool
+    ) -> LearnerState | None:
+        backend = self._backend()
+        keeps_snapshots = is_fit if self.keep_snapshots == "auto" else self.keep_snapshots
+        X, y, weight = tasks[0].X, tasks[0].y, tasks[0].weight
 
-        Returns
-        -------
-        self : object
-            The estimator, unchanged if the call failed.
-        """
-        return self._learn_tasks(X, y, task_id, sample_weight, is_fit=True)
+        # Work out where the whole call will end, so that one that is too large is refused at once.
+        n_classes = 0
+        if state.labels is not None and state.labels.is_multilabel:
+            n_classes = y.shape[1]
+        elif state.labels is not None:
+            labels = state.labels
+            if is_fit and len(tasks) > 1 and backend.has_fixed_outputs(state, X):
+                labels = labels.admit(y)  # fit takes no classes, so it tells them all itself
+                state = replace(state, labels=labels)
+            n_classes = len(labels.admit(y[weight > 0]).by_output)
+        n_new = sum(find_task(state.tasks, task.id) == len(state.tasks) for task in tasks)
+        size = CallSize(len(state.tasks) + n_new, int(np.count_nonzero(weight)), n_classes)
+
+        learned = None
+        for task in tasks:
+            started, task = self._start_task(learned or state, task, keeps_snapshots)
+
+            # Skip a repeat. A Dataset may give other values at each reading, so it has no digest.
+            digest = None if isinstance(X, ItemRows) else digest_of(X, task.rows, y, weight)
+            started = unless_repeated(started, task.position, digest, len(task.rows))
+            if started is None:
+                continue
+
+            # Hand the rows to the ridge or the net, unless class_weight has left them no weight.
+            started, call = self._make_call(started, task, size)
+            if len(call.rows):
+                learned = backend.learn(started, call)
+            size = size._replace(n_rows=size.n_rows - len(task.rows))
+        return learned
+
+    def _make_call(
+        self, state: LearnerState, task: TaskRows, size: CallSize
+    ) -> tuple[LearnerState, Call]:
+        """Weigh and encode one task's rows for the backend, and count them in the state."""
+        weight, starts_task = task.weight[task.rows], task.is_new or task.id is None
+        if not starts_task:  # late rows of a task have decayed as much as its others
+            weight = weight * self._backend().age_factor(state, task.position, self.decay)
+        state = replace(state, n_calls=state.n_calls + 1)
+        call = Call(
+            X=task.X,
+            rows=task.rows,
+            targets=task.y[task.rows],
+            weight=weight,
+            task=task.id,
+            position=task.position,
+            is_first=state.model is None,
+            decay=float(self.decay) if starts_task else 1.0,
+            call_size=size,
+            seed=(state.seed, state.n_calls),
+            starts_named_task=task.is_new and task.id is not None,
+        )
+        state, call = self._encode(state, call)
+        is_counted = call.weight > 0
+        return state, replace(
+            call.select(is_counted, call.weight[is_counted]),
+            read_rows=lambda X: self._read_rows(state, X)[1],
+            read_targets=partial(self._encode_known, state),
+        )
 
     def _structure(self) -> dict[str, str]:
         return self._backend().structure()
@@ -88,43 +145,8 @@ class BaseContinualLearner(TaskEstimator):
     def _first_state(self, X: Table) -> LearnerState:
         return replace(self._backend().first_state(X), seed=draw_seed(self.random_state))
 
-    def _read(self, state: LearnerState, X: Table, y: Any) -> tuple[LearnerState, Table, Array]:
-        state, X = self._read_rows(state, X)
-        return state, X, self._read_targets(state, y)
-
     def _read_rows(self, state: LearnerState, X: Table) -> tuple[LearnerState, Table]:
         return self._read_columns(state, X, partial(self._backend().read_rows, self, state))
-
-    def _learn(
-        self, state: LearnerState, task: TaskRows, call_size: CallSize
-    ) -> LearnerState | None:
-        is_late = not task.is_new and task.id is not None
-        age_factor = self._backend().age_factor(state, task.position, self.decay) if is_late else 1
-        state, call = self._encode(
-            replace(state, n_calls=state.n_calls + 1),
-            Call(
-                X=task.X,
-                rows=task.rows,
-                targets=task.y[task.rows],
-                weight=task.weight[task.rows] * age_factor,
-                task=task.id,
-                position=task.position,
-                is_first=state.model is None,
-                decay=float(self.decay) if task.is_new or task.id is None else 1.0,
-                call_size=call_size,
-                seed=(state.seed, state.n_calls + 1),
-                starts_named_task=task.is_new and task.id is not None,
-            ),
-        )
-        counted = call.weight > 0
-        if not counted.any():
-            return None
-        call = replace(
-            call.select(counted, call.weight[counted]),
-            read_rows=lambda X: self._read_rows(state, X)[1],
-            read_targets=partial(self._encode_known, state),
-        )
-        return self._backend().learn(state, call)
 
     def _read_query(self, X: Table, *, only_predicts: bool = False) -> tuple[Self, Table]:
         """Return the estimator as it is at this moment, and X validated."""
@@ -169,25 +191,18 @@ _TIMES = {DATE, ZONED_DATE, DURATION, "m", "M"}
 
 
 # The method ``score`` of every regressor.
+@documented()
 def r2_on(self: Any, X: Table, y: Any = None, sample_weight: Any = None) -> float:
     """Return R², the share of the targets' variance that the predictions explain.
-
-    Parameters
-    ----------
-    X : array-like, sparse matrix or data frame
-        The rows.
-    y : array-like of shape (n_samples,) or (n_samples, n_targets), default=None
-        Their targets. None takes them from a torch Dataset whose items are pairs (x, y).
-    sample_weight : array-like of shape (n_samples,), default=None
-        The weight of each row.
 
     Returns
     -------
     score : float
         The mean over the targets.
     """
-    X, y, sample_weight = together(*with_targets(X, y), sample_weight)
-    predictions, state = (now := copy(self)).predict(X), now._state
+    X, y, sample_weight = gather_arguments(X, y, sample_weight)
+    now = copy(self)
+    predictions, state = now.predict(X), now._state
     now._with_target_names(state, y)
     return r2_score(read_targets(y, state.n_targets, now), predictions, sample_weight=sample_weight)
 
@@ -198,65 +213,31 @@ class BaseContinualRegressor(RegressorMixin, BaseContinualLearner):
     n_outputs_ = fitted(lambda state: state.n_targets)
     score = r2_on
 
+    @documented("self", arguments=ROWS_TO_LEARN)
     def partial_fit(
         self, X: Table, y: Any = None, task_id: Any = None, *, sample_weight: Any = None
     ) -> Self:
-        """Learn these rows, and protect all earlier calls without needing their rows again.
+        """Learn these rows, and protect all earlier calls without needing their rows again."""
+        return self._learn_call(X, y, task_id, sample_weight)
 
-        Parameters
-        ----------
-        X : {array-like, sparse matrix} of shape (n_samples, n_features)
-            The rows. A call that repeats an earlier one under the same id is skipped.
-            A net also takes a torch ``Dataset``, which it reads at each epoch.
-        y : array-like of shape (n_samples,) or (n_samples, n_targets), default=None
-            The targets. None takes them from a Dataset whose items are pairs (x, y).
-        task_id : scalar or array-like of shape (n_samples,), default=None
-            The task of all rows or of each. A new id starts a task, and a known one adds
-            rows to it. Calls without an id share one task, which decays at every call.
-        sample_weight : array-like of shape (n_samples,), default=None
-            A row of weight 2 counts as that row twice.
-
-        Returns
-        -------
-        self : object
-            The estimator, unchanged if the call failed.
-        """
-        return self._learn_tasks(X, y, task_id, sample_weight)
-
+    @documented("predictions")
     def predict(self, X: Table) -> Array:
-        """Predict the targets, whichever task the rows come from.
-
-        Parameters
-        ----------
-        X : {array-like, sparse matrix} of shape (n_samples, n_features)
-            The rows.
-
-        Returns
-        -------
-        y : ndarray of shape (n_samples,) or (n_samples, n_targets)
-            The predictions.
-        """
+        """Predict the targets, whichever task the rows come from."""
         now, X = self._read_query(X, only_predicts=True)
         return now._predict(now._state.model, X)
 
+    @documented("staged_predictions")
     def staged_predict(self, X: Table) -> Iterator[Array]:
-        """Yield what ``predict`` gave after each task. See ``keep_snapshots``.
-
-        Parameters
-        ----------
-        X : {array-like, sparse matrix} of shape (n_samples, n_features)
-            The rows.
-
-        Returns
-        -------
-        stages : iterator of ndarray
-            One prediction per entry of ``tasks_``.
-        """
+        """Yield what ``predict`` gave after each task. See ``keep_snapshots``."""
         now, X = self._read_query(X, only_predicts=True)
         return (now._predict(model, X) for model in now._state.stages)
 
     def _predict(self, model: Any, X: Table) -> Array:
         return of_targets(np.vstack(list(self._backend().output_blocks(self._state, model, X))))
+
+    def _read(self, state: LearnerState, X: Table, y: Any) -> tuple[LearnerState, Table, Array]:
+        state, X = self._read_rows(state, X)
+        return state, X, self._read_targets(state, y)
 
     def _read_targets(self, state: LearnerState, y: Any) -> Array:
         return read_targets(y, state.n_targets, self)

@@ -18,7 +18,7 @@ from sklearn.utils import check_array
 
 from .._sklearn_compat import safe_indexing
 from .._typing import Array, Table
-from .items import ItemRows, is_tensor, tensor_as_array
+from .items import ItemRows, is_tensor, tensor_as_array, with_targets
 
 # Dask arrays and frames as rows that stay on the workers. Dask is imported only if X is one.
 
@@ -32,6 +32,11 @@ def gathered(values: Any) -> Any:
     if is_tensor(values):
         return tensor_as_array(values)
     return values.compute() if is_dask(values) else values
+
+
+def gather_arguments(X: Any, y: Any, *by_row: Any) -> tuple[Any, ...]:
+    """Like ``together``, but X may be a Dataset, whose items give the targets if y is None."""
+    return together(*with_targets(X, y), *by_row)
 
 
 def together(X: Any, *by_row: Any) -> tuple[Any, ...]:

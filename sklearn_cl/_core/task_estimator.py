@@ -2,7 +2,7 @@
 
 import warnings
 from abc import ABCMeta, abstractmethod
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Collection, Hashable, Iterable, Sequence
 from copy import copy
 from dataclasses import replace
 from typing import Any, Self
@@ -18,7 +18,7 @@ from .checks import check_structure_kept, check_targets_present, describe, read_
 from .columns import check_same_order, labels_of
 from .hashing import digest_of, noted, tasks_with
 from .items import ItemRows, with_targets
-from .rows import has_no_remote_rows, together
+from .rows import gather_arguments, has_no_remote_rows, is_dask, together
 from .state import TaskState, fitted
 from .stateful import StatefulEstimator
 from .tables import has_categorical_type
@@ -35,7 +35,7 @@ _REPEAT = (
 
 
 class TaskEstimator(StatefulEstimator, metaclass=ABCMeta):
-    """Validates a call, cuts it by task, and lets ``_learn`` take one task at a time."""
+    """``_learn_call`` validates a call and cuts it by task. A family supplies ``_learn_tasks``."""
 
     # Task ids reach the estimator through a Pipeline or a search without set_fit_request.
     __metadata_request__fit = {"task_id": True}
@@ -44,6 +44,61 @@ class TaskEstimator(StatefulEstimator, metaclass=ABCMeta):
     _parameter_constraints: dict[str, Any] = {"keep_snapshots": ["boolean", StrOptions({"auto"})]}
 
     tasks_ = fitted(lambda state: list(state.tasks))
+
+    def _learn_call(
+        self,
+        X: Table,
+        y: Any,
+        task_id: Any,
+        sample_weight: Any,
+        *,
+        classes: Any = None,
+        is_fit: bool = False,
+    ) -> Self:
+        """Do the work of ``fit`` and ``partial_fit``, for every family."""
+        with self._writers_turn():
+            now = copy(self)  # its parameters stay as they are for the length of the call
+
+            # Bring all but X into memory. A Dask collection or a Dataset is read later, in blocks.
+            X, y, task_id, sample_weight = gather_arguments(X, y, task_id, sample_weight)
+            # A filter on a Dask frame may leave no rows, which its user cannot see beforehand.
+            if is_dask(X) and y is not None and np.shape(y)[:1] == (0,) and not is_fit:
+                return self
+
+            # Check the arguments against what has been learned.
+            is_categorical = has_categorical_type(y)
+            state = None if is_fit or now._state is None else now._resume(now._state)
+            state, X, y = now._read_pair(state, X, y)
+            weight = read_weights(sample_weight, num_samples(y))
+            may_be_classes = not is_fit and classes is None and is_classifier(now)
+            groups = _split(now._task_ids(X, task_id), y, may_be_classes)
+
+            # Give a classifier's labels the spelling that they have had so far.
+            labels = getattr(state, "labels", None)
+            if labels is not None and not labels.is_multilabel:  # whose columns are its classes
+                if classes is not None:
+                    state = replace(state, labels=labels.declare(classes))
+                y = state.labels.respelled(y, is_declared=is_categorical)
+
+            # Let the family learn each task's rows of positive weight.
+            tasks = [
+                TaskRows(X, y, weight, sample_weight is not None, classes, counted, task)
+                for task, rows in groups
+                if len(counted := rows[weight[rows] > 0])
+            ]
+            learned = now._learn_tasks(state, tasks, is_fit) if tasks else None
+
+            # This one assignment is all that a call changes, so one that fails changes nothing.
+            if learned is not None:
+                self._state = learned
+            elif is_fit:
+                raise ValueError(
+                    "Every row has weight zero, so there is nothing to fit. Give some row a "
+                    "positive sample_weight and class_weight."
+                )
+        return self
+
+    # What a family supplies
 
     @abstractmethod
     def _structure(self) -> dict[str, str]:
@@ -57,9 +112,27 @@ class TaskEstimator(StatefulEstimator, metaclass=ABCMeta):
     def _read(self, state: Any, X: Table, y: Any) -> tuple[Any, Table, Any]:
         """Validate X and y, and note in the state what the first call fixes about them."""
 
-    @abstractmethod
-    def _learn(self, state: Any, task: TaskRows, call_size: CallSize) -> Any:
-        """Return the next state, or None if the rows turn out to have no weight."""
+    def _learn_tasks(self, *args: Any, **options: Any) -> Any:
+        """Learn the tasks in turn. Return the next state, or None if no row was learned."""
+        return self._learn_tasks_by_hooks(*args, **options)
+
+    def _resume(self, state: Any) -> Any:
+        """Return the state from which ``partial_fit`` goes on, under the present parameters."""
+        return state
+
+    def _task_ids(self, X: Table, task_id: Any) -> Any:
+        """Return the ids of the rows, which a ``TaskSequence`` may take from a column of X."""
+        return task_id
+
+    def _matches_labels_by_name(self) -> bool:
+        """Whether y's columns may come in any order, and grow in number."""
+        return False
+
+    def _stages(self, state: Any) -> Iterable[Any]:
+        """Return the model as it was after each task."""
+        return state.stages
+
+    # The way by hooks, on which the stand-ins still go
 
     def _prepare(self, state: Any, X: Table, y: Any, classes: Any, is_stream: bool) -> Any:
         """Look at all rows before any is learned. ``is_stream`` is a ``fit`` of several tasks."""
@@ -77,20 +150,14 @@ class TaskEstimator(StatefulEstimator, metaclass=ABCMeta):
     def _count_classes(self, state: Any, y: Any, weight: Array) -> int:
         return 0
 
-    def _matches_labels_by_name(self) -> bool:
-        return False
-
     def _keeps_snapshots(self, is_fit: bool) -> bool:
         return is_fit if self.keep_snapshots == "auto" else self.keep_snapshots
-
-    def _task_ids(self, X: Table, task_id: Any) -> Any:
-        return task_id
 
     def _in_turn(self, tasks: list[tuple[Hashable, Array]]) -> list[tuple[Hashable, Array]]:
         """Put the ids and rows of one call's tasks in the order in which they are learned."""
         return tasks
 
-    def _learn_tasks(
+    def _learn_tasks_by_hooks(
         self,
         X: Table,
         y: Any,
@@ -116,7 +183,7 @@ class TaskEstimator(StatefulEstimator, metaclass=ABCMeta):
         if has_no_remote_rows(X, y) and not is_fit:
             return None
         is_declared = has_categorical_type(y)
-        state, X, y = self._begin(None if is_fit else self._state, X, y)
+        state, X, y = self._read_pair(None if is_fit else self._state, X, y)
         weight = read_weights(sample_weight, num_samples(y))
         may_be_classes = not is_fit and classes is None and is_classifier(self)
         tasks = self._in_turn(_split(self._task_ids(X, task_id), y, may_be_classes))
@@ -133,14 +200,12 @@ class TaskEstimator(StatefulEstimator, metaclass=ABCMeta):
         learned = None
         for task, rows in tasks:
             before = learned or state
-            position = find_task(before.tasks, task)
-            is_new = position == len(before.tasks)
-            opened = _with_task(before, task, keeps_snapshots) if is_new else before
+            share = TaskRows(X, y, weight, sample_weight is not None, classes, rows, task)
+            opened, share = self._start_task(before, share, keeps_snapshots)
+            position = share.position
             digest = self._digest(X, rows, y, weight)
             if (opened := unless_repeated(opened, position, digest, len(rows))) is None:
                 continue
-            is_weighted = sample_weight is not None
-            share = TaskRows(X, y, weight, is_weighted, classes, rows, task, position, is_new)
             learned = self._learn(opened, share, call_size) or learned
             call_size = call_size._replace(n_rows=call_size.n_rows - len(rows))
         if learned is None and is_fit:
@@ -150,8 +215,10 @@ class TaskEstimator(StatefulEstimator, metaclass=ABCMeta):
             )
         return learned
 
-    def _begin(self, state: Any, X: Table, y: Any) -> tuple[Any, Table, Any]:
-        """Check the parameters and the rows against what has been learned, if anything has."""
+    # Steps that the families share
+
+    def _read_pair(self, state: Any, X: Table, y: Any) -> tuple[Any, Table, Any]:
+        """Validate the parameters, X and y. If ``state`` is None, start a new one."""
         self._check_parameters(state)
         if y is None:
             raise ValueError(
@@ -165,6 +232,18 @@ class TaskEstimator(StatefulEstimator, metaclass=ABCMeta):
         state, X, y = self._read(state, X, y)
         check_consistent_length(X, y)
         return state, X, y
+
+    def _start_task(
+        self, state: Any, task: TaskRows, keeps_snapshots: bool = False
+    ) -> tuple[Any, TaskRows]:
+        """Append a task that is new to ``state.tasks``, and note in ``task`` where it stands."""
+        position = find_task(state.tasks, task.id)
+        is_new = position == len(state.tasks)
+        if is_new:
+            is_kept = keeps_snapshots and state.tasks
+            snapshots = (*state.snapshots, state.snapshot()) if is_kept else ()
+            state = replace(state, tasks=(*state.tasks, task.id), snapshots=snapshots)
+        return state, task._replace(position=position, is_new=is_new)
 
     def _check_parameters(self, state: TaskState | None) -> None:
         validate_params(self)
@@ -196,7 +275,9 @@ def unless_repeated(state: Any, position: int, digest: int | None, n_rows: int) 
 def stages_of(estimator: TaskEstimator) -> list[Any]:
     """Return light copies that predict as the estimator did after each task."""
     state = estimator._state.ready_to_predict()
-    return [estimator._with_state(replace(state, model=model)) for model in state.stages]
+    return [
+        estimator._with_state(replace(state, model=model)) for model in estimator._stages(state)
+    ]
 
 
 def check_mergeable(
@@ -225,11 +306,6 @@ def check_mergeable(
         )
 
 
-def _with_task(state: TaskState, task: Hashable, keeps_snapshots: bool) -> TaskState:
-    snapshots = (*state.snapshots, state.snapshot()) if keeps_snapshots and state.tasks else ()
-    return replace(state, tasks=(*state.tasks, task), snapshots=snapshots)
-
-
 def _split(task_id: Any, y: Any, may_be_classes: bool) -> list[tuple[Hashable, Array]]:
     """Cut by task, and catch the habit of scikit-learn's ``partial_fit(X, y, classes)``."""
     n_rows = num_samples(y)
@@ -245,6 +321,6 @@ def _split(task_id: Any, y: Any, may_be_classes: bool) -> list[tuple[Hashable, A
             f"task_id looks like a list of classes, and makes each row a task. {_CLASSES_BY_NAME} "
             "If you did mean tasks, give each its own call.",
             UserWarning,
-            stacklevel=5,
+            stacklevel=4,
         )
     return tasks
