@@ -1,5 +1,7 @@
 """Made-up tables in the shape of two business streams, for the guides where those are absent."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 from scipy.special import expit
@@ -36,3 +38,7 @@ def write(folder):
     folder.mkdir()
     for make in lending_club, bike_hourly:
         make(np.random.default_rng(0)).to_csv(folder / f"{make.__name__}.csv.gz", index=False)
+
+
+if __name__ == "__main__":
+    write(Path("business"))
