@@ -2,42 +2,29 @@
 
 from ._collection import (
     AUTOMATIC_PENALTIES,
-    COMPANIONS,
     PENALTIES,
     Memories,
     memory_structure,
     moments_needed,
     smaller_settings,
 )
-from ._interface import (
-    Context,
-    Extent,
-    ExtraRows,
-    Forecast,
-    GradientRule,
-    InputMoments,
-    NetMemory,
-    NewRows,
-    Rows,
-    Term,
-)
+from ._interface import Code, Extent, ExtraRows, InputMoments, NetMemory, Step, Term, WeightedRows
 
 __all__ = [
     "AUTOMATIC_PENALTIES",
-    "COMPANIONS",
     "PENALTIES",
-    "Context",
+    "Code",
     "Extent",
     "ExtraRows",
-    "Forecast",
-    "GradientRule",
     "InputMoments",
     "Memories",
     "NetMemory",
-    "NewRows",
-    "Rows",
+    "Step",
     "Term",
+    "WeightedRows",
     "memory_structure",
     "moments_needed",
     "smaller_settings",
 ]
+
+Rows = WeightedRows

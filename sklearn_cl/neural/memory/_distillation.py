@@ -17,7 +17,7 @@ from .._derivatives import Jacobian
 from .._devices import to_tensor
 from .._flat_module import FlatModule
 from .._losses import RowLoss, SquaredError
-from ._interface import Context, NetMemory, NewRows, Rows, Step
+from ._interface import Context, NetMemory, NewRows, Step, WeightedRows
 
 
 @record("net.lwf")
@@ -29,7 +29,7 @@ class LwFMemory(NetMemory):
     estimates_forgetting = False
     suits_log_loss = True
 
-    def previewed(self, jacobian: Jacobian, context: Context) -> NetMemory:
+    def before_training(self, jacobian: Jacobian, context: Context) -> NetMemory:
         call, network, module = context.call, context.network, jacobian.module
         has_old_rows, device = context.moments.weight > 0, jacobian.inputs.device
         # Pretrained features stand for the classes that are yet to come.
@@ -39,6 +39,7 @@ class LwFMemory(NetMemory):
         teacher = network.to_module(device)
         teacher.autocast, teacher.random_stream = module.autocast, module.random_stream
 
+        # The old classes' outputs are held, and the loss is among the call's own if it can be.
         old, own = np.arange(context.n_old_outputs * has_old_rows), np.arange(network.n_outputs)
         if call.targets.ndim == 1 and network.n_outputs > 1:
             old, classes = np.intersect1d(old, self.met), np.unique(call.targets)
@@ -46,7 +47,7 @@ class LwFMemory(NetMemory):
         projection = None
         if network.grows_last_layer and len(network.layers) > 1:
             projection = _Projection(module, context.settings.needs_fixed_objective)
-        return _Distilling(
+        return _LwFInTraining(
             self.met,
             teacher=teacher,
             strength=float(strength),
@@ -79,7 +80,7 @@ class _Projection:
         self._optimizer = torch.optim.Adam([self._matrix], rate)
 
     def error(self, features: Tensor, old_features: Tensor, shares: Tensor) -> Tensor:
-        """Return the mean squared error, as a share of the old features' variance."""
+        """Take a step, and return the error before it as a share of the old features' variance."""
         wanted = old_features[:, self._taken]
         wanted, features = wanted - shares @ wanted, features - shares @ features
         errors = features @ self._matrix.clone().T - wanted
@@ -91,7 +92,7 @@ class _Projection:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class _Distilling(LwFMemory):
+class _LwFInTraining(LwFMemory):
     """The memory during one call."""
 
     teacher: FlatModule
@@ -107,7 +108,7 @@ class _Distilling(LwFMemory):
     def holds_statistics(self) -> bool:
         return self.has_few_rows or self.is_pretrained
 
-    def gradient(self, module: FlatModule, loss: RowLoss, batch: Rows) -> Step:
+    def gradient(self, module: FlatModule, loss: RowLoss, batch: WeightedRows) -> Step:
         x, targets, weight = batch
         with torch.no_grad():
             wanted, old_features = self._run(self.teacher, x.clone())
@@ -125,6 +126,7 @@ class _Distilling(LwFMemory):
         return Step(outputs.detach(), mean_loss.detach(), distillation.detach())
 
     def _run(self, module: FlatModule, x: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the outputs, and the last layer's inputs if they are needed."""
         return (module(x), x) if self.projection is None else module.with_features(x)
 
 

@@ -64,7 +64,12 @@ class Groups:
 
     @classmethod
     def joined(cls, parts: Sequence[Self], rank: int) -> Self:
-        fields = (vars(part.of_rank(rank)).values() for part in parts)
+        """Put the groups in one list, with their directions cut or padded to ``rank``."""
+        fields = []
+        for part in parts:
+            kept = part.directions[:, :rank]
+            padded = np.pad(kept, [(0, 0), (0, rank - kept.shape[1]), (0, 0)])
+            fields.append(vars(replace(part, directions=padded)).values())
         return cls(*map(np.concatenate, zip(*fields, strict=True)))
 
     def __len__(self) -> int:
@@ -74,30 +79,14 @@ class Groups:
         return type(self)(*(values[index] for values in vars(self).values()))
 
     @property
-    def nbytes(self) -> int:
-        return sum(values.nbytes for values in vars(self).values())
-
-    @property
     def width(self) -> int:
         return int(self.means.shape[1])
 
-    def of_rank(self, rank: int) -> Self:
-        missing = rank - self.directions.shape[1]
-        if missing <= 0:
-            return replace(self, directions=self.directions[:, :rank])
-        return replace(self, directions=np.pad(self.directions, [(0, 0), (0, missing), (0, 0)]))
-
-    def blurred(self, min_size: int) -> Self:
+    def with_few_directions(self, min_size: int) -> Self:
         """Keep far fewer directions than rows, which could otherwise be worked out from them."""
         allowed = np.where(self.counts.round() >= min_size, self.counts // ROWS_PER_DIRECTION, 0)
         is_kept = np.arange(self.directions.shape[1]) < allowed[:, None]
         return replace(self, directions=self.directions * is_kept[..., None])
-
-    def with_zeros(self, place: int, count: int) -> Self:
-        """Insert columns that were zero on all rows."""
-        names = "means", "variances", "directions"
-        wider = {name: np.insert(getattr(self, name), [place] * count, 0, -1) for name in names}
-        return replace(self, **wider)
 
     def pooled(self, other: Self, rank: int) -> Self:
         """Merge each group with the one in its place. Means and variances stay exact."""
@@ -212,7 +201,10 @@ def cut(rows: Tensor, classes: Array, size: int, rng: np.random.Generator) -> Ar
 
 
 def _sides(points: Array, counts: Array, rng: np.random.Generator) -> Array:
-    """Run 2-means in each run of points, from a cut across its first principal component."""
+    """Run 2-means in each run of ``counts`` points, from a cut across its first component.
+
+    Return a number for each point, whose sign says on which side it lies.
+    """
     starts = np.cumsum(counts) - counts
 
     def sums(values: Array) -> Array:
@@ -235,6 +227,7 @@ def _sides(points: Array, counts: Array, rng: np.random.Generator) -> Array:
 
 
 def _projected(rows: Tensor, rng: np.random.Generator) -> Array:
+    """Return the rows centred and scaled, and if they are wide, their leading components."""
     sample = rows[:: -(-len(rows) // _SAMPLE_ROWS)]
     centre = sample.mean(dim=0)
     size = (sample - centre).abs().max().clamp(min=torch.finfo(rows.dtype).tiny)
@@ -261,9 +254,9 @@ class Limits(NamedTuple):
     def of(cls, settings: NetSettings, width: int) -> Self:
         """Wide rows need more directions, and so larger groups."""
         min_size = settings.min_group_size
-        most = _tuned.MAX_DIRECTIONS * _tuned.ROWS_PER_DIRECTION
+        most = _tuned.MAX_DIRECTIONS * ROWS_PER_DIRECTION
         size = max(min_size, min(width // _tuned.COLUMNS_PER_ROW_OF_GROUP, most))
-        rank = min(size // _tuned.ROWS_PER_DIRECTION, _tuned.MAX_DIRECTIONS, width)
+        rank = min(size // ROWS_PER_DIRECTION, _tuned.MAX_DIRECTIONS, width)
         return cls(settings.max_groups, min_size, size, rank)
 
 
@@ -281,32 +274,34 @@ class Sample(NamedTuple):
         return type(self)(self.rows[index], self.weight[is_kept], self.classes[is_kept])
 
 
-def grouped(
+def group_rows(
     sample: Sample, old: Groups | None, limits: Limits, rng: np.random.Generator
 ) -> tuple[Groups | None, Sample]:
     """Return the groups that the rows make alone, and the rows that must join old ones."""
     counts = np.bincount(sample.classes)[sample.classes]
     is_known = np.isin(sample.classes, [] if old is None else old.classes)
-    stands_alone = counts >= np.where(is_known, limits.min_size, _tuned.MIN_ROWS_OF_CLASS)
-    few = sample.where(is_known & ~stands_alone)
+    stands_alone = counts >= np.where(is_known, limits.min_size, MIN_ROWS_OF_CLASS)
+    leftover = sample.where(is_known & ~stands_alone)
     if not stands_alone.any():
-        return None, few
+        return None, leftover
     rows, weight, classes = sample.where(stands_alone)
     size = max(limits.size, len(weight) // limits.max_groups)
     members = cut(rows, classes, size, rng) if counts.max() >= 2 * size else _ranks(classes)
-    return Groups.of(rows, weight, classes, members, limits.rank).blurred(limits.min_size), few
+    return Groups.of(rows, weight, classes, members, limits.rank).with_few_directions(
+        limits.min_size
+    ), leftover
 
 
-def fed(groups: Groups, few: Sample, limits: Limits) -> Groups:
+def pool_with_nearest(groups: Groups, leftover: Sample, limits: Limits) -> Groups:
     """Pool each row with its nearest group, and halve the groups that have grown large."""
-    if not len(few.weight):
+    if not len(leftover.weight):
         return groups
-    nearest, _ = groups.nearest(to_numpy(few.rows), few.classes)
+    nearest, _ = groups.nearest(to_numpy(leftover.rows), leftover.classes)
     places = np.unique(nearest)
-    new = Groups.of(few.rows, few.weight, few.classes, _ranks(nearest), limits.rank)
-    new = groups[places].pooled(new, limits.rank).blurred(limits.min_size)
+    new = Groups.of(leftover.rows, leftover.weight, leftover.classes, _ranks(nearest), limits.rank)
+    new = groups[places].pooled(new, limits.rank).with_few_directions(limits.min_size)
     # A group that has decayed away would not hide a row or two.
-    is_hidden = new.counts.round() >= _tuned.MIN_ROWS_OF_CLASS
+    is_hidden = new.counts.round() >= MIN_ROWS_OF_CLASS
     new, places = new[is_hidden], places[is_hidden]
     is_large = new.counts >= 2 * limits.size
     is_large &= np.cumsum(is_large) <= limits.max_groups - len(groups)
@@ -314,7 +309,7 @@ def fed(groups: Groups, few: Sample, limits: Limits) -> Groups:
     return Groups.joined([untouched, new[~is_large], *new[is_large].halves()], limits.rank)
 
 
-def within(groups: Groups, limits: Limits) -> Groups:
+def merge_to_limits(groups: Groups, limits: Limits) -> Groups:
     """Merge the groups that are too small, and the nearest while there are too many."""
     while True:
         has_others = np.bincount(groups.classes)[groups.classes] > 1
@@ -325,7 +320,9 @@ def within(groups: Groups, limits: Limits) -> Groups:
         if not has_others.any():  # more classes than groups
             return groups[np.argsort(-groups.weights, kind="stable")[: limits.max_groups]]
         first, second = _pairs(groups, is_small, has_others, n_merges, limits)
-        merged = groups[first].pooled(groups[second], limits.rank).blurred(limits.min_size)
+        merged = (
+            groups[first].pooled(groups[second], limits.rank).with_few_directions(limits.min_size)
+        )
         untouched = groups[np.delete(np.arange(len(groups)), [*first, *second])]
         groups = Groups.joined([untouched, merged], limits.rank)
 
@@ -346,4 +343,5 @@ def _pairs(groups: Groups, is_small: Array, has_others: Array, count: int, limit
 
 
 def _ranks(values: Array) -> Array:
+    """Number the distinct values from 0."""
     return np.unique(values, return_inverse=True)[1]

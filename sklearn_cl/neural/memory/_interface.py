@@ -1,10 +1,15 @@
-"""What a net asks of a memory, and the moments of layers' inputs that several share."""
+"""What a net asks of a memory, and the moments of layers' inputs that several share.
+
+In a call, a memory follows the net (``widened``, ``rescaled``, ``decayed``, ``grown``), looks at
+the rows (``before_training``), gives its parts of the objective (``terms``, ``extra_rows``,
+``gradient``), and at last remembers the rows (``with_rows``).
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
 from itertools import accumulate
-from typing import Any, ClassVar, NamedTuple, Protocol, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -15,7 +20,7 @@ from ..._core.memory import Memory
 from ..._storage import record
 from ..._typing import Array
 from ...curvature import Curvature, Diagonal, StoredCurvature
-from .._derivatives import FactorSum, Jacobian, Pass, empty_factor, max_factor_bytes
+from .._derivatives import FactorSum, Jacobian, Pass, empty_factor
 from .._devices import to_numpy
 from .._flat_module import FlatModule, Layer
 from .._losses import RowLoss
@@ -49,53 +54,57 @@ class InputMoments:
 
     @classmethod
     def empty(cls, layers: tuple[Layer, ...], dtype: Any, extent: Extent, rank: int | None) -> Self:
-        def factor(layer: Layer) -> StoredCurvature:
-            if layer.is_factored and extent > Extent.LAST_DIAGONAL:
-                return empty_factor(layer.shape[1], rank, dtype)
-            return Diagonal(np.zeros(layer.shape[layer.is_factored], dtype))
-
-        n_kept = len(layers) if extent == Extent.ALL else min(extent, 1)
-        inputs = [None] * (len(layers) - n_kept) + [*map(factor, layers[len(layers) - n_kept :])]
+        """Return the moments of no rows, with a factor for each layer that ``extent`` asks for."""
+        inputs: list[StoredCurvature | None] = []
+        for depth, layer in enumerate(layers):
+            if extent < (Extent.LAST_DIAGONAL if depth == len(layers) - 1 else Extent.ALL):
+                inputs.append(None)
+            elif layer.is_factored and extent > Extent.LAST_DIAGONAL:
+                inputs.append(empty_factor(layer.shape[1], rank, dtype))
+            else:
+                inputs.append(Diagonal(np.zeros(layer.shape[layer.is_factored], dtype)))
         return cls(tuple(inputs), np.zeros(len(layers)))
 
     @property
     def nbytes(self) -> int:
         return sum(factor.nbytes for factor in self.inputs if factor)
 
-    def max_bytes(self, layers: tuple[Layer, ...], dtype: Any) -> list[int]:
-        """Return the size to which each layer's moments can grow."""
-        pairs = zip(self.inputs, layers, strict=True)
-        return [max_factor_bytes(f, layer.shape[1], dtype) if f else 0 for f, layer in pairs]
-
-    def widened(self, first: Layer, count: int) -> Self:
-        own = self.inputs[0] and self.inputs[0].with_zeros(np.full(count, first.n_inputs))
-        return replace(self, inputs=(own, *self.inputs[1:]))
-
     def decayed(self, factor: float) -> Self:
         inputs = tuple(each and each.scaled(factor) for each in self.inputs)
         return type(self)(inputs, self.activity * factor, self.weight * factor)
 
 
-class InputSums:
-    """Adds a call's rows to the moments, one forward pass at a time.
+class NewRows:
+    """The rows that have just been learned, at the weights that they led to.
 
-    Where a layer acts at several positions, its inputs and z are averaged over them, as if the
-    positions were independent (Grosse and Martens).
+    ``groups`` has each row's class, or in a regressor its task.
     """
 
-    def __init__(self, moments: InputMoments, jacobian: Jacobian) -> None:
-        self._moments, self._jacobian = moments, jacobian
-        self._sums = list(map(FactorSum, moments.inputs))
-        self._activity = jacobian.module.weights.new_zeros(len(moments.inputs))
-        self.needs_rows = any(moments.inputs)
+    def __init__(self, jacobian: Jacobian, groups: Array, old: InputMoments, call: Call) -> None:
+        self.jacobian, self.groups, self.rng = jacobian, groups, call.rng("H")
+        self._old, self._sums = old, list(map(FactorSum, old.inputs))
+        self._activity = jacobian.module.weights.new_zeros(len(old.inputs))
+        self._needs_passes = any(old.inputs)
 
-    def add(self, forward: Pass) -> None:
-        self.needs_rows = False
+    def sweep(self) -> Jacobian:
+        """Return the Jacobian for one ``sketch``, ``diagonal`` or run of ``passes``.
+
+        The input moments come from the same forward passes, which spares them their own.
+        """
+        return replace(self.jacobian, on_pass=self._add) if self._needs_passes else self.jacobian
+
+    def _add(self, forward: Pass) -> None:
+        """Add one block of rows to the input moments.
+
+        Where a layer acts at several positions, its inputs and z are averaged over them, as if the
+        positions were independent (Grosse and Martens).
+        """
+        self._needs_passes = False
         for depth, trace in forward.traces.items():
             z = trace.like_outputs(trace.returned)
             share = (forward.weight / z.shape[1])[:, None].expand(z.shape[:2]).flatten()
             self._activity[depth] += torch.linalg.vector_norm(z, dim=2).flatten().square() @ share
-            if self._moments.inputs[depth] is None:
+            if self._old.inputs[depth] is None:
                 continue
             values = trace.inputs().flatten(0, 1)
             if trace.layer.is_factored:
@@ -104,14 +113,14 @@ class InputSums:
                 uses = share.new_zeros(trace.layer.n_outputs).index_add_(0, values, share)
                 self._sums[depth].add_diagonal(uses)
 
-    def result(self) -> InputMoments:
-        old, module, total = (
-            self._moments,
-            self._jacobian.module,
-            float(self._jacobian.weight.sum()),
-        )
+    def total_moments(self) -> InputMoments:
+        """Return the input moments of the old rows and these."""
+        old, module, total = self._old, self.jacobian.module, float(self.jacobian.weight.sum())
         if not any(old.inputs):
             return replace(old, weight=old.weight + total)
+        if self._needs_passes:  # no memory has made a sweep
+            for forward in self.jacobian.passes(self.rng):
+                self._add(forward)
         runs = module.weights.split([layer.size for layer in module.layers])
         for depth, (layer, values) in enumerate(zip(module.layers, runs, strict=True)):
             if not layer.is_hooked:
@@ -135,7 +144,7 @@ class Term(NamedTuple):
     curvature: Curvature
 
 
-class Rows(NamedTuple):
+class WeightedRows(NamedTuple):
     """Rows as the net and its loss take them. A weight of 1 is that of all the call's own rows."""
 
     inputs: Tensor
@@ -143,12 +152,14 @@ class Rows(NamedTuple):
     weight: Tensor
 
 
-class ExtraRows(Protocol):
-    def __call__(self, n_batches: int, n_rows: int, rng: np.random.Generator) -> Iterator[Rows]:
-        """Yield the rows that join each batch of an epoch over ``n_rows`` of the call's own.
+ExtraRows = Callable[[int, int, np.random.Generator], Iterator[WeightedRows]]
+"""Given an epoch's numbers of batches and of the call's own rows, yields rows to join each batch.
 
-        Each yield stands, by its weights, for all the old rows.
-        """
+Each yield stands, by its weights, for all the old rows.
+"""
+
+Code = Callable[[Array], Array]
+"""Turns targets, as a ``Call`` has them, into those of the loss."""
 
 
 class Step(NamedTuple):
@@ -158,9 +169,6 @@ class Step(NamedTuple):
     loss: Tensor
     distillation: Tensor | float = 0.0
     """The part of the objective, and of the gradient, that is neither the loss nor a term of H."""
-
-
-GradientRule = Callable[[FlatModule, RowLoss, Rows], Step]
 
 
 class Context(NamedTuple):
@@ -213,25 +221,6 @@ class Forecast(NamedTuple):
         return self.n_weights * np.dtype(self.dtype).itemsize
 
 
-class NewRows:
-    """The rows that have just been learned, at the weights that they led to."""
-
-    def __init__(self, jacobian: Jacobian, groups: Array, sums: InputSums, call: Call) -> None:
-        self.jacobian, self._sums = jacobian, sums
-        self.groups = groups
-        """Each row's class, or in a regressor its task."""
-        self.rng = call.rng("H")
-
-    def sweep(self) -> Jacobian:
-        """Return the Jacobian for one ``sketch``, ``diagonal`` or run of ``passes``.
-
-        The input moments come from the same forward passes, which spares them their own.
-        """
-        if not self._sums.needs_rows:
-            return self.jacobian
-        return replace(self.jacobian, on_pass=self._sums.add)
-
-
 @dataclass(frozen=True, eq=False)
 class NetMemory(Memory):
     """Every method has a default that does nothing."""
@@ -277,11 +266,11 @@ class NetMemory(Memory):
         """Return its part of H. The objective gains (λ/2)·(θ − θ*)ᵀ·H·(θ − θ*)."""
         return []
 
-    def previewed(self, jacobian: Jacobian, context: Context) -> "NetMemory":
+    def before_training(self, jacobian: Jacobian, context: Context) -> "NetMemory":
         """Look at the call's rows before they are learned. The result lasts until ``with_rows``."""
         return self
 
-    def gradient(self, module: FlatModule, loss: RowLoss, batch: Rows) -> Step:
+    def gradient(self, module: FlatModule, loss: RowLoss, batch: WeightedRows) -> Step:
         """Fill the module's gradient for one training step. Only the penalty is asked."""
         losses = []
 
@@ -307,22 +296,15 @@ class NetMemory(Memory):
         """The share of the old rows that it holds so well that the penalty may step back."""
         return 0.0
 
-    def extra_rows(
-        self, context: Context, jacobian: Jacobian, code: Callable[[Array], Array]
-    ) -> Sequence[ExtraRows]:
-        """Return sources of rows on the training device, if ``has_extra_rows``.
-
-        ``code`` turns targets, as a ``Call`` has them, into those of the loss.
-        """
+    def extra_rows(self, context: Context, jacobian: Jacobian, code: Code) -> Sequence[ExtraRows]:
+        """Return sources of rows on the training device, if ``has_extra_rows``."""
         raise NotImplementedError
 
-    def held_rows(self, context: Context, jacobian: Jacobian) -> Rows | None:
+    def held_rows(self, context: Context, jacobian: Jacobian) -> WeightedRows | None:
         """Return rows for a call that is solved. Their targets are the net's present outputs."""
         return None
 
-    def measured_rise(
-        self, context: Context, jacobian: Jacobian, code: Callable[[Array], Array]
-    ) -> float | None:
+    def measured_rise(self, context: Context, jacobian: Jacobian, code: Code) -> float | None:
         """Return how far training has raised the old rows' loss, if it knows better than H."""
         return None
 

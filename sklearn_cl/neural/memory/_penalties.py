@@ -16,6 +16,8 @@ from dataclasses import dataclass, replace
 from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from ..._storage import record
 from ..._typing import Array
@@ -30,12 +32,23 @@ from ...curvature import (
     StoredCurvature,
 )
 from .. import _tuned
-from .._derivatives import FactorSum, empty_factor, max_factor_bytes, output_gradients
-from .._flat_module import Layer
+from .._derivatives import FactorSum, Jacobian, empty_factor, max_factor_bytes, output_gradients
+from .._devices import to_numpy
+from .._flat_module import FlatModule, Layer
+from .._losses import RowLoss
 from .._network import Network
 from .._settings import NetSettings
-from .._tuned import DEFAULT_SKETCH_SIZE
-from ._interface import Context, Extent, Forecast, InputMoments, NetMemory, NewRows, Term
+from ._interface import (
+    Context,
+    Extent,
+    Forecast,
+    InputMoments,
+    NetMemory,
+    NewRows,
+    Step,
+    Term,
+    WeightedRows,
+)
 
 # What the penalties share that keep one curvature over all of θ.
 
@@ -64,6 +77,16 @@ class WholeMemory(NetMemory, Generic[Form]):
 
     def terms(self, context: Context) -> list[Term]:
         return [Term(0, context.starts[-1], self.curvature)] if context.moments.weight else []
+
+
+@dataclass(frozen=True, eq=False)
+class DiagonalMemory(WholeMemory[Diagonal]):
+    @classmethod
+    def start(cls, network: Network, settings: NetSettings) -> Self:
+        return cls(Diagonal(np.zeros(len(network.theta), network.theta.dtype)))
+
+    def projected_bytes(self, forecast: Forecast, settings: NetSettings) -> int:
+        return forecast.theta_bytes
 
 
 @dataclass(frozen=True, eq=False)
@@ -155,14 +178,10 @@ class LayerwiseMemory(WholeMemory[Layerwise]):
 
 @record("net.ewc")
 @dataclass(frozen=True, eq=False)
-class EWCMemory(WholeMemory[Diagonal]):
+class EWCMemory(DiagonalMemory):
     """Elastic weight consolidation: keeps the diagonal of H."""
 
     needs_moments = Extent.LAST_DIAGONAL
-
-    @classmethod
-    def start(cls, network: Network, settings: NetSettings) -> Self:
-        return cls(Diagonal(np.zeros(len(network.theta), network.theta.dtype)))
 
     def grown(self, last: Layer, count: int, moments: InputMoments) -> Self:
         """On the old rows, a new output's weights multiply the last layer's inputs."""
@@ -172,9 +191,6 @@ class EWCMemory(WholeMemory[Diagonal]):
 
     def with_rows(self, new: NewRows, context: Context) -> Self:
         return replace(self, curvature=self.curvature.plus(new.sweep().diagonal(new.rng)))
-
-    def projected_bytes(self, forecast: Forecast, settings: NetSettings) -> int:
-        return forecast.theta_bytes
 
 
 @record("net.exact")
@@ -207,17 +223,17 @@ class SketchMemory(JacobianMemory[Sketch]):
         return cls(Sketch())
 
     def with_rows(self, new: NewRows, context: Context) -> Self:
-        block = new.sweep().sketch(_size(context.settings), context.settings.sketch, new.rng)
+        block = new.sweep().sketch(_sketch_size(context.settings), context.settings.sketch, new.rng)
         return replace(self, curvature=self.curvature.plus((context.call.position, block)))
 
     def projected_bytes(self, forecast: Forecast, settings: NetSettings) -> int:
         n_blocks = self.curvature.most_blocks(forecast.call_size.n_tasks)
-        blocks = _size(settings) * n_blocks * forecast.theta_bytes
+        blocks = _sketch_size(settings) * n_blocks * forecast.theta_bytes
         return blocks + self.inherited_bytes + forecast.inherited_bytes
 
 
-def _size(settings: NetSettings) -> int:
-    return int(settings.sketch_size or DEFAULT_SKETCH_SIZE)
+def _sketch_size(settings: NetSettings) -> int:
+    return int(settings.sketch_size or _tuned.DEFAULT_SKETCH_SIZE)
 
 
 @record("net.kfac")
@@ -237,14 +253,13 @@ class KFACMemory(NetMemory):
 
     @classmethod
     def start(cls, network: Network, settings: NetSettings) -> Self:
-        rank, dtype = cls.rank_of_moments(settings), network.theta.dtype
-
-        def factor(layer: Layer) -> StoredCurvature:
-            if layer.is_factored:
-                return empty_factor(layer.n_outputs, rank, dtype)
-            return Diagonal(np.zeros(layer.size, dtype))
-
-        return cls(tuple(map(factor, network.layers)))
+        factors = (
+            empty_factor(layer.n_outputs, settings.sketch_size, network.theta.dtype)
+            if layer.is_factored
+            else Diagonal(np.zeros(layer.size, network.theta.dtype))
+            for layer in network.layers
+        )
+        return cls(tuple(factors))
 
     @classmethod
     def rank_of_moments(cls, settings: NetSettings) -> int | None:
@@ -271,6 +286,7 @@ class KFACMemory(NetMemory):
         moments, network, starts = context.moments, context.network, context.starts
         if not moments.weight:
             return []
+        # Beside extra rows, H is raised for new classes, and steps back where rows are drawn.
         gain = last_gain = 1.0
         if context.with_margins and context.has_extra_rows and context.settings.damping == "auto":
             covered = context.covered_share
@@ -327,14 +343,11 @@ class Damping(NetMemory):
         if not (context.moments.weight and is_counted):
             return []
         network, setting = context.network, context.settings.damping
-        nus = _automatic(context) if setting == "auto" else float(setting) * network.is_hidden
+        nus = _auto_damping(context) if setting == "auto" else float(setting) * network.is_hidden
         terms, starts = [], context.starts
         for depth in np.flatnonzero(nus):
-            layer, inputs, nu = (
-                network.layers[depth],
-                context.moments.inputs[depth],
-                float(nus[depth]),
-            )
+            layer, nu = network.layers[depth], float(nus[depth])
+            inputs = context.moments.inputs[depth]
             assert inputs is not None
             block: Curvature = Kronecker(layer.shape, None, inputs, nu)
             if not layer.is_factored:
@@ -343,7 +356,7 @@ class Damping(NetMemory):
         return terms
 
 
-def _automatic(context: Context) -> Array:
+def _auto_damping(context: Context) -> Array:
     """Return each layer's ν, given how far the mix of classes has moved.
 
     Rows of the old classes hold the hidden layers in place by themselves. Without them,
@@ -364,3 +377,69 @@ def _automatic(context: Context) -> Array:
     output = _tuned.OUTPUT_DAMPING_OF_SKETCH if penalty.misses_directions else 0.0
     output = max(output, _tuned.OUTPUT_DAMPING_FOR_NEW_CLASSES * shift)
     return np.where(network.is_hidden, hidden, output)
+
+
+# Two diagonal baselines that score each weight's importance Ω without a curvature.
+#
+# Their papers add λ·Σ Ω·(θ − θ*)² to a mean loss. The loss is summed here, so a call of total
+# weight W adds 2·W·Ω to H, and ``lam`` is the papers' factor between tasks of equal size. The
+# weights of a late class start with no importance.
+
+
+@record("net.mas")
+@dataclass(frozen=True, eq=False)
+class MASMemory(DiagonalMemory):
+    """Memory aware synapses (Aljundi et al., 2018): Ω is the rows' mean |∂‖outputs‖²/∂θ|."""
+
+    estimates_forgetting = False
+    suits_log_loss = True
+
+    def with_rows(self, new: NewRows, context: Context) -> Self:
+        importance = new.sweep().sensitivities(new.rng)
+        return replace(self, curvature=self.curvature.plus(importance.scaled(2)))
+
+
+@record("net.si")
+@dataclass(frozen=True, eq=False)
+class SIMemory(DiagonalMemory):
+    """Synaptic intelligence (Zenke et al., 2017): Ω = ω / (Δ² + ξ).
+
+    Δ is a weight's whole move in the call, and ω its share in the fall of the loss: the sum over
+    the steps of −gradient × step. A negative ω counts as 0, or the penalty would have no minimum.
+    """
+
+    estimates_forgetting = False
+    suits_log_loss = True
+
+    def before_training(self, jacobian: Jacobian, context: Context) -> NetMemory:
+        weights = jacobian.module.weights
+        zeros = torch.zeros_like(weights)
+        return _SIInTraining(self.curvature, weights.clone(), weights.clone(), zeros, zeros.clone())
+
+
+@dataclass(frozen=True, eq=False)
+class _SIInTraining(SIMemory):
+    """Sums ω during one call. Its tensors are in the order of the module's ``weights``."""
+
+    first_weights: Tensor
+    last_weights: Tensor
+    last_gradient: Tensor
+    shares: Tensor
+
+    def gradient(self, module: FlatModule, loss: RowLoss, batch: WeightedRows) -> Step:
+        self._add_step_to(module.weights)
+        step = super().gradient(module, loss, batch)
+        self.last_gradient.copy_(module.gradient)  # which has none of the penalty yet
+        return step
+
+    def with_rows(self, new: NewRows, context: Context) -> NetMemory:
+        module = new.jacobian.module
+        self._add_step_to(module.weights)
+        moved = (module.weights - self.first_weights).square()
+        importance = module.to_theta(self.shares.clamp(min=0) / (moved + _tuned.SI_DAMPING))
+        added = Diagonal(to_numpy(importance * (2 * context.call.weight.sum())))
+        return SIMemory(self.curvature.plus(added))
+
+    def _add_step_to(self, weights: Tensor) -> None:
+        self.shares.addcmul_(self.last_gradient, self.last_weights.sub_(weights))
+        self.last_weights.copy_(weights)

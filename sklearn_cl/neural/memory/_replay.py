@@ -1,15 +1,13 @@
 """``replay_size``: keeping some real rows, and training on them again."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ..._core.backend import Call
 from ..._core.rows import turns_within
 from ..._storage import record
 from ..._typing import Array
@@ -19,15 +17,22 @@ from .._flat_module import Layer
 from .._rows import DeviceRows
 from .._settings import NetSettings
 from .._tuned import HERDING_CANDIDATES_PER_PLACE
-from ._interface import Context, ExtraRows, Forecast, NetMemory, NewRows, Rows
+from ._interface import Code, Context, ExtraRows, Forecast, NetMemory, NewRows, WeightedRows
 
-# A fixed number of old rows, shared evenly between groups: classes, or a regressor's tasks.
+# Herding forms a square matrix of the candidates.
+_MAX_CANDIDATES = 2048
+_MAX_CANDIDATE_VALUES = 2**25
+# Each kept row also has a group and a key, and each group a total.
+_BOOKKEEPING_BYTES = 8
 
 
 @record("replay")
 @dataclass(frozen=True, eq=False)
 class ReplayBuffer:
-    """Each group keeps its rows of smallest key, so that its calls share the places by weight."""
+    """A fixed number of old rows, shared evenly between groups: classes, or a regressor's tasks.
+
+    Each group keeps its rows of smallest key, so that its calls share the places by weight.
+    """
 
     rows: Array
     targets: Array
@@ -37,42 +42,88 @@ class ReplayBuffer:
     totals: Array
     """The weight of all rows that each group has had."""
 
+
+@record("net.replay")
+@dataclass(frozen=True, eq=False)
+class Replay(NetMemory):
+    """Keeps some old rows, and trains on them again."""
+
+    buffer: ReplayBuffer | None = None
+
     @classmethod
-    def drawn(cls, call: Call, inputs: DeviceRows, groups: Array, size: int) -> Self:
-        """Return a buffer of the call's rows alone."""
-        keys = draw_keys(call.weight, call.rng("replay"))
-        if not inputs.are_tokens:  # the distance between two tokens' numbers means nothing
-            places = np.bincount(groups[choose(groups, keys, size)])
-            keys = herd_keys(inputs, call.weight, keys, groups, places)
-        kept = choose(groups, keys, size)
-        rows, totals = to_numpy(inputs.take(kept)), np.bincount(groups, call.weight)
-        return cls(rows, call.targets[kept], groups[kept], keys[kept], totals)
+    def is_wanted(cls, settings: NetSettings, penalty: Any) -> bool:
+        return settings.replay_size > 0
 
     @property
     def nbytes(self) -> int:
-        return sum(values.nbytes for values in vars(self).values())
+        return sum(values.nbytes for values in vars(self.buffer).values()) if self.buffer else 0
 
     @property
-    def weight(self) -> Array:
-        """The weights with which the kept rows stand for all rows of their groups."""
-        return self.totals[self.groups] / np.bincount(self.groups)[self.groups]
+    def has_extra_rows(self) -> bool:
+        return self.buffer is not None
 
-    def scaled(self, factor: float) -> Self | None:
-        if not factor:
-            return None
-        return replace(self, keys=self.keys - np.log(factor), totals=self.totals * factor)
+    def decayed(self, factor: float) -> Self:
+        if self.buffer is None or not factor:
+            return type(self)()
+        keys, totals = self.buffer.keys - np.log(factor), self.buffer.totals * factor
+        return type(self)(replace(self.buffer, keys=keys, totals=totals))
 
-    def merged(self, new: Self, size: int) -> Self:
-        totals = np.zeros(max(len(self.totals), len(new.totals)))
-        for part in (self.totals, new.totals):
-            totals[: len(part)] += part
-        if new.targets.ndim == 2:  # a late label is false on the rows kept
-            missing = new.targets.shape[1] - self.targets.shape[1]
-            self = replace(self, targets=np.pad(self.targets, [(0, 0), (0, missing)]))
-        names = ("rows", "targets", "groups", "keys")
-        both = {name: np.concatenate([getattr(self, name), getattr(new, name)]) for name in names}
-        kept = choose(both["groups"], both["keys"], size)
-        return type(self)(**{name: values[kept] for name, values in both.items()}, totals=totals)
+    def widened(self, first: Layer, count: int, *, is_last: bool) -> Self:
+        if self.buffer is None:
+            return self
+        return type(self)(replace(self.buffer, rows=np.pad(self.buffer.rows, [(0, 0), (0, count)])))
+
+    def extra_rows(self, context: Context, jacobian: Jacobian, code: Code) -> list[ExtraRows]:
+        """Give each batch half as many old rows as it has new ones, or all to the only batch."""
+        kept, inputs = self.buffer, jacobian.inputs
+        assert kept is not None
+        x, y = to_tensor(kept.rows, inputs.device), inputs.alongside(code(kept.targets))
+        # With these weights, the kept rows stand for all rows of their groups.
+        of_groups = kept.totals[kept.groups] / np.bincount(kept.groups)[kept.groups]
+        weight = inputs.alongside(of_groups / context.call.weight.sum())
+
+        def deal(n_batches: int, n_rows: int, rng: np.random.Generator) -> Iterator[WeightedRows]:
+            if n_batches == 1:
+                return iter([WeightedRows(x, y, weight)])
+            per_batch = min(-(-n_rows // (2 * n_batches)), len(x))
+            picks = np.resize(rng.permutation(len(x)), (n_batches, per_batch))
+            return (
+                WeightedRows(x[each], y[each], weight[each] * (len(x) / per_batch))
+                for each in to_tensor(picks, weight.device)
+            )
+
+        return [deal]
+
+    def with_rows(self, new: NewRows, context: Context) -> Self:
+        # Choose among the call's own rows.
+        call, inputs, size = context.call, new.jacobian.inputs, context.settings.replay_size
+        keys = draw_keys(call.weight, call.rng("replay"))
+        if not inputs.are_tokens:  # the distance between two tokens' numbers means nothing
+            keys = _herd_keys(inputs, call.weight, keys, new.groups, size)
+        kept = choose(new.groups, keys, size)
+        rows, targets = to_numpy(inputs.take(kept)), call.targets[kept]
+        groups, keys, totals = new.groups[kept], keys[kept], np.bincount(new.groups, call.weight)
+        if (old := self.buffer) is None:
+            return type(self)(ReplayBuffer(rows, targets, groups, keys, totals))
+
+        # Choose again among those and the old ones.
+        old_targets = old.targets
+        if targets.ndim == 2:  # a late label is false on the old rows
+            old_targets = np.pad(
+                old_targets, [(0, 0), (0, targets.shape[1] - old_targets.shape[1])]
+            )
+        rows, targets = np.concatenate([old.rows, rows]), np.concatenate([old_targets, targets])
+        groups, keys = np.concatenate([old.groups, groups]), np.concatenate([old.keys, keys])
+        totals = np.pad(totals, (0, max(len(old.totals) - len(totals), 0)))
+        totals[: len(old.totals)] += old.totals
+        kept = choose(groups, keys, size)
+        return type(self)(ReplayBuffer(rows[kept], targets[kept], groups[kept], keys[kept], totals))
+
+    def projected_bytes(self, forecast: Forecast, settings: NetSettings) -> int:
+        call_size = forecast.call_size
+        n_rows = call_size.n_rows + (len(self.buffer.rows) if self.buffer else 0)
+        of_rows = min(settings.replay_size, n_rows) * (forecast.row_bytes + 2 * _BOOKKEEPING_BYTES)
+        return of_rows + (call_size.n_classes or call_size.n_tasks) * _BOOKKEEPING_BYTES
 
 
 def draw_keys(weight: Array, rng: np.random.Generator) -> Array:
@@ -87,19 +138,14 @@ def choose(groups: Array, keys: Array, size: int) -> Array:
 
 # Choosing rows to replay that cover their group better than a random sample does.
 
-# Herding forms a square matrix of the candidates.
-_MAX_CANDIDATES = 2048
-_MAX_CANDIDATE_VALUES = 2**25
 
-
-def herd_keys(
-    inputs: DeviceRows, weight: Array, keys: Array, groups: Array, places: Array
-) -> Array:
+def _herd_keys(inputs: DeviceRows, weight: Array, keys: Array, groups: Array, size: int) -> Array:
     """Deal each group's smallest keys out again, in the order of kernel herding.
 
     A group keeps the same keys, and so the same share against its rows from other calls. Any
     number of its first rows covers it well, so the buffer can shrink later.
     """
+    places = np.bincount(groups[choose(groups, keys, size)])
     keys, order = keys.copy(), np.lexsort((keys, groups))
     starts = np.searchsorted(groups[order], np.arange(len(places) + 1))
     most = min(_MAX_CANDIDATES, max(_MAX_CANDIDATE_VALUES // inputs.width, 1))
@@ -137,73 +183,3 @@ def _similarities(rows: Tensor) -> Array:
     squares = products.diagonal()
     distances = squares[:, None] + squares - 2 * products
     return to_numpy((distances / -squares.mean().clamp(min=tiny)).exp())
-
-
-# The memory
-
-# Each kept row also has a group and a key, and each group a total.
-_BOOKKEEPING_BYTES = 8
-
-
-@record("net.replay")
-@dataclass(frozen=True, eq=False)
-class Replay(NetMemory):
-    """Keeps some old rows, and trains on them again."""
-
-    buffer: ReplayBuffer | None = None
-
-    @classmethod
-    def is_wanted(cls, settings: NetSettings, penalty: Any) -> bool:
-        return settings.replay_size > 0
-
-    @property
-    def nbytes(self) -> int:
-        return self.buffer.nbytes if self.buffer else 0
-
-    @property
-    def has_extra_rows(self) -> bool:
-        return self.buffer is not None
-
-    def decayed(self, factor: float) -> Self:
-        return type(self)(self.buffer and self.buffer.scaled(factor))
-
-    def widened(self, first: Layer, count: int, *, is_last: bool) -> Self:
-        if self.buffer is None:
-            return self
-        return type(self)(replace(self.buffer, rows=np.pad(self.buffer.rows, [(0, 0), (0, count)])))
-
-    def extra_rows(
-        self, context: Context, jacobian: Jacobian, code: Callable[[Array], Array]
-    ) -> list[ExtraRows]:
-        assert self.buffer is not None
-        inputs = jacobian.inputs
-        kept = Rows(
-            to_tensor(self.buffer.rows, inputs.device),
-            inputs.alongside(code(self.buffer.targets)),
-            inputs.alongside(self.buffer.weight / context.call.weight.sum()),
-        )
-        return [partial(_dealt, kept)]
-
-    def with_rows(self, new: NewRows, context: Context) -> Self:
-        size = context.settings.replay_size
-        drawn = ReplayBuffer.drawn(context.call, new.jacobian.inputs, new.groups, size)
-        return type(self)(self.buffer.merged(drawn, size) if self.buffer else drawn)
-
-    def projected_bytes(self, forecast: Forecast, settings: NetSettings) -> int:
-        call_size = forecast.call_size
-        n_rows = call_size.n_rows + (len(self.buffer.rows) if self.buffer else 0)
-        of_rows = min(settings.replay_size, n_rows) * (forecast.row_bytes + 2 * _BOOKKEEPING_BYTES)
-        return of_rows + (call_size.n_classes or call_size.n_tasks) * _BOOKKEEPING_BYTES
-
-
-def _dealt(kept: Rows, n_batches: int, n_rows: int, rng: np.random.Generator) -> Iterator[Rows]:
-    """Give each batch half as many old rows as it has new ones, or all if it is the only one."""
-    if n_batches == 1:
-        return iter([kept])
-    n_kept = len(kept.weight)
-    per_batch = min(-(-n_rows // (2 * n_batches)), n_kept)
-    picks = np.resize(rng.permutation(n_kept), (n_batches, per_batch))
-    return (
-        Rows(kept.inputs[each], kept.targets[each], kept.weight[each] * (n_kept / per_batch))
-        for each in to_tensor(picks, kept.weight.device)
-    )

@@ -1,22 +1,24 @@
-"""Minimising a call's objective with skorch. Nothing here knows a penalty by name."""
+"""Minimising a call's objective. Start at ``train_module``. No penalty is known here by name."""
 
-from ._callbacks import LossRecorder, Subject, without_tensors
+from ._callbacks import LossRecorder, without_tensors
+from ._noise import Ridge, Unseen, rows_to_spare
 from ._objective import Penalty
-from ._run import Objective, Outcome, Plan, Ridge, Unseen, rows_to_spare, train
+from ._train import Plan, train_module
 from ._trainer import OPTIMIZERS, OptimizerChoice
 
 __all__ = [
     "OPTIMIZERS",
     "LossRecorder",
-    "Objective",
     "OptimizerChoice",
-    "Outcome",
     "Penalty",
     "Plan",
     "Ridge",
-    "Subject",
     "Unseen",
     "rows_to_spare",
-    "train",
+    "train_module",
     "without_tensors",
 ]
+
+from ._old import Objective, Subject, train
+
+__all__ += ["Objective", "Subject", "train"]

@@ -1,6 +1,7 @@
 """skorch callbacks: this library's own, and what it needs to know of the user's."""
 
 import io
+import math
 import pickle
 import signal
 import threading
@@ -8,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from copy import copy
 from inspect import isroutine, signature
-from typing import Any, NamedTuple
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -16,7 +17,7 @@ from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import ClassifierTags, RegressorTags, Tags
 from sklearn.utils.metaestimators import available_if
 from skorch import NeuralNet
-from skorch.callbacks import Callback
+from skorch.callbacks import Callback, EarlyStopping, EpochScoring
 from skorch.callbacks.scoring import ScoringBase
 from skorch.dataset import Dataset
 from torch import Tensor
@@ -24,11 +25,13 @@ from tqdm.auto import tqdm
 
 from ..._core.backend import Call
 from ..._core.labels import Labels
-from ..._typing import Array, Pair
+from ..._typing import Array, Pair, Table
 from .._devices import to_numpy
 from .._flat_module import FlatModule
 from .._network import Network
-from ._objective import Batches
+from .._settings import NetSettings
+from ..memory import Code
+from ._objective import Batch, Batches
 
 
 class EpochBar(Callback):
@@ -81,18 +84,40 @@ class LossRecorder(Callback):
             self.losses.append([net.mean_loss(batches) for batches in self._batches])
 
 
-def monitored(callbacks: Sequence[Any] | None) -> set[str]:
+def with_own_callbacks(call: Call, settings: NetSettings, stops_early: bool) -> list[Any]:
+    """Return the user's callbacks, and those that they or the settings call for."""
+    callbacks = list(settings.callbacks or ())
+    if call.labels is not None and "valid_acc" in _monitored(callbacks):  # as skorch's classifier
+        accuracy = EpochScoring("accuracy", lower_is_better=False, name="valid_acc")
+        callbacks.insert(0, ("default_valid_acc", accuracy))
+    if settings.verbose:
+        callbacks.append(("progress", EpochBar(f"task {call.task}")))
+    if stops_early:
+        stopper = EarlyStopping(patience=settings.n_iter_no_change, load_best=True)
+        callbacks.append(("early_stopping", stopper))
+    return callbacks
+
+
+def _monitored(callbacks: Sequence[Any] | None) -> set[str]:
     """Return the entries of the history that some callback watches, and none makes."""
-    objects = [_unnamed(each) for each in callbacks or ()]
+    objects = _without_names(callbacks)
     names = [getattr(each, "monitor", None) for each in objects]
     watched = {name.removesuffix("_best") for name in names if isinstance(name, str)}
     return watched - {each.name for each in objects if isinstance(each, ScoringBase)}
 
 
 def needs_validation_rows(callbacks: Sequence[Any] | None) -> bool:
-    scorers = [each for each in map(_unnamed, callbacks or ()) if isinstance(each, ScoringBase)]
-    is_watched = not monitored(callbacks).isdisjoint({"valid_loss", "valid_acc"})
+    scorers = [each for each in _without_names(callbacks) if isinstance(each, ScoringBase)]
+    is_watched = not _monitored(callbacks).isdisjoint({"valid_loss", "valid_acc"})
     return is_watched or not all(scorer.on_train for scorer in scorers)
+
+
+def restores_weights(callbacks: Sequence[Any] | None) -> bool:
+    return any(getattr(each, "load_best", False) for each in _without_names(callbacks))
+
+
+def _without_names(callbacks: Sequence[Any] | None) -> list[Any]:
+    return [each[1] if isinstance(each, tuple | list) else each for each in callbacks or ()]
 
 
 def without_tensors(entry: Any) -> Any:
@@ -112,14 +137,14 @@ def without_tensors(entry: Any) -> Any:
     return entry
 
 
-def _unnamed(entry: Any) -> Any:
-    return entry[1] if isinstance(entry, tuple | list) else entry
-
-
 def _as_arrays(value: Any) -> Any:
+    """Turn tensors into arrays, in lists and dicts too. Drop any other object that holds one."""
     if isinstance(value, Tensor):
         return to_numpy(value)
-    if not _holds_tensor(value):
+    finder = _TensorFinder(io.BytesIO())
+    with suppress(pickle.PicklingError, AttributeError, TypeError):
+        finder.dump(value)
+    if not finder.found:
         return value
     if isinstance(value, dict):
         return {key: _as_arrays(item) for key, item in value.items()}
@@ -135,38 +160,41 @@ class _TensorFinder(pickle.Pickler):
         return "" if self.found or isroutine(value) else None
 
 
-def _holds_tensor(value: Any) -> bool:
-    finder = _TensorFinder(io.BytesIO())
-    with suppress(pickle.PicklingError, AttributeError, TypeError):
-        finder.dump(value)
-    return finder.found
-
-
 # The skorch net as callbacks see it: one that predicts real labels, or y in its own units.
 
 _PREDICTION_COPIES = 8
+_MEASURING_BATCH_ROWS = 4096
 
 
 class StopTraining(Exception):
     """A callback has asked for training to end."""
 
 
-class Subject(NamedTuple):
-    """What is being trained, and on what."""
-
-    flat: FlatModule
-    network: Network
-    call: Call
-    margin_scale: float
-
-
 def _has_classes(net: "CallbackNet") -> bool:
-    return net.subject.call.labels is not None
+    return net.call.labels is not None
 
 
 class CallbackNet(NeuralNet):
-    subject: Subject
-    holds_statistics: bool
+    """``flat`` is the module in training, and ``network`` the net that it was made from."""
+
+    def __init__(
+        self,
+        flat: FlatModule,
+        network: Network,
+        call: Call,
+        *,
+        code: Code,
+        margin_scale: float,
+        holds_statistics: bool,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(flat.inner, train_split=None, verbose=0, device=None, **kwargs)
+        self.flat, self.network, self.call, self.code = flat, network, call, code
+        self.margin_scale, self.holds_statistics = margin_scale, holds_statistics
+
+    def initialize_module(self) -> Self:
+        self.module_ = self.module
+        return self
 
     @property
     def classes_(self) -> Array:
@@ -174,15 +202,15 @@ class CallbackNet(NeuralNet):
 
     @property
     def _labels(self) -> Labels:
-        if self.subject.call.labels is None:
+        if self.call.labels is None:
             raise AttributeError("A regressor has no classes_.")
-        return self.subject.call.labels
+        return self.call.labels
 
     def notify(self, method_name: str, **kwargs: Any) -> None:
         getattr(self, method_name)(self, **kwargs)
         if not self.callbacks_:
             return
-        stream = self.subject.flat.random_stream
+        stream = self.flat.random_stream
         assert stream is not None
         # skorch's callbacks end training with a KeyboardInterrupt, once an epoch is over.
         with stream.installed(), _interrupts_as_stop(method_name == "on_epoch_end"):
@@ -193,42 +221,69 @@ class CallbackNet(NeuralNet):
 
     def forward_iter(self, X: Any, training: bool = False, device: Any = "cpu") -> Iterator[Tensor]:
         """Tensors and data sets hold rows as the module takes them, and all else as X does."""
-        flat, network, call, _ = self.subject
+        width = _PREDICTION_COPIES * self.flat.widest
         if isinstance(X, Batches):
-            blocks = X.inputs.subset(X.positions).blocks(_PREDICTION_COPIES * flat.widest)
+            blocks = X.inputs.subset(X.positions).blocks(width)
         elif isinstance(X, Tensor | torch.utils.data.Dataset):
             loader = self.get_iterator(self.get_dataset(X))
             blocks = ((slice(0), x.to(self.device)) for x, _ in loader)
         else:
-            X = call.read_rows(X)
-            rows = network.read(X, np.arange(X.shape[0]), self.device)
-            blocks = rows.blocks(_PREDICTION_COPIES * flat.widest)
+            X = self.call.read_rows(X)
+            blocks = self.network.read(X, np.arange(X.shape[0]), self.device).blocks(width)
         for _, x in blocks:
             with self.in_mode(training), torch.set_grad_enabled(training):
-                outputs = flat(x)
+                outputs = self.flat(x)
             yield outputs.to(device)
 
     def predict(self, X: Any) -> Array:
         if _has_classes(self):
             return self._labels.predictions(self._scores(X))
-        values = self.subject.network.target_scaling.invert(self._outputs(X))
+        values = self.network.target_scaling.invert(self._outputs(X))
         return values[:, 0] if values.shape[1] == 1 else values
 
     @available_if(_has_classes)
     def predict_proba(self, X: Any) -> Array:
-        return self._labels.probabilities(self._scores(X) / self.subject.network.temperature)
+        return self._labels.probabilities(self._scores(X) / self.network.temperature)
 
     @available_if(_has_classes)
     def decision_function(self, X: Any) -> Array:
         scores = self._scores(X)
         is_binary = scores.shape[1] == 2 and not self._labels.is_multilabel
-        return np.diff(scores)[:, 0] * self.subject.margin_scale if is_binary else scores
+        return np.diff(scores)[:, 0] * self.margin_scale if is_binary else scores
 
     def score(self, X: Any, y: Any) -> float:
         return (accuracy_score if _has_classes(self) else r2_score)(y, self.predict(X))
 
+    def read_rows(self, X: Table, y: Any) -> Batches | None:
+        """Prepare other rows for ``mean_loss``. Return None if their classes are unknown."""
+        targets = self.call.read_targets(y)
+        if targets is None:
+            return None
+        rows, rng = np.arange(len(targets)), self.call.rng("other")
+        inputs = self.network.read(self.call.read_rows(X), rows, self.device)
+        coded = inputs.alongside(self.code(targets))
+        return Batches(inputs, coded, np.ones(len(rows)), rows, _MEASURING_BATCH_ROWS, rng)
+
+    def mean_loss(self, batches: Batches | None) -> float:
+        if batches is None:
+            return math.nan
+        with self.in_mode(training=False):
+            total = sum(self.validation_step(batch)["loss"] for batch in batches)
+        return float(total) / batches.n_batches
+
+    def validation_step(self, batch: Batch, **_: Any) -> dict[str, Tensor]:
+        with torch.no_grad():
+            outputs = self.flat(batch[0])
+        return {"loss": self.criterion_(outputs, batch[1]) @ batch.weight, "y_pred": outputs}
+
+    def get_loss(self, y_pred: Tensor, y_true: Tensor, *_: Any, **__: Any) -> Tensor:
+        return self.criterion_(y_pred, y_true).mean()
+
+    def get_iterator(self, dataset: Any, training: bool = False) -> Any:
+        return dataset if isinstance(dataset, Batches) else super().get_iterator(dataset, training)
+
     def set_mode(self, training: bool) -> None:
-        self.subject.flat.set_mode(training, holds_statistics=self.holds_statistics)
+        self.flat.set_mode(training, holds_statistics=self.holds_statistics)
 
     @contextmanager
     def in_mode(self, training: bool) -> Iterator[None]:
@@ -241,7 +296,7 @@ class CallbackNet(NeuralNet):
         return np.vstack([to_numpy(block) for block in self.forward_iter(X)], dtype=np.float64)
 
     def _scores(self, X: Any) -> Array:
-        network = self.subject.network
+        network = self.network
         outputs = network.by_class(self._outputs(X))
         if self._labels.is_multilabel:
             outputs += network.offsets
@@ -249,7 +304,7 @@ class CallbackNet(NeuralNet):
 
     def _with_real_targets(self, callback: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
         """A score is of the call's own rows, with y as the user gave it."""
-        call, kwargs = self.subject.call, dict(kwargs)
+        call, kwargs = self.call, dict(kwargs)
         if "y_pred" in kwargs:
             positions = to_numpy(kwargs["batch"].positions)
             kwargs["batch"] = kwargs["batch"][0][: len(positions)], call.y_of(positions)

@@ -5,11 +5,11 @@ strongly. So that the weights cannot stray far in between, k is bounded, and is 
 raised learning rate, a large λ or many epochs.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate, compress
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -22,7 +22,7 @@ from .. import _tuned
 from .._devices import aligned, send, suits_bfloat16, to_tensor
 from .._flat_module import FlatModule, split_matrix
 from .._rows import DeviceRows
-from ..memory import ExtraRows, Rows, Term
+from ..memory import ExtraRows, Term
 
 # Mini-batches cut from tensors that already lie on the device.
 
@@ -33,6 +33,12 @@ class Batch(tuple[Tensor, Tensor]):
     weight: Tensor
     positions: Tensor
     """Which of the call's own rows it begins with. Any extra rows follow those."""
+
+    @classmethod
+    def of(cls, x: Tensor, y: Tensor, weight: Tensor, positions: Tensor) -> Self:
+        batch = cls((x, y))
+        batch.weight, batch.positions = weight, positions
+        return batch
 
 
 @dataclass(eq=False)
@@ -50,17 +56,17 @@ class Batches(Dataset[tuple[Tensor, Tensor]]):
 
     def __post_init__(self) -> None:
         self.n_batches = -(-len(self) // (self.batch_size or len(self)))
-        self.withhold(self.positions[:0])
+        self.withhold()
 
-    def withhold(self, positions: Array) -> None:
-        """Give these rows no weight, and all others theirs."""
+    def withhold(self, positions: Array | slice = slice(0)) -> None:
+        """Give the rows at ``positions`` no weight, and all others theirs."""
         weight = self.weight.copy()
         weight[positions] = 0
         # With this scale, a batch's weighted sum estimates the weighted mean over all rows.
         scaled = weight * (self.n_batches / weight[self.positions].sum())
         self._weight = to_tensor(scaled, self.targets.device, self.targets.dtype)
-        is_fixed = self.n_batches == 1 and not (self.inputs.is_dataset or self.transform)
-        self._whole = self._batch_at(self.positions) if is_fixed else None
+        is_same_each_epoch = self.n_batches == 1 and not (self.inputs.is_dataset or self.transform)
+        self._only_batch = self._batch_at(self.positions) if is_same_each_epoch else None
 
     def __len__(self) -> int:
         return len(self.positions)
@@ -70,17 +76,22 @@ class Batches(Dataset[tuple[Tensor, Tensor]]):
         return x[0], y[0]
 
     def __iter__(self) -> Iterator[Batch]:
-        if self._whole is None:
+        """Yield an epoch's batches, each with its extra rows, and then transformed."""
+        own: Iterable[Batch]
+        if self._only_batch is None:
             shuffled = self._to_index(self.rng.permutation(self.positions))
-            positions = shuffled.tensor_split(self.n_batches)
-            batches: Iterator[Batch] = map(
-                self._batch, positions, self.inputs.batches(positions, self.rng)
-            )
+            parts = shuffled.tensor_split(self.n_batches)
+            own = map(self._batch, parts, self.inputs.batches(parts, self.rng))
         else:
-            batches = iter([self._whole])
+            own = [self._only_batch]
         extra = [deal(self.n_batches, len(self), self.rng) for deal in self.extra_rows]
-        batches = map(_joined, batches, *extra) if extra else batches
-        return batches if self.transform is None else map(self._transformed, batches)
+        for batch, *old_rows in zip(own, *extra, strict=False):
+            x, y, weight = *batch, batch.weight
+            if old_rows:
+                x, y, weight = map(torch.cat, zip((x, y, weight), *old_rows, strict=True))
+            if self.transform is not None:
+                x = _checked_transform(self.transform, x)
+            yield Batch.of(x, y, weight, batch.positions)
 
     def _to_index(self, positions: Array) -> Tensor:
         return to_tensor(positions, self.inputs.index_device, torch.int64)
@@ -88,31 +99,21 @@ class Batches(Dataset[tuple[Tensor, Tensor]]):
     def _batch_at(self, positions: Array) -> Batch:
         return self._batch(self._to_index(positions), self.inputs.take(positions))
 
-    def _transformed(self, plain: Batch) -> Batch:
-        assert self.transform is not None
-        x = self.transform(plain[0])
-        if not isinstance(x, Tensor) or x.shape[:1] != plain[0].shape[:1]:
-            found = f"shape {tuple(x.shape)}" if isinstance(x, Tensor) else f"a {type(x).__name__}"
-            raise ValueError(
-                f"transform turned a batch of shape {tuple(plain[0].shape)} into {found}. It must "
-                "return one tensor, with the same rows in the same order."
-            )
-        batch = Batch((x, plain[1]))
-        batch.weight, batch.positions = plain.weight, plain.positions
-        return batch
-
-    def _batch(self, positions: Tensor, inputs: Tensor) -> Batch:
-        on_device = send(positions, self.targets.device)
-        batch = Batch((inputs, self.targets.index_select(0, on_device)))
-        batch.weight, batch.positions = self._weight.index_select(0, on_device), positions
-        return batch
+    def _batch(self, positions: Tensor, x: Tensor) -> Batch:
+        index = send(positions, self.targets.device)
+        y, weight = self.targets.index_select(0, index), self._weight.index_select(0, index)
+        return Batch.of(x, y, weight, positions)
 
 
-def _joined(own: Batch, *extra: Rows) -> Batch:
-    inputs, targets, weight = map(torch.cat, zip((*own, own.weight), *extra, strict=True))
-    batch = Batch((inputs, targets))
-    batch.weight, batch.positions = weight, own.positions
-    return batch
+def _checked_transform(transform: Callable[[Tensor], Any], plain: Tensor) -> Tensor:
+    x = transform(plain)
+    if not isinstance(x, Tensor) or x.shape[:1] != plain.shape[:1]:
+        found = f"shape {tuple(x.shape)}" if isinstance(x, Tensor) else f"a {type(x).__name__}"
+        raise ValueError(
+            f"transform turned a batch of shape {tuple(plain.shape)} into {found}. It must "
+            "return one tensor, with the same rows in the same order."
+        )
+    return x
 
 
 # The two quadratic terms of the objective, on the training device.
@@ -138,35 +139,43 @@ class Penalty:
     ) -> None:
         self._module, self._strength = module, strength
         self._start = module.weights.clone()
-        moved = torch.empty_like(self._start)
-        self._terms = [_on_device(module, term, self._start, moved) for term in terms]
         self.ridge, self._ridge_centre = ridge, self._start * ridge_anchor
-        on_theta = torch.zeros_like(self._start)
-        for layer, matrix in zip(module.layers, module.matrices(on_theta), strict=True):
+        # The ridge spares biases and gains.
+        is_ridged = torch.zeros_like(self._start)
+        for layer, matrix in zip(module.layers, module.matrices(is_ridged), strict=True):
             matrix[:, : layer.n_inputs] = layer.kind != "vector"
-        self._is_ridged, self._ridge_interval = module.from_theta(on_theta), 1
-        self._costs = [_cost(term.curvature) for term in terms]
-        self._intervals = [1] * len(terms)
+        self._is_ridged = module.from_theta(is_ridged)
 
-    def space_out(self, batch_rows: int, n_batches: int, n_epochs: int, rate_ratio: float) -> None:
+        self._costs = [_cost(term.curvature) for term in terms]
+        self._terms, moved = [], torch.empty_like(self._start)
+        for term, cost in zip(terms, self._costs, strict=True):
+            kind = _DiagonalTerm if isinstance(term.curvature, Diagonal | Identity) else _Term
+            is_product = isinstance(term.curvature, Kronecker)
+            if is_product and suits_bfloat16(self._start, cost / _PRODUCTS_PER_ROUNDED_TERM):
+                kind = _RoundedTerm
+            self._terms.append(kind(module, term, self._start, moved))
+        # The steps from one application to the next, until ``space_out`` raises them.
+        self._intervals, self._ridge_interval = [1] * len(terms), 1
+
+    def space_out(self, batch_rows: int, n_batches: int, n_epochs: int, urgency: float) -> None:
         """Apply each term so seldom that it costs no more than the steps in between.
 
         Any rarer, and its scaled-up gradient unsettles Adam, which costs accuracy. A run of many
         epochs asks for accuracy over speed, so there a term may cost up to twice as much.
-        ``rate_ratio`` is how much sooner than usual the steps must be checked, because they are
+        ``urgency`` is how much sooner than usual the steps must be checked, because they are
         longer or the penalty is stiffer.
         """
         step_cost = 3 * batch_rows * len(self._start) + _tuned.STEP_OVERHEAD
         budget = step_cost * min(max(n_epochs / _tuned.MIN_EPOCHS, 1), 2)
         n_steps = n_batches * n_epochs
-        by_rate = int(_tuned.MAX_PENALTY_INTERVAL / max(rate_ratio, 1))
+        by_rate = int(_tuned.MAX_PENALTY_INTERVAL / max(urgency, 1))
         longest = max(1, min(by_rate, n_steps // _tuned.MIN_PENALTY_APPLICATIONS))
         self._intervals = [min(max(round(cost / budget), 1), longest) for cost in self._costs]
         is_slight = self.ridge < _tuned.SLIGHT_RIDGE and len(self._start) > _tuned.MANY_WEIGHTS
         self._ridge_interval = longest if is_slight else 1
 
     def add_gradient(self, step: int) -> None:
-        """Add to the module's for the ``step``-th update. Costly terms come seldom, scaled up."""
+        """Add to the module's gradient at this step. Costly terms come seldom, scaled up."""
         if self.ridge and not step % self._ridge_interval:
             moved, scale = self._module.weights - self._ridge_centre, self._ridge_interval
             self._module.gradient.addcmul_(self._is_ridged, moved, value=self.ridge * scale)
@@ -211,13 +220,16 @@ class Penalty:
 
 
 class _Term:
-    """A term of H. The step is written in the order of θ, and the product read back from it."""
+    """A term of H on the device. It works on the whole of each layer that it touches.
+
+    θ − θ* is written into the buffer ``moved`` in the order of θ, in which the curvature takes it.
+    The product is added to the gradient, which is in the order of ``weights``.
+    """
 
     def __init__(self, module: FlatModule, term: Term, start: Tensor, moved: Tensor) -> None:
         self.place = slice(term.start, term.stop)
         self.curvature: Any = term.curvature.map_arrays(lambda array: aligned(array, start))
         self._moved = moved[self.place]
-        # It works on all of each layer that it touches.
         ends = list(accumulate(layer.size for layer in module.layers))
         spans = [(end - layer.size, end) for layer, end in zip(module.layers, ends, strict=True)]
         is_touched = [first < term.stop and term.start < end for first, end in spans]
@@ -299,16 +311,8 @@ def _lifted(gram: Any) -> Tensor:
     return lifted
 
 
-def _on_device(module: FlatModule, term: Term, start: Tensor, moved: Tensor) -> _Term:
-    if isinstance(term.curvature, Diagonal | Identity):
-        return _DiagonalTerm(module, term, start, moved)
-    is_rounded = isinstance(term.curvature, Kronecker) and suits_bfloat16(
-        start, _cost(term.curvature) / _PRODUCTS_PER_ROUNDED_TERM
-    )
-    return (_RoundedTerm if is_rounded else _Term)(module, term, start, moved)
-
-
 def _cost(curvature: Curvature) -> float:
+    """Return about how many multiplications its product with a vector is worth."""
     if not isinstance(curvature, Kronecker):
         return curvature.nbytes * _tuned.COST_PER_BYTE_READ
     factors = zip((curvature.inputs, curvature.outputs), curvature.shape, strict=True)

@@ -10,7 +10,7 @@ from sklearn.datasets import make_blobs
 
 from sklearn_cl import ContinualMLPClassifier, load, save
 from sklearn_cl._storage import record
-from sklearn_cl.neural.memory import PENALTIES, NetMemory, Rows
+from sklearn_cl.neural.memory import PENALTIES, NetMemory, WeightedRows
 
 X, Y = make_blobs(300, 5, centers=3, random_state=0)
 
@@ -49,7 +49,7 @@ class ClassMeans(NetMemory):
             weight = self.totals[classes] / 8 / context.call.weight.sum()
             for _ in range(n_batches):
                 rows = means + 0.1 * rng.normal(size=means.shape)
-                yield Rows(*map(jacobian.inputs.alongside, (rows, code(classes), weight)))
+                yield WeightedRows(*map(jacobian.inputs.alongside, (rows, code(classes), weight)))
 
         return [deal]
 

@@ -21,7 +21,6 @@ from sklearn_cl.neural._derivatives import Jacobian
 from sklearn_cl.neural._devices import CPU
 from sklearn_cl.neural.memory import Term
 from sklearn_cl.neural.training import _gauss_newton
-from sklearn_cl.neural.training import _gauss_newton as _layer_inverse
 from sklearn_cl.neural.training._objective import Penalty
 
 
@@ -96,7 +95,7 @@ def test_small_calls_on_a_linear_net_are_ridge_on_all_rows(rng, decay):
 
 
 def test_a_gauss_newton_step_is_the_minimum_for_the_linearised_net(rng, monkeypatch):
-    monkeypatch.setattr(_layer_inverse, "_JITTER", 0)
+    monkeypatch.setattr(_gauss_newton, "_JITTER", 0)
     X, y = rng.normal(size=(60, 3)), rng.normal(size=(60, 2))
     model = cl.ContinualMLPRegressor(hidden_layer_sizes=(4, 3), max_epochs=30, activation="tanh")
     state = model.set_params(random_state=0).fit(X, y)._state

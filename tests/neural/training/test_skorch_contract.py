@@ -23,7 +23,7 @@ from skorch.callbacks import (
 )
 
 import sklearn_cl as cl
-from sklearn_cl.neural.training._trainer import LinearSchedule
+from sklearn_cl.neural.memory import NetMemory
 
 X, BLOB = make_blobs(150, 4, centers=3, random_state=0)
 NAMES, PRICES = np.array(["owl", "cat", "dog"])[BLOB], 1000 + 50 * X[:, 0]
@@ -100,7 +100,7 @@ def interrupt():
 
 
 def test_a_callback_ends_training_but_ctrl_c_undoes_the_call(net):
-    y = fit(net, callbacks=[Stop(interrupt)])[1]
+    y = fit(net, alpha=0.1, callbacks=[Stop(interrupt)])[1]
     assert net.history_[-1]["epoch"] == 2
     usual = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
@@ -111,6 +111,31 @@ def test_a_callback_ends_training_but_ctrl_c_undoes_the_call(net):
     finally:
         signal.signal(signal.SIGINT, usual)
     assert net.tasks_ == [0, 1]
+
+
+@pytest.mark.parametrize(
+    ("stopper", "n_epochs"),
+    [
+        (EarlyStopping("train_loss", 7, threshold=1e9, threshold_mode="abs"), 12),
+        (EarlyStopping("train_loss", 7, threshold=1e9, threshold_mode="abs", load_best=True), 8),
+        (Stop(interrupt), 3),
+    ],
+    ids=["early stopping", "load_best", "the user's own"],
+)
+def test_every_row_is_learned_although_a_callback_ends_training(monkeypatch, stopper, n_epochs):
+    """Under alpha="auto", some rows have no weight in the first epochs."""
+    weights, gradient = [], NetMemory.gradient
+
+    def noting(memory, module, loss, batch):
+        weights.append(batch.weight)
+        return gradient(memory, module, loss, batch)
+
+    monkeypatch.setattr(NetMemory, "gradient", noting)
+    net = clone(NETS[0]).set_params(max_epochs=50, batch_size=None, callbacks=[stopper])
+    assert net.fit(X, NAMES).history_[-1]["epoch"] == n_epochs
+    assert (weights[-1] > 0).sum() == len(X)
+    # The weights that are restored may be those of any epoch.
+    assert bool(weights[0].all()) == getattr(stopper, "load_best", False)
 
 
 class FirstLayer(Callback):
@@ -162,15 +187,21 @@ def test_a_callback_leaves_no_tensor_in_a_pickle():
 
 
 def test_the_schedule_rises_then_falls_and_follows_a_new_peak():
-    weight = torch.zeros(1, dtype=torch.float64, requires_grad=True)
-    weight.grad = -torch.ones_like(weight)
-    optimizer, places = torch.optim.SGD([weight], lr=2.0), [0.0]
-    schedule = LinearSchedule(optimizer, 100)
-    for step in range(100):
-        assert optimizer.param_groups[0]["lr"] == (2.0 if step <= 50 else 1.0)
-        optimizer.param_groups[0]["lr"] = 2.0 if step < 50 else 1.0
-        schedule.step_optimizer(None)
-        places.append(weight.item())
+    rates, peaks = [], []
+
+    class Noting(torch.optim.SGD):
+        def step(self, closure=None):
+            rates.append(self.param_groups[0]["lr"])
+
+    class Halving(Callback):
+        def on_batch_begin(self, net, **_):
+            peaks.append(net.optimizer_.param_groups[0]["lr"])
+            if len(peaks) == 51:
+                net.optimizer_.param_groups[0]["lr"] = 1.0
+
+    options = {"optimizer": Noting, "learning_rate": 2.0, "max_epochs": 20, "batch_size": 30}
+    clone(NETS[0]).set_params(callbacks=[Halving()], **options).fit(X, NAMES)
+    assert peaks == [2.0] * 51 + [1.0] * 49
     steps = np.arange(100)
     share = np.minimum((steps + 1) / 5, np.minimum((100 - steps) / 95, 1))
-    assert_allclose(np.diff(places), share * np.where(steps < 50, 2, 1))
+    assert_allclose(rates, share * np.where(steps < 50, 2, 1))
