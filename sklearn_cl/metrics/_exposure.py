@@ -134,7 +134,7 @@ def _chain(model: Any) -> Chain:
 
 def _read(X: Table, learner: Any) -> tuple[Schema, TypedTable]:
     is_own = isinstance(learner, StandInEstimator)
-    return Schema.of(X).learning(X, read_choices(learner) if is_own else {})
+    return Schema.of(X).learn(X, read_choices(learner) if is_own else {})
 
 
 class _Truth(NamedTuple):

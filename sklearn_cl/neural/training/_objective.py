@@ -86,7 +86,7 @@ class Batches(Dataset[tuple[Tensor, Tensor]]):
             own = [self._only_batch]
         extra = [deal(self.n_batches, len(self), self.rng) for deal in self.extra_rows]
         for batch, *old_rows in zip(own, *extra, strict=False):
-            x, y, weight = *batch, batch.weight
+            x, y, weight = batch[0], batch[1], batch.weight
             if old_rows:
                 x, y, weight = map(torch.cat, zip((x, y, weight), *old_rows, strict=True))
             if self.transform is not None:
