@@ -1,4 +1,8 @@
-"""The columns of X as the first call had them, and those whose type has changed since."""
+"""What every estimator notes of X's columns, and the checks of a later X against that.
+
+This is scikit-learn's contract of a width and names, and a guard for other libraries' transformers.
+What the cells of a raw table mean is left to the package ``reading``.
+"""
 
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
@@ -27,159 +31,14 @@ from .tables import (
     column_kinds,
     column_names,
     get_column,
-    is_missing,
+    is_present,
 )
-
-# Columns whose type has changed since a transformer was fitted on them.
-#
-# A CSV reader types each chunk on its own, and to an encoder the shop "10" is not the shop 10.
 
 _TRIAL_ROWS = 200
 
 Clock = tuple[str, str | None]
 """The unit and the time zone of a column of dates."""
-
-
-def clocks_of(X: Table) -> tuple[Clock | None, ...]:
-    """Return each column's clock, or nothing if no column has one."""
-    frame = as_frame(X)
-    dtypes = [] if frame is None else frame.schema.dtypes()
-    clocks = [(d.time_unit, d.time_zone) if isinstance(d, nw.Datetime) else None for d in dtypes]
-    return tuple(clocks) if any(clocks) else ()
-
-
-def on_clocks(X: Table, clocks: Sequence[Clock | None]) -> Table:
-    """Give dates their earlier zone, and their earlier unit if that holds them exactly."""
-    frame = as_frame(X)
-    if frame is None or len(clocks) != frame.shape[1]:
-        return X
-    for series, clock in zip(list(frame.iter_columns()), clocks, strict=True):
-        dtype = series.dtype
-        if clock is None or dtype not in (nw.Datetime, nw.Date):
-            continue
-        unit, zone = clock
-        has_zone = getattr(dtype, "time_zone", None)
-        if bool(zone) != bool(has_zone) or (getattr(dtype, "time_unit", ""), has_zone) == clock:
-            continue
-        moved = series.dt.convert_time_zone(zone) if zone else series
-        with suppress(Exception):  # not every library has every unit
-            cast = moved.cast(nw.Datetime(unit, zone))  # type: ignore[arg-type]
-            moved = (
-                cast if (cast.cast(moved.dtype) == moved).filter(~moved.is_null()).all() else moved
-            )
-        frame = frame.with_columns(moved)
-    return frame.to_native()
-
-
-def with_kinds(X: Table, kinds: Sequence[str], transform: Callable[[Table], Any]) -> Table:
-    """Return X once it is certain that no change of type changes the result of ``transform``.
-
-    Empty ``kinds`` stand for columns that all held numbers.
-    """
-    now = column_kinds(X)
-    if not now and (not kinds or not isinstance(X, np.ndarray)):
-        return X
-    width = len(now) or (X.shape[1] if X.ndim == 2 else 1)
-    if kinds and len(kinds) != width:
-        return X
-    now = now or (REAL if X.dtype.kind == "f" else INTEGER,) * width
-    changed = {}
-    for position, (before, after) in enumerate(zip(kinds or [REAL] * width, now, strict=True)):
-        if before in {after, MIXED, EMPTY}:
-            continue
-        if {before, after} <= NUMBERS and not (before == INTEGER and _is_rounded(X, position)):
-            continue
-        values = _values(X, position)
-        if all(map(is_missing, values)):  # a reader cannot tell the type of an empty column
-            X = _with_gaps(X, position, before)
-        else:
-            changed[position] = before, after, values
-    for position, (before, after, values) in changed.items():
-        try:
-            if _is_indifferent(transform, X, position, values, before, after):
-                continue
-            reason = "they might take old values for new ones"
-        except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
-            reason = f"they fail on it ({error})"
-        name = (column_names(X) or range(width))[position]
-        raise ValueError(
-            f"Column {name!r} of X holds {after}, but held {before} when the transformers were "
-            f"fitted, and {reason}. Give it one type in every call, for example with "
-            f"read_csv(..., dtype={{{name!r}: str}})."
-        )
-    return X
-
-
-def _is_rounded(X: Table, position: int) -> bool:
-    """A gap turns a column of long integers into floats, in which neighbours merge."""
-    values = (value for value in _values(X, position) if not is_missing(value))
-    return any(MAX_EXACT_INTEGER <= abs(value) < np.inf for value in values)
-
-
-def _is_indifferent(
-    transform: Callable[[Table], Any],
-    X: Table,
-    position: int,
-    values: list[Any],
-    before: str,
-    after: str,
-) -> bool:
-    """Transform some rows as they are, and as they would have been typed before."""
-    earlier: dict[int, Any] = {}
-    is_convertible = (before in NUMBERS) != (after in NUMBERS) and (
-        {before, after} - NUMBERS <= {TEXT, MIXED}
-    )
-    for row, value in enumerate(values):
-        with suppress(ValueError):
-            if not is_missing(value):
-                # Any other change is safe only in a column that is not read at all.
-                earlier[row] = _converted(value, before) if is_convertible else 0
-        if len(earlier) == _TRIAL_ROWS:
-            break
-    if not earlier:  # words that could not have been numbers
-        transform(take_rows(X, slice(_TRIAL_ROWS)))
-        return True
-    rows = take_rows(X, np.array(list(earlier)))
-    first, second = transform(rows), transform(_replaced(rows, position, [*earlier.values()]))
-    if sparse.issparse(first):
-        return not (first != second).nnz
-    first, second = np.asarray(first), np.asarray(second)
-    return bool(np.all((first == second) | ((first != first) & (second != second))))
-
-
-def _converted(value: Any, kind: str) -> Any:
-    if kind == TEXT:
-        return str(int(value) if isinstance(value, float) and value.is_integer() else value)
-    number = float(canonical(value) if isinstance(value, str) else value)
-    return int(number) if kind == INTEGER and number.is_integer() else number
-
-
-def _values(X: Table, position: int) -> list[Any]:
-    column = get_column(X, position) if len(X.shape) == 2 else X
-    series = as_series(column)
-    return column.tolist() if series is None else series.to_list()
-
-
-def _with_gaps(X: Table, position: int, kind: str) -> Table:
-    frame = as_frame(X)
-    if frame is None or kind not in {TEXT, *NUMBERS}:
-        return X
-    column = frame.get_column(frame.columns[position])
-    return frame.with_columns(column.cast(nw.String if kind == TEXT else nw.Float64)).to_native()
-
-
-def _replaced(X: Table, position: int, values: list[Any]) -> Table:
-    if (frame := as_frame(X)) is not None:
-        new = nw.new_series(frame.columns[position], values, backend=frame.implementation)
-        return frame.with_columns(new).to_native()
-    if (series := as_series(X)) is not None:
-        return nw.new_series(series.name, values, backend=series.implementation).to_native()
-    table = X.astype(object)
-    table.reshape(len(table), -1)[:, position] = values
-    return table
-
-
-# What a state remembers of the columns
+Transform = Callable[[Table], Any]
 
 
 @record("columns")
@@ -193,22 +52,25 @@ class Columns:
     kinds: tuple[str, ...] | None = None
     """What each column held, if a transformer reads them."""
     clocks: tuple[Clock | None, ...] = ()
+    """One for each column, or none at all if there are no dates."""
     is_frame: bool = False
 
     @classmethod
     def of(cls, X: Table, values: Table) -> Self:
         """Describe X, of which ``values`` is the validated form."""
         count = values.shape[1] if len(values.shape) > 1 else None
-        kinds = column_kinds(values)
-        return cls(
-            count, feature_names(X), labels_of(X), kinds, clocks_of(values), bool(column_names(X))
-        )
+        frame = as_frame(values)
+        dtypes = [] if frame is None else frame.schema.dtypes()
+        times = [(d.time_unit, d.time_zone) if isinstance(d, nw.Datetime) else None for d in dtypes]
+        clocks, labels = tuple(times) if any(times) else (), labels_of(X)
+        return cls(count, feature_names(X), labels, column_kinds(values), clocks, bool(labels))
 
     def extended(self, X: Table) -> Self:
         """Add the columns of a frame that are new."""
         return self._with_names(column_names(X))
 
     def joined(self, other: Self) -> Self:
+        """Add the columns that only another model has."""
         return self._with_names(list((other.labels or ()) if other.names is None else other.names))
 
     def restricted(self, kept: Collection[str]) -> Self:
@@ -252,16 +114,16 @@ class Columns:
         clocks = self.clocks and tuple(self.clocks[position] for position in kept)
         return type(self)(kinds=tuple(self.kinds[position] for position in kept), clocks=clocks)
 
-    def conformed(self, X: Table, transform: Callable[[Table], Any]) -> Table:
+    def conformed(self, X: Table, transform: Transform) -> Table:
         """Return X with its columns typed as ``transform`` knows them, or say which is not."""
         if self.kinds is None:
             return X
-        return with_kinds(on_clocks(X, self.clocks), self.kinds, transform)
+        return _with_kinds(_on_clocks(X, self.clocks), self.kinds, transform)
 
 
 def labels_of(table: Any) -> tuple[str, ...] | None:
-    names = column_names(table)
-    return tuple(map(str, names)) or None
+    """Return a frame's column names as text, and None for anything else."""
+    return tuple(map(str, column_names(table))) or None
 
 
 def check_same_order(role: str, before: tuple[str, ...], now: tuple[str, ...]) -> None:
@@ -270,3 +132,125 @@ def check_same_order(role: str, before: tuple[str, ...], now: tuple[str, ...]) -
             f"The columns of {role} are {list(now)}, but earlier they were {list(before)}. "
             "Pass the same columns, in the same order."
         )
+
+
+# Columns whose type has changed since a transformer was fitted on them.
+#
+# A CSV reader types each chunk on its own, and to an encoder the shop "10" is not the shop 10.
+
+
+def _on_clocks(X: Table, clocks: Sequence[Clock | None]) -> Table:
+    """Give dates their earlier zone, and their earlier unit if that holds them exactly."""
+    frame = as_frame(X)
+    if frame is None or len(clocks) != frame.shape[1]:
+        return X
+    for series, clock in zip(list(frame.iter_columns()), clocks, strict=True):
+        dtype = series.dtype
+        if clock is None or dtype not in (nw.Datetime, nw.Date):
+            continue
+        unit, zone = clock
+        has_zone = getattr(dtype, "time_zone", None)
+        if bool(zone) != bool(has_zone) or (getattr(dtype, "time_unit", ""), has_zone) == clock:
+            continue
+        moved = series.dt.convert_time_zone(zone) if zone else series
+        with suppress(Exception):  # not every library has every unit
+            cast = moved.cast(nw.Datetime(unit, zone))  # type: ignore[arg-type]
+            if (cast.cast(moved.dtype) == moved).filter(~moved.is_null()).all():
+                moved = cast
+        frame = frame.with_columns(moved)
+    return frame.to_native()
+
+
+def _with_kinds(X: Table, kinds: Sequence[str], transform: Transform) -> Table:
+    """Return X once it is certain that no change of type changes the result of ``transform``.
+
+    Empty ``kinds`` stand for columns that all held numbers.
+    """
+    now = column_kinds(X)
+    if not now and (not kinds or not isinstance(X, np.ndarray)):
+        return X
+    width = len(now) or (X.shape[1] if X.ndim == 2 else 1)
+    if kinds and len(kinds) != width:
+        return X
+    now = now or (REAL if X.dtype.kind == "f" else INTEGER,) * width
+
+    # Find the columns whose change of type could matter.
+    changed = {}
+    for position, (before, after) in enumerate(zip(kinds or [REAL] * width, now, strict=True)):
+        if before in {after, MIXED, EMPTY} or (before, after) == (REAL, INTEGER):
+            continue
+        column = get_column(X, position) if len(X.shape) == 2 else X
+        series = as_series(column)
+        values = column.tolist() if series is None else series.to_list()
+        present = {row: value for row, value in enumerate(values) if is_present(value)}
+        # A gap turns integers into floats, in which only long ones merge with their neighbours.
+        sizes = map(abs, present.values())
+        if {before, after} == NUMBERS and not any(MAX_EXACT_INTEGER <= s < np.inf for s in sizes):
+            continue
+        if present:
+            changed[position] = before, after, present
+        elif before in {TEXT, *NUMBERS} and (frame := as_frame(X)) is not None:
+            # A reader cannot tell the type of an empty column.
+            gaps = frame.get_column(frame.columns[position])
+            X = frame.with_columns(gaps.cast(nw.String if before == TEXT else nw.Float64))
+            X = X.to_native()
+
+    # Try the transformers on each of those.
+    for position, (before, after, present) in changed.items():
+        try:
+            if _is_indifferent(transform, X, position, present, before, after):
+                continue
+            reason = "they might take old values for new ones"
+        except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+            reason = f"they fail on it ({error})"
+        name = (column_names(X) or range(width))[position]
+        raise ValueError(
+            f"Column {name!r} of X holds {after}, but held {before} when the transformers were "
+            f"fitted, and {reason}. Give it one type in every call, for example with "
+            f"read_csv(..., dtype={{{name!r}: str}})."
+        )
+    return X
+
+
+def _is_indifferent(
+    transform: Transform, X: Table, position: int, cells: dict[int, Any], before: str, after: str
+) -> bool:
+    """Whether some rows give the same result as they are, and as they would have been typed before.
+
+    ``cells`` are the column's values by row, without its gaps.
+    """
+    others = {before, after} - NUMBERS
+    is_convertible = len(others) == 1 and others <= {TEXT, MIXED}
+    earlier: dict[int, Any] = {}
+    for row, value in cells.items():
+        if not is_convertible:  # any other change is safe only in a column that is not read at all
+            earlier[row] = 0
+        elif before == TEXT:
+            is_whole = isinstance(value, float) and value.is_integer()
+            earlier[row] = str(int(value) if is_whole else value)
+        else:
+            with suppress(ValueError):
+                number = float(canonical(value) if isinstance(value, str) else value)
+                earlier[row] = int(number) if before == INTEGER and number.is_integer() else number
+        if len(earlier) == _TRIAL_ROWS:
+            break
+    if not earlier:  # words that could not have been numbers
+        transform(take_rows(X, slice(_TRIAL_ROWS)))
+        return True
+    rows = take_rows(X, np.array(list(earlier)))
+    first, second = transform(rows), transform(_with_column(rows, position, [*earlier.values()]))
+    if sparse.issparse(first):
+        return not (first != second).nnz
+    first, second = np.asarray(first), np.asarray(second)
+    return bool(np.all((first == second) | ((first != first) & (second != second))))
+
+
+def _with_column(X: Table, position: int, values: list[Any]) -> Table:
+    if (frame := as_frame(X)) is not None:
+        new = nw.new_series(frame.columns[position], values, backend=frame.implementation)
+        return frame.with_columns(new).to_native()
+    if (series := as_series(X)) is not None:
+        return nw.new_series(series.name, values, backend=series.implementation).to_native()
+    table = X.astype(object)
+    table.reshape(len(table), -1)[:, position] = values
+    return table

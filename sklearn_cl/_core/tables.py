@@ -28,20 +28,16 @@ def as_frame(X: Any) -> "nw.DataFrame[Any] | None":
 
 
 def as_series(values: Any) -> "nw.Series[Any] | None":
+    """Return None unless the values are a series."""
+    if type(values) is np.ndarray:
+        return None
     return nw.from_native(values, series_only=True) if is_into_series(values) else None
 
 
-def is_frame_or_series(X: Any) -> bool:
-    return is_into_dataframe(X) or is_into_series(X)
-
-
 def has_categorical_type(values: Any) -> bool:
-    series = as_series(values)
-    return (
-        hasattr(values, "categories")
-        if series is None
-        else series.dtype in (nw.Categorical, nw.Enum)
-    )
+    if (series := as_series(values)) is None:
+        return hasattr(values, "categories")
+    return series.dtype in (nw.Categorical, nw.Enum)
 
 
 def column_names(X: Any) -> list[Any]:
@@ -56,6 +52,11 @@ def is_missing(value: Any) -> bool:
         return value is None or bool(value != value)
     except TypeError:  # pandas.NA has no truth value
         return True
+
+
+def is_present(cell: Any) -> bool:
+    """The opposite of ``is_missing``, for a cell that may itself be an array."""
+    return hasattr(cell, "__len__") or not is_missing(cell)
 
 
 # What a column holds, whichever type its container gives it.
@@ -80,7 +81,6 @@ _BY_TYPE: dict[Any, str] = {
     Number: REAL,
     dt.date | np.datetime64: DATE,
 }
-_BY_NUMPY_KIND = dict.fromkeys("biu", INTEGER) | {"f": REAL, "M": DATE, "m": DURATION}
 
 
 def column_kinds(X: Table) -> tuple[str, ...]:
@@ -89,17 +89,18 @@ def column_kinds(X: Table) -> tuple[str, ...]:
     Arrays of numbers, which may be very wide, give no entries.
     """
     if (frame := as_frame(X)) is not None:
-        if all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in _dtypes(X)):
-            return tuple(_BY_NUMPY_KIND[dtype.kind] for dtype in _dtypes(X))  # the quick way
-        return tuple(map(series_kind, frame.iter_columns()))
+        dtypes = list(getattr(X, "dtypes", [None]))
+        if all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in dtypes):
+            return tuple(REAL if dtype.kind == "f" else INTEGER for dtype in dtypes)  # quicker
+        return tuple(map(_kind_of_series, frame.iter_columns()))
     if (series := as_series(X)) is not None:
-        return (series_kind(series),)
+        return (_kind_of_series(series),)
     if not isinstance(X, np.ndarray) or X.dtype.kind not in "OUT" or X.ndim > 2:
         return ()
-    return tuple(kind_of(column.tolist()) for column in (X.T if X.ndim == 2 else [X]))
+    return tuple(_kind_of_objects(column.tolist()) for column in (X.T if X.ndim == 2 else [X]))
 
 
-def series_kind(series: Any) -> str:
+def _kind_of_series(series: Any) -> str:
     dtype = series.dtype
     if dtype.is_numeric() or dtype == nw.Boolean:
         return INTEGER if dtype.is_integer() or dtype == nw.Boolean else REAL
@@ -108,28 +109,17 @@ def series_kind(series: Any) -> str:
     if dtype in (nw.Datetime, nw.Date, nw.Duration):
         return DURATION if dtype == nw.Duration else DATE
     # Even a column that is called text may hold other objects further down.
-    return kind_of(series.to_list())
+    return _kind_of_objects(series.to_list())
 
 
-def kind_of(values: Iterable[Any]) -> str:
-    examples = {type(value): value for value in values if _is_there(value)}
-    kinds = set(map(value_kind, examples.values()))
+def _kind_of_objects(values: Iterable[Any]) -> str:
+    kinds = set()
+    for value in {type(value): value for value in values if is_present(value)}.values():
+        kind = next((kind for types, kind in _BY_TYPE.items() if isinstance(value, types)), OTHER)
+        kinds.add(ZONED_DATE if kind == DATE and getattr(value, "tzinfo", None) else kind)
     if len(kinds) > 1:
         return REAL if kinds == NUMBERS else MIXED
     return kinds.pop() if kinds else EMPTY
-
-
-def value_kind(value: Any) -> str:
-    kind = next((kind for types, kind in _BY_TYPE.items() if isinstance(value, types)), OTHER)
-    return ZONED_DATE if kind == DATE and getattr(value, "tzinfo", None) else kind
-
-
-def _is_there(value: Any) -> bool:
-    return hasattr(value, "__len__") or not is_missing(value)
-
-
-def _dtypes(X: Any) -> Any:
-    return getattr(X, "dtypes", [None])
 
 
 # Columns and concatenation for arrays, sparse matrices and data frames.
@@ -137,6 +127,8 @@ def _dtypes(X: Any) -> Any:
 
 def as_table(X: Any) -> Table:
     """Return X in a form whose rows and columns can be indexed, without copying an array."""
+    if type(X) is np.ndarray:  # the commonest case, for which the checks below are slow
+        return X
     X = gathered(lazily(X))
     if isinstance(nw.from_native(X, pass_through=True), nw.LazyFrame):
         raise TypeError("X is a lazy frame. Call its collect method, or pass a Dask frame.")
@@ -144,7 +136,7 @@ def as_table(X: Any) -> Table:
         return X.tocsr()
     if not hasattr(X, "shape") and (series := as_series(X)) is not None:  # Arrow's has none
         return series.to_numpy()
-    if isinstance(X, np.ndarray) or is_frame_or_series(X):
+    if isinstance(X, np.ndarray) or is_into_dataframe(X) or is_into_series(X):
         return X
     if isinstance(X, str):
         raise ValueError(f"Expected rows, but got the one string {X[:40]!r}. Put it in a list.")
@@ -152,7 +144,8 @@ def as_table(X: Any) -> Table:
         return np.asarray(X)
     # Text stays as objects: numpy would pad it all to the longest, and spell numbers out.
     objects = np.array(X, dtype=object)
-    return np.asarray(X) if _holds_numbers(objects) else objects
+    are_numbers = all(isinstance(value, Number | np.bool_) for value in objects.flat)
+    return np.asarray(X) if are_numbers else objects
 
 
 def as_lazy_table(X: Any) -> Table:
@@ -173,6 +166,7 @@ def records_as_frame(X: Any, known: Sequence[Any] = ()) -> Any:
 
 
 def read_pair(X: Any, y: Any) -> Pair:
+    """Return X and y as tables of one length, with their rows in one order."""
     X, y = together(*with_targets(X, y))
     X, y = as_lazy_table(X), as_table(y)
     check_consistent_length(X, y)
@@ -204,7 +198,7 @@ def check_rows_kept(transformer: Any, before: Table, after: Table) -> Table:
 def check_numeric_columns(X: Table) -> None:
     """Say where X holds text or dates, and what to do, as scikit-learn's error does not."""
     is_flat = isinstance(X, list | tuple) or len(getattr(X, "shape", ())) == 1
-    if is_flat and _starts_with_text(X):
+    if is_flat and isinstance(next(iter(X), None), str):
         raise ValueError(
             "X holds text. Use ContinualClassifier or ContinualRegressor, which take it as it is, "
             "or put TextFeatures or a HashingVectorizer first in a TaskSequence's Pipeline."
@@ -218,14 +212,6 @@ def check_numeric_columns(X: Table) -> None:
             "ContinualRegressor, which take them as they are, or encode them with TableFeatures or "
             "OneHotEncoder in a TaskSequence's Pipeline."
         )
-
-
-def _starts_with_text(values: Any) -> bool:
-    return isinstance(next(iter(values), None), str)
-
-
-def _holds_numbers(objects: Array) -> bool:
-    return all(isinstance(value, Number | np.bool_) for value in objects.flat)
 
 
 def column_position(X: Table, column: str | int) -> int:
@@ -251,6 +237,13 @@ def get_column(X: Table, column: str | int) -> Any:
     return safe_indexing(X, position, axis=1)
 
 
+def only_column(X: Table) -> Any:
+    """Return a table of one column as a narwhals series, or else as a 1-D array."""
+    frame = as_frame(X)
+    series = as_series(X) if frame is None else next(frame.iter_columns())
+    return np.ravel(X) if series is None else series
+
+
 def drop_column(X: Table, column: str | int) -> Table:
     position = column_position(X, column)
     return safe_indexing(X, [i for i in range(X.shape[1]) if i != position], axis=1)
@@ -266,6 +259,6 @@ def concatenate(parts: Sequence[Table]) -> Table:
     if (first := as_series(parts[0])) is not None:
         frames = [nw.from_native(part, series_only=True).alias("_").to_frame() for part in parts]
         return nw.maybe_reset_index(nw.concat(frames))["_"].alias(first.name).to_native()
-    return (
-        sparse.vstack(parts, format="csr") if sparse.issparse(parts[0]) else np.concatenate(parts)
-    )
+    if sparse.issparse(parts[0]):
+        return sparse.vstack(parts, format="csr")
+    return np.concatenate(parts)

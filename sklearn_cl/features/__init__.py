@@ -1,66 +1,38 @@
-"""Transformers from raw rows to features. Import them from ``sklearn_cl``."""
+"""From typed cells to features. Import the transformers from ``sklearn_cl``.
 
-from ._encoder import ProbeCounts
-from ._for_learners import (
-    FeatureGroups,
-    automatic_features,
-    column_probes,
-    count_admitted,
-    count_inputs,
-    feature_groups,
-    grow_features,
-    grown,
-    is_growing,
-    merged_features,
-    reads_tables,
-    reads_text,
-    rows_ahead,
-    shrink_features,
-    shrunk,
-    table_state,
-    unfrozen,
-    warn_of_unknown_columns,
-    warn_of_unmeasured_columns,
-    with_scales,
-    without_owner,
-)
-from ._net_inputs import NetInputs, has_one_unit, has_wild_values, is_complete, plain_numbers
-from ._random_relu import RandomReLUFeatures
-from ._table import TableFeatures, as_rows
-from ._table_map import Layout
-from ._text import TextFeatures
+``ColumnEncoder`` standardises the cells. ``table_features`` makes random features of the result,
+and ``NetInputs`` the inputs of a net.
+"""
 
-__all__ = [
-    "FeatureGroups",
-    "Layout",
-    "NetInputs",
-    "ProbeCounts",
-    "RandomReLUFeatures",
-    "TableFeatures",
-    "TextFeatures",
-    "as_rows",
-    "automatic_features",
-    "column_probes",
-    "count_admitted",
-    "count_inputs",
-    "feature_groups",
-    "grow_features",
-    "grown",
-    "has_one_unit",
-    "has_wild_values",
-    "is_complete",
-    "is_growing",
-    "merged_features",
-    "plain_numbers",
-    "reads_tables",
-    "reads_text",
-    "rows_ahead",
-    "shrink_features",
-    "shrunk",
-    "table_state",
-    "unfrozen",
-    "warn_of_unknown_columns",
-    "warn_of_unmeasured_columns",
-    "with_scales",
-    "without_owner",
-]
+from ._encoder import ProbeCounts as ProbeCounts
+from ._for_learners import column_probes as column_probes
+from ._for_learners import count_admitted as count_admitted
+from ._for_learners import grow_features as grow_features
+from ._for_learners import merged_features as merged_features
+from ._for_learners import reads_tables as reads_tables
+from ._for_learners import rows_ahead as rows_ahead
+from ._for_learners import shrink_features as shrink_features
+from ._for_learners import table_state as table_state
+from ._for_learners import unfrozen as unfrozen
+from ._for_learners import warn_of_unknown_columns as warn_of_unknown_columns
+from ._for_learners import with_scales as with_scales
+from ._for_learners import without_owner as without_owner
+from ._net_inputs import NetInputs as NetInputs
+from ._net_inputs import has_one_unit as has_one_unit
+from ._net_inputs import has_wild_values as has_wild_values
+from ._net_inputs import is_complete as is_complete
+from ._net_inputs import plain_numbers as plain_numbers
+from ._old import FeatureGroups as FeatureGroups
+from ._old import automatic_features as automatic_features
+from ._old import count_inputs as count_inputs
+from ._old import feature_groups as feature_groups
+from ._old import grown as grown
+from ._old import is_growing as is_growing
+from ._old import reads_text as reads_text
+from ._old import shrunk as shrunk
+from ._old import warn_of_unmeasured_columns as warn_of_unmeasured_columns
+from ._random_relu import RandomReLUFeatures as RandomReLUFeatures
+from ._table import TableFeatures as TableFeatures
+from ._table import as_rows as as_rows
+from ._table_map import Layout as Layout
+from ._text import TextFeatures as TextFeatures

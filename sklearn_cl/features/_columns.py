@@ -1,13 +1,12 @@
 """The inputs that one column gives to table features or to a net."""
 
 import warnings
-from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, Self
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from .._core.backend import ClassMix
-from .._core.hashing import key_of
 from .._storage import record
 from .._typing import Array
 from ..reading import (
@@ -17,12 +16,11 @@ from ..reading import (
     EMPTY,
     LEAST_DATE_RANGE,
     NUMBER,
-    Learning,
-    Notation,
+    Column,
     Reading,
+    Words,
     lies_far_from,
     ordinary_range,
-    read_column,
 )
 from . import _tuned
 from ._tuned import MONTH_BINS, RECENT_DAYS
@@ -49,19 +47,11 @@ ADDITIVE_PARTS = {
 """How many linear features each has."""
 
 
-def clock_values(seconds: Array, centre: float) -> list[Array]:
-    days = np.floor(seconds / DAY)
-    return [(seconds - centre) / YEAR, days, days]
-
-
-def calendar_values(seconds: Array) -> list[Array]:
-    """The hour and the weekday get a variance of about 1. Bins are found later, from the day."""
-    days = np.floor(seconds / DAY)
-    return [(seconds / DAY - days - 0.5) * 12**0.5, ((days + 3) % 7 - 3) / 2, days, days]
-
-
 def date_waves(days: Array, hours: Array) -> Array:
-    """Return the first harmonics of the day, the week and the year, from ``calendar_values``."""
+    """Return the first harmonics of the day, the week and the year, of shape (n_rows, 14).
+
+    ``days`` count from 1970, and ``hours`` are the standardised part "hour".
+    """
     turns = np.column_stack([hours / 12**0.5, days % 7 / 7, days * DAY / YEAR % 1])
     angles = 2 * np.pi * turns[:, [0, 0, 1, 1, 1, 2, 2]] * [1, 2, 1, 2, 3, 1, 2]
     return np.hstack([np.cos(angles), np.sin(angles)]) / 2
@@ -90,7 +80,9 @@ def additive_inputs(part: str, values: Array, low: float, high: float) -> Array:
 
 
 def _bins(part: str, days: Array) -> Array:
-    """Days share a bin only a whole number of years apart. Were they of different weeks or days
+    """Return an indicator of each day's bin, of shape (n_rows, ADDITIVE_PARTS[part]).
+
+    Days share a bin only a whole number of years apart. Were they of different weeks or days
     of the month, those bins would be bent to fit the difference in their days' effects.
     """
     date = np.nan_to_num(days).astype(np.int64).astype("M8[D]")
@@ -108,27 +100,13 @@ def _bins(part: str, days: Array) -> Array:
 _WILD_WORDS = ["too low", "too high"]
 
 
-class Levels(NamedTuple):
-    """The cells that hold a word: ``codes`` are places in ``spellings``, or -1."""
-
-    codes: Array
-    spellings: list[str]
-
-    @property
-    def hashes(self) -> Array:
-        return np.array(list(map(key_of, self.spellings)), np.uint64)
-
-    @property
-    def counts(self) -> Array:
-        return np.bincount(self.codes[self.codes >= 0], minlength=len(self.spellings))
-
-
 class Inputs(NamedTuple):
     """What a column gives. All of it is zero or absent on the rows from before it came."""
 
     numbers: Array
-    """Standardised, with a column for each of its ``parts``, and NaN where there is none."""
-    words: Levels | None
+    """Standardised, of shape (n_rows, len(parts)), with NaN where there is none."""
+    words: Words | None
+    """Its categories or texts, or the stray words and wild values among its numbers."""
     is_marked: Array
     """Where it has a gap, or, if it came late, where it has none."""
 
@@ -149,15 +127,12 @@ class WordCounts(NamedTuple):
 
 
 @record("table_column")
-@dataclass(frozen=True, eq=False)
-class Column:
-    name: str | int
-    kind: str = EMPTY
-    is_required: bool = False
-    """Whether the first call had it."""
+@dataclass(frozen=True)
+class ScaledColumn(Column):
+    """A column with the units and the range of its values, and the words that it has had."""
+
     is_late: bool = True
     """Whether the first call had no value of it."""
-    notation: Notation = field(default_factory=Notation)
     is_clock: bool = False
     """Whether its first dates lay close together, as if they told when the rows were made."""
     repeats_clock: bool = False
@@ -191,86 +166,92 @@ class Column:
         """Whether it has been empty or one number, so that no value of it can show yet."""
         return self.kind == EMPTY or (self.kind in {NUMBER, BOOLEAN} and not self.spread)
 
-    def read(self, cells: Any, learning: Learning | None = None) -> Reading:
-        return read_column(cells, self.name, self.kind, self.notation, learning)
-
-    def following(self, reading: Reading, weight: Array, mix: ClassMix, *, is_first: bool) -> Self:
-        """Fix whatever these cells are the first to show."""
+    def learn(self, reading: Reading, weight: Array, mix: ClassMix, *, is_first: bool) -> Self:
+        """Fix whatever these cells are the first to show, and widen the range to cover them."""
+        # Its first values give it a kind, unless they could be taken for a sign of some classes.
+        column = self
         if self.kind == EMPTY and reading.kind != EMPTY:
             if mix.lacks_old or (self.was_withheld and not mix.covers_old):
-                return self._withheld()
-            self = replace(self, kind=reading.kind, is_late=not is_first)
-        if reading.notation != self.notation:
-            self = replace(self, notation=reading.notation)
-        if not self.parts or reading.values is None or np.isnan(reading.values).all():
-            return self
-        if self.kind == DATE and mix.lacks_old and mix.has_new:
-            self = self._with_cycle(reading.values)
-        if self.kind != BOOLEAN:
-            self = self._with_fences(self._cycled(reading.values[~np.isnan(reading.values)]))
-        values, _ = self._tamed(reading.values)
-        if not (there := ~np.isnan(values)).any():
-            return self
-        if not self.spread:
-            self = self._with_units(values[there], weight[there])
-        if self.kind == DATE and not self.low:
-            self = replace(self, is_clock=self.spread < _tuned.CLOCK_YEARS * YEAR)
-        numbers = self._standardised(values[there])
+                if not self.was_withheld:
+                    warnings.warn(
+                        f"The new column {self.name!r} comes in a call that lacks some earlier "
+                        "classes, so it would be taken for a sign of the others. It is left out "
+                        "until a call has those classes too. ContinualClassifier can learn it at "
+                        "once.",
+                        UserWarning,
+                        stacklevel=2,
+                    )
+                return replace(self, was_withheld=True)
+            column = replace(column, kind=reading.kind, is_late=not is_first)
+        if reading.notation != column.notation:
+            column = replace(column, notation=reading.notation)
+        if not column.parts or reading.values is None or np.isnan(reading.values).all():
+            return column
+
+        # So could later dates that come with new classes. They repeat the last known days instead.
+        if (
+            column.kind == DATE
+            and mix.lacks_old
+            and mix.has_new
+            and column.low
+            and not column.cycle
+        ):
+            end = column.high[-1] + 1
+            if np.nanmedian(reading.values) >= end * DAY:
+                days = min(end - column.low[-1], RECENT_DAYS)
+                days = days // 7 * 7 or days  # whole weeks keep the weekday
+                column = replace(column, cycle=((end - days) * DAY, days * DAY))
+        values = column._cycled(reading.values)
+
+        # Fence off wild values, so that they have no say in the units or the range.
+        if column.kind != BOOLEAN:
+            column = column._with_fences(values[~np.isnan(values)])
+        is_tame = (column.fences[0] <= values) & (values <= column.fences[1])
+        if not is_tame.any():
+            return column
+        values, weight = values[is_tame], weight[is_tame]
+
+        # The first values fix the centre, and the first that differ from it fix the spread.
+        if not column.spread:
+            centre, spread = _units(values, weight, column.centre)
+            column = replace(column, centre=centre, spread=spread)
+        if column.kind == DATE and not column.low:
+            column = replace(column, is_clock=column.spread < _tuned.CLOCK_YEARS * YEAR)
+
+        numbers = column._standardised(values)
         low, high = numbers.min(axis=0), numbers.max(axis=0)
-        if not self.is_clock:  # rounded outwards, so that it is no row's own value
+        if not column.is_clock:  # rounded outwards, so that it is no row's own value
             step = _tuned.RANGE_STEP
             low[0], high[0] = step * np.floor(low[0] / step), step * np.ceil(high[0] / step)
-        if self.low:
-            low, high = np.minimum(low, self.low), np.maximum(high, self.high)
-        return replace(self, low=tuple(low.tolist()), high=tuple(high.tolist()))
+        if column.low:
+            low, high = np.minimum(low, column.low), np.maximum(high, column.high)
+        return replace(column, low=tuple(low.tolist()), high=tuple(high.tolist()))
 
-    def counting(self, reading: Reading, times: int) -> Self:
-        """Add these rows to the counts of its words so many times."""
-        is_counted = self.known_words is not None and (self.parts or self.kind == CATEGORY)
-        if not is_counted or (words := self.inputs(reading).words) is None:
+    def count_words(self, reading: Reading, times: int) -> Self:
+        """Add these rows to the counts of its words so many times: 1 to learn, -1 to unlearn."""
+        if self.known_words is None or not (self.parts or self.kind == CATEGORY):
             return self
-        known = self.known_words.added(words.hashes, times * words.counts)  # type: ignore[union-attr]
-        return replace(self, known_words=known)
-
-    def inputs(self, reading: Reading) -> Inputs:
-        present = reading.is_present
-        is_marked = present if self.is_late else ~present
-        words = Levels(*reading.words[:2]) if reading.words else None
-        if not self.parts or reading.values is None:
-            return Inputs(np.empty((len(present), 0)), words, is_marked)
-        values, sides = self._tamed(reading.values)
-        if sides.any():
-            codes, spellings = words or (np.full(len(sides), -1), [])
-            codes = np.where(sides, len(spellings) + (sides > 0), codes)
-            words = Levels(codes, [*spellings, *_WILD_WORDS])
-        return Inputs(self._standardised(values), words, is_marked)
-
-    def without_unknown_words(self, inputs: Inputs) -> Inputs:
-        """A word that has not been learned adds nothing, whichever way it is spelled."""
-        words = inputs.words
-        if words is None or self.known_words is None or not (self.parts or self.kind == CATEGORY):
-            return inputs
-        is_known = np.r_[np.isin(words.hashes, self.known_words.hashes), False]
-        codes = np.where(is_known[words.codes], words.codes, -1)
-        return inputs._replace(words=words._replace(codes=codes))
-
-    def _withheld(self) -> Self:
-        if not self.was_withheld:
-            warnings.warn(
-                f"The new column {self.name!r} comes in a call that lacks some earlier classes, so "
-                "it would be taken for a sign of the others. It is left out until a call has those "
-                "classes too. ContinualClassifier can learn it at once.",
-                UserWarning,
-                stacklevel=2,
-            )
-        return replace(self, was_withheld=True)
-
-    def _with_cycle(self, seconds: Array) -> Self:
-        if self.cycle or not self.low or np.nanmedian(seconds) < (end := self.high[-1] + 1) * DAY:
+        if (words := self.inputs(reading).words) is None:
             return self
-        days = min(end - self.low[-1], _tuned.RECENT_DAYS)
-        days = days // 7 * 7 or days  # whole weeks keep the weekday
-        return replace(self, cycle=((end - days) * DAY, days * DAY))
+        return replace(self, known_words=self.known_words.added(words.hashes, times * words.counts))
+
+    def inputs(self, reading: Reading, *, only_known_words: bool = False) -> Inputs:
+        """Standardise the cells. Under ``only_known_words``, one that is not learned is dropped."""
+        numbers, words = np.empty((len(reading.is_present), 0)), reading.words
+        if self.parts and reading.values is not None:
+            values = self._cycled(reading.values)
+            is_high = values > self.fences[1]
+            is_wild = is_high | (values < self.fences[0])
+            numbers = self._standardised(np.where(is_wild, np.nan, values))
+            if is_wild.any():  # such a value counts as a word
+                codes, keys, spellings = words or Words(np.full(len(values), -1), [], [])
+                codes = np.where(is_wild, len(keys) + is_high, codes)
+                words = Words(codes, keys + _WILD_WORDS, spellings + _WILD_WORDS)
+        known = self.known_words if only_known_words else None
+        if words and known and (self.parts or self.kind == CATEGORY):
+            is_known = np.append(np.isin(words.hashes, known.hashes), False)
+            words = words._replace(codes=np.where(is_known[words.codes], words.codes, -1))
+        return Inputs(numbers, words, reading.is_present if self.is_late else ~reading.is_present)
 
     def _cycled(self, values: Array) -> Array:
         if self.cycle is None:
@@ -279,17 +260,15 @@ class Column:
         return np.where(values > start, start + (values - start) % length, values)
 
     def _with_fences(self, values: Array) -> Self:
-        """Put one halfway to the nearest wild value, at a round number."""
+        """Fence off those of these values that lie far from the others and the known range."""
         least, (below, above) = LEAST_DATE_RANGE * (self.kind == DATE), self.fences
         is_outside = (values < below) | (values > above)
         if len(np.unique(values[is_outside])) <= _tuned.MAX_SENTINELS:
             values = values[~is_outside]
         ends = ordinary_range(values, least)
         if self.low and self.centre is not None:
-            known = (
-                self.centre + self.spread * self.low[0],
-                self.centre + self.spread * self.high[0],
-            )
+            centre, spread = self.centre, self.spread
+            known = centre + spread * self.low[0], centre + spread * self.high[0]
             if self.kind == DATE:
                 known = self.low[-1] * DAY, self.high[-1] * DAY
                 # A few rows cannot outvote each other, but no stream skips centuries.
@@ -302,23 +281,8 @@ class Column:
         fences = -_fence(-low, -wild, -below), _fence(high, wild, above)
         return self if fences == self.fences else replace(self, fences=fences)
 
-    def _tamed(self, values: Array) -> tuple[Array, Array]:
-        """Return the values with NaN for the wild ones, and on which side those lie."""
-        values = self._cycled(values)
-        sides = (values > self.fences[1]).astype(int) - (values < self.fences[0])
-        return np.where(sides, np.nan, values), sides
-
-    def _with_units(self, values: Array, weight: Array) -> Self:
-        size = np.abs(values).max() or 1.0  # so that no sum or square overflows
-        centre = self.centre
-        if centre is None:
-            is_constant = values.min() == values.max()
-            centre = values[0] if is_constant else size * np.average(values / size, weights=weight)
-        size = max(size, abs(centre))
-        spread = size * np.sqrt(np.average((values / size - centre / size) ** 2, weights=weight))
-        return replace(self, centre=float(centre), spread=float(spread))
-
     def _standardised(self, values: Array) -> Array:
+        """Return the value of each of its ``parts``, of shape (n_rows, len(parts))."""
         if self.spread and self.centre is not None:
             with np.errstate(over="ignore"):
                 scaled = np.clip((values - self.centre) / self.spread, -1e100, 1e100)
@@ -326,11 +290,26 @@ class Column:
             scaled = values * 0
         if self.kind != DATE:
             return scaled[:, None]
-        slow = clock_values(values, self.centre or 0) if self.is_clock else [scaled]
-        return np.column_stack([*slow, *calendar_values(values)])
+        # The hour and the weekday get a variance of about 1. Bins are found later, from the day.
+        days = np.floor(values / DAY)
+        hour, weekday = (values / DAY - days - 0.5) * 12**0.5, ((days + 3) % 7 - 3) / 2
+        slow = [(values - (self.centre or 0)) / YEAR, days, days] if self.is_clock else [scaled]
+        return np.column_stack([*slow, hour, weekday, days, days])
+
+
+def _units(values: Array, weight: Array, centre: float | None) -> tuple[float, float]:
+    """Return the centre, which is the mean unless it is given, and the spread around it."""
+    size = np.abs(values).max() or 1.0  # so that no sum or square overflows
+    if centre is None:
+        is_constant = values.min() == values.max()
+        centre = values[0] if is_constant else size * np.average(values / size, weights=weight)
+    size = max(size, abs(centre))
+    spread = size * np.sqrt(np.average((values / size - centre / size) ** 2, weights=weight))
+    return float(centre), float(spread)
 
 
 def _fence(edge: float, wild: Array, before: float) -> float:
+    """Put the upper fence halfway from ``edge`` to the nearest wild value, at a round number."""
     fence = np.inf if before <= edge else before
     if (nearest := wild[wild > edge].min(initial=np.inf)) < fence:
         step = 2 ** np.floor(np.log2(nearest / 4 - edge / 4))

@@ -1,10 +1,10 @@
-"""The column encoder: it matches a table's columns by name, and lets new ones arrive."""
+"""The column encoder, which turns a raw table into each column's standardised inputs."""
 
 import warnings
 import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -13,19 +13,8 @@ from .._core.hashing import mixed
 from .._core.tables import as_frame, as_table
 from .._storage import record
 from .._typing import Array, Table
-from ..reading import (
-    EMPTY,
-    IGNORED,
-    NUMBER,
-    TEXT,
-    Choices,
-    Learning,
-    check_width,
-    chosen_kinds,
-    columns_by_name,
-    warn_of_unknown,
-)
-from ._columns import Column, Inputs, WordCounts, is_day_of_month
+from ..reading import EMPTY, IGNORED, NUMBER, TEXT, Choices, KnownColumns, Learning
+from ._columns import Inputs, ScaledColumn, WordCounts, is_day_of_month
 
 _THAWING = (
     "To learn them, give the TableFeatures rows in which they vary, with its own partial_fit. If "
@@ -34,16 +23,11 @@ _THAWING = (
 
 
 @record("column_encoder")
-@dataclass(frozen=True, eq=False)
-class ColumnEncoder:
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ColumnEncoder(KnownColumns[ScaledColumn]):
     """Its one rule: whatever it learns later is zero on all earlier rows."""
 
-    columns: tuple[Column, ...] = ()
-    """In the order of arrival."""
-    n_first: int = 0
-    """How many of them the first call had."""
     has_names: bool = True
-    """False if the first table was an array, after which columns go by their position."""
 
     @property
     def n_moving(self) -> int:
@@ -51,7 +35,7 @@ class ColumnEncoder:
         columns = self.columns
         return sum(bool(c.spread) if c.parts else c.kind not in {EMPTY, IGNORED} for c in columns)
 
-    def following(
+    def learn(
         self,
         X: Table,
         weight: Array,
@@ -67,70 +51,55 @@ class ColumnEncoder:
         Under ``is_preview`` the rows will come again, and so are not counted yet.
         """
         is_first = not self.columns
-        if is_first:
-            self = replace(self, has_names=as_frame(X) is not None)
-        found = self._found(X)
-        known = {str(column.name) for column in self.columns}
-        blank = Column("", is_required=is_first, known_words=WordCounts() if counts_words else None)
-        new = [replace(blank, name=found[key][0]) for key in found if key not in known]
-        columns = [*self.columns, *new]
-        n_first = self.n_first or len(columns)
-        chosen = chosen_kinds(choices, columns, n_first, is_first)
-        check_width(sum(chosen.get(str(column.name)) != IGNORED for column in columns))
-        for place, column in enumerate(columns):
-            kind = chosen.get(key := str(column.name))
-            if kind == IGNORED:
-                columns[place] = replace(column, kind=IGNORED, is_required=False)
-            elif key in found:
-                reading = column.read(found[key][1], Learning(weight, kind, least_rows))
-                column = column.following(reading, weight, mix, is_first=is_first)
-                columns[place] = column if is_preview else column.counting(reading, 1)
-        columns = _with_repeats_marked(columns, found) if is_first else columns
-        return replace(self, columns=tuple(columns), n_first=n_first)
+        encoder = replace(self, has_names=as_frame(X) is not None) if is_first else self
+        blank = ScaledColumn("", known_words=WordCounts() if counts_words else None)
+        columns = []
+        for column, reading in encoder.read_to_learn(
+            X, blank, choices, Learning(weight, least_rows)
+        ):
+            if reading is not None:
+                column = column.learn(reading, weight, mix, is_first=is_first)
+                column = column if is_preview else column.count_words(reading, 1)
+            columns.append(column)
+        encoder = encoder.with_columns(columns)
 
-    def with_spreads(self, X: Table) -> Self:
-        """Fix the units of the columns that these rows are the first to move, and no more."""
-        found, columns = self._found(X), list(self.columns)
-        for place, column in enumerate(columns):
-            if column.parts and not column.spread and str(column.name) in found:
-                columns[place] = _shown(column, found, X.shape[0])
-        return replace(self, columns=tuple(columns))
+        # Mark the first call's numbers that only repeat a clock's day of the month.
+        clocks = [column for column in columns if column.is_clock]
+        if is_first and clocks:
+            dates: list[Any] = [reading.values for _, reading in encoder.read_known(X, clocks)]
+            candidates = (c for c in columns if c.kind == NUMBER and 1 < (c.centre or 0) < 31)
+            for column, (_, _, _, days, _) in encoder.read_known(X, candidates):
+                if days is not None and any(is_day_of_month(days, seconds) for seconds in dates):
+                    encoder = encoder.with_columns([replace(column, repeats_clock=True)])
+        return encoder
 
-    def without_words_of(self, X: Table) -> Self:
-        """Take these rows out of the counts of words."""
-        found = self._found(X)
-        columns = (
-            c.counting(c.read(found[str(c.name)][1]), -1)
-            if str(c.name) in found and c.kind not in {EMPTY, IGNORED}
-            else c
-            for c in self.columns
-        )
-        return replace(self, columns=tuple(columns))
-
-    def inputs(self, X: Table, *, only_clocks: bool = False) -> Iterator[tuple[Column, Inputs]]:
+    def inputs(
+        self, X: Table, *, only_known_words: bool = False
+    ) -> Iterator[tuple[ScaledColumn, Inputs]]:
         """Yield what each column gives. A late one that X lacks gives nothing, as a gap would."""
-        found = self._found(X)
-        for column in self.columns:
-            is_wanted = column.is_clock if only_clocks else column.kind not in {EMPTY, IGNORED}
-            if is_wanted and str(column.name) in found:
-                yield column, column.inputs(column.read(found[str(column.name)][1]))
+        for column, reading in self.read_known(X):
+            yield column, column.inputs(reading, only_known_words=only_known_words)
+
+    def try_on(self, X: Table, columns: list[ScaledColumn]) -> Iterator[ScaledColumn]:
+        """Yield those of these columns that X has, as they would be after learning its rows."""
+        learning = Learning(np.ones(X.shape[0]))
+        for column, reading in self.read_known(X, columns, learning):
+            yield column.learn(reading, learning.weight, SAME_CLASSES, is_first=False)
 
     def warn_of_unknown(
         self, names: Iterable[Any], ignored: Iterable[Any], *, may_be_frozen: bool = False
     ) -> None:
-        if self.has_names:
-            warn_of_unknown(names, self.columns, ignored, _THAWING if may_be_frozen else None)
+        self._warn_of_unknown(names, ignored, _THAWING if may_be_frozen else None)
 
     def warn_of_unmeasured(self, tables: Iterable[Table]) -> None:
         """Warn of columns that have no units yet, and that these rows would give some."""
-        blank = [c for c in self.columns if c.lacks_units]
+        blank = [column for column in self.columns if column.lacks_units]
+        kinds = {column.key: column.kind for column in blank}
         moved: dict[str | int, None] = {}
         for X in map(as_table, tables) if blank else ():
-            found = self._found(X)
-            for column in (c for c in blank if str(c.name) in found):
-                after = _shown(column, found, X.shape[0])
-                if after.kind != column.kind or after.spread:
-                    moved[column.name] = None
+            for after in self.try_on(X, blank):
+                if after.kind != kinds[after.key] or after.spread:
+                    moved[after.name] = None
         if moved:
             warnings.warn(
                 f"The columns {list(moved)} of X were empty or constant when the frozen features "
@@ -138,28 +107,6 @@ class ColumnEncoder:
                 UserWarning,
                 stacklevel=2,
             )
-
-    def _found(self, X: Table) -> dict[str, tuple[str | int, Any]]:
-        return columns_by_name(X, self.columns, self.has_names)
-
-
-def _shown(column: Column, found: dict[str, Any], n_rows: int) -> Column:
-    learning = Learning(np.ones(n_rows), None, 1)
-    reading = column.read(found[str(column.name)][1], learning)
-    return column.following(reading, learning.weight, SAME_CLASSES, is_first=False)
-
-
-def _with_repeats_marked(columns: list[Column], found: dict[str, Any]) -> list[Column]:
-    def values(column: Column) -> Any:
-        return column.read(found[str(column.name)][1]).values
-
-    clocks = [values(column) for column in columns if column.is_clock]
-
-    def repeats(column: Column) -> bool:
-        is_candidate = column.kind == NUMBER and 1 < (column.centre or 0) < 31
-        return is_candidate and any(is_day_of_month(values(column), each) for each in clocks)
-
-    return [replace(c, repeats_clock=True) if repeats(c) else c for c in columns]
 
 
 # Yes-or-no questions about each column's cells. How often they hold shows when a column moves.
@@ -171,37 +118,30 @@ N_PROBES = len(_STEPS) + 2
 _ROUNDING = 1e-12
 
 
-class Probes(NamedTuple):
-    name: str | int
-    holds: Array
-    is_asked: Array
+Probes = tuple[str | int, Array, Array]
+"""A column's name, where each probe holds, and where it is asked: of shape (n_rows, N_PROBES)."""
 
 
 def probes_of(encoder: ColumnEncoder, X: Table) -> Iterator[Probes]:
-    for column, inputs in encoder.inputs(X):
-        holds, is_asked = np.zeros((2, len(inputs.is_marked), N_PROBES), bool)
-        is_present = inputs.is_marked if column.is_late else ~inputs.is_marked
+    for column, (numbers, words, is_marked) in encoder.inputs(X):
+        holds, is_asked = np.zeros((2, len(is_marked), N_PROBES), bool)
+        is_present = is_marked if column.is_late else ~is_marked
         # A late column's gaps would only tell that it came late, and a clock always moves.
         holds[:, -1], is_asked[:, -1] = ~is_present, not column.is_late
         is_asked[:, :-1] = is_present[:, None] & (not column.is_clock)
-        holds[:, :-1] = _answers(column, inputs)
-        yield Probes(column.name, holds & is_asked, is_asked)
-
-
-def _answers(column: Column, inputs: Inputs) -> Array:
-    answers = np.zeros((len(inputs.is_marked), N_PROBES - 1), bool)
-    if column.parts:
-        values = inputs.numbers[:, :1]
-        answers[:, :-1] = np.where(_STEPS > 0, values > _STEPS, values < _STEPS)
-        answers[:, -1] = inputs.words is not None and inputs.words.codes >= 0
-    elif inputs.words is not None and inputs.words.spellings:
-        codes, spellings = inputs.words
-        # A text is asked about its word of least hash, which similar texts tend to share.
-        words = (each.casefold().split() if column.kind == TEXT else [each] for each in spellings)
-        least = [min(zlib.crc32(w.encode(errors="replace")) for w in each) for each in words]
-        bits = mixed(np.array(least, np.uint64))[:, None] >> np.arange(len(_STEPS), dtype=np.uint64)
-        answers[:, :-1] = (bits & np.uint64(1))[codes]
-    return answers
+        if column.parts:
+            values = numbers[:, :1]
+            holds[:, :-2] = np.where(_STEPS > 0, values > _STEPS, values < _STEPS)
+            holds[:, -2] = words is not None and words.codes >= 0
+        elif words is not None and words.keys:
+            # A category is asked for the bits of its hash. A text is asked for those of its word
+            # of least hash, which similar texts tend to share.
+            split = (key.casefold().split() if column.kind == TEXT else [key] for key in words.keys)
+            least = [min(zlib.crc32(w.encode(errors="replace")) for w in each) for each in split]
+            shifts = np.arange(len(_STEPS), dtype=np.uint64)
+            bits = mixed(np.array(least, np.uint64))[:, None] >> shifts
+            holds[:, :-2] = (bits & np.uint64(1))[words.codes]
+        yield column.name, holds & is_asked, is_asked
 
 
 @record("probe_counts")
@@ -217,11 +157,11 @@ class ProbeCounts:
         found = {str(name): [weight @ holds, weight @ asked] for name, holds, asked in probes}
         return cls(tuple(found), np.reshape(list(found.values()), (-1, 2, N_PROBES)))
 
-    def narrowed(self, column: Column) -> Column:
+    def narrowed(self, column: ScaledColumn) -> ScaledColumn:
         """End the column's range at the first step that no row lies beyond."""
-        if str(column.name) not in self.names or column.kind != NUMBER or not column.low:
+        if column.key not in self.names or column.kind != NUMBER or not column.low:
             return column
-        held, asked = self.counts[self.names.index(str(column.name)), :, : len(_STEPS)]
+        held, asked = self.counts[self.names.index(column.key), :, : len(_STEPS)]
         empty = _STEPS[(held <= _ROUNDING * asked) & (asked > 0)]
         low, high = empty[empty < 0].max(initial=-np.inf), empty[empty > 0].min(initial=np.inf)
         ends = np.clip([column.low[0], column.high[0]], low, high).tolist()

@@ -26,13 +26,15 @@ from ..reading import (
     NUMBER,
     SHARED,
     TEXT,
+    Words,
     lies_far_from,
     ordinary_range,
     plain_numbers_of,
 )
 from . import _tuned
-from ._columns import Column, Inputs, Levels, date_waves
+from ._columns import ScaledColumn, date_waves
 from ._encoder import ColumnEncoder
+from ._table_map import softened
 from ._text import projected
 
 Entry = tuple[str, str, int]
@@ -65,35 +67,53 @@ class NetInputs:
     @classmethod
     def of_one_unit(cls, names: Sequence[str] | None, centres: Array, unit: float | None) -> Self:
         """Take over from a net that has read X as plain numbers. ``unit`` may be yet unknown."""
+        blank = ScaledColumn("", NUMBER, is_required=True, is_late=False, spread=unit or 0.0)
         labels: Sequence[str | int] = names or range(len(centres))
         columns = tuple(
-            Column(name, NUMBER, is_required=True, is_late=False, centre=centre, spread=unit or 0.0)
+            replace(blank, name=name, centre=centre)
             for name, centre in zip(labels, centres.tolist(), strict=True)
         )
-        entries = tuple((str(column.name), _VALUE, 0) for column in columns)
-        encoder = ColumnEncoder(columns, len(columns), has_names=bool(names))
+        entries = tuple((column.key, _VALUE, 0) for column in columns)
+        encoder = ColumnEncoder(columns=columns, n_first=len(columns), has_names=bool(names))
         return cls(encoder, entries, len(columns) if unit else 0)
 
-    def following(self, X: Table, weight: Array, mix: ClassMix) -> Self:
+    def learn(self, X: Table, weight: Array, mix: ClassMix) -> Self:
         """Learn the units, and add the entries, that these rows are the first to need."""
         if self._is_all_numbers(X) and np.all(np.abs(X - self._units[0]) < _TAME * self._units[1]):
             return self
-        encoder, new = self.encoder.following(X, weight, {}, mix, least_rows=SHARED), list[Entry]()
-        for column, inputs in encoder.inputs(X):
-            wanted = list(_entries_of(column, inputs))
-            if inputs.words is not None and column.kind != TEXT:
-                self, levels = self._admitting(str(column.name), inputs.words, weight)
-                wanted += levels
-            new += (entry for entry in wanted if entry not in self._places)
+        encoder = self.encoder.learn(X, weight, {}, mix, least_rows=SHARED)
+
+        # List the entries that each column needs for its numbers, its gaps and its words.
+        sharing, sightings = dict(self.sharing), list(self.sightings)
+        wanted: list[Entry] = []
+        for column, (numbers, words, is_marked) in encoder.inputs(X):
+            name, n_values = column.key, _numbers(column, numbers[:0]).shape[1]
+            wanted += [(name, _VALUE, part) for part in range(n_values)]
+            if is_marked.any():
+                wanted.append((name, _MARK, 0))
+            if column.kind == TEXT:
+                wanted += [(name, _NGRAMS, part) for part in range(_tuned.TEXT_ENTRIES)]
+            elif words is not None:
+                # New categories get an entry each while there is room, and then share some.
+                admitted, sightings = self._admit_categories(name, words, weight, sightings)
+                is_full = (name, _SHARED, 0) in self._places
+                room = 0 if is_full else _tuned.MAX_LEVELS - self._n_levels[name]
+                wanted += [(name, _LEVEL, key) for key in admitted[:room].tolist()]
+                shared = sharing.get(name, _NO_HASHES)
+                if len(others := admitted[room:][: _tuned.MAX_KNOWN_WORDS - len(shared)]):
+                    sharing[name] = np.union1d(shared, others)
+                    wanted += [(name, _SHARED, part) for part in range(_tuned.SHARED_LEVELS)]
+
+        new = [entry for entry in wanted if entry not in self._places]
         # A first frame of numbers keeps its order, and so gives the net that an array would.
         if self.entries or any(column.kind in {CATEGORY, DATE, TEXT} for column in encoder.columns):
             new.sort(key=lambda entry: entry[0])
-        entries = (*self.entries, *new)
         # A layer needs an input, even if no column has had a value yet.
-        return replace(self, encoder=encoder, entries=entries or (("", "", 0),))
+        entries = (*self.entries, *new) or (("", "", 0),)
+        return type(self)(encoder, entries, self.n_unsoftened, sharing, tuple(sightings))
 
-    def encoded(self, X: Table) -> Table:
-        """Return z in float32. What has no entry counts as zero."""
+    def encode(self, X: Table) -> Table:
+        """Return z, of shape (n_rows, len(entries)) in float32. What has no entry is zero."""
         if self._is_all_numbers(X):
             values = (X - self._units[0]) / self._units[1]
             values[:, self.n_unsoftened :] = _softened(values[:, self.n_unsoftened :])
@@ -111,61 +131,57 @@ class NetInputs:
             z[rows, places] = values
         return z
 
-    learn, encode = following, encoded
+    following, encoded = learn, encode
 
-    def _admitting(self, name: str, words: Levels, weight: Array) -> tuple[Self, list[Entry]]:
-        """Return entries for the commonest new categories. One of few rows leaves no mark."""
-        hashes, counts, shared = words.hashes, words.counts, self.sharing.get(name, _NO_HASHES)
+    def _admit_categories(
+        self, name: str, words: Words, weight: Array, sightings: list[tuple[str, int]]
+    ) -> tuple[Array, list[tuple[str, int]]]:
+        """Return the hashes of the new categories that enough rows have had, the heaviest first.
+
+        Return the ``sightings`` too, with those that have not had enough yet.
+        """
+        hashes, counts = words.hashes, words.counts
         has_entry = np.array([(name, _LEVEL, key) in self._places for key in hashes.tolist()], bool)
-        is_new = (counts > 0) & ~has_entry & ~np.isin(hashes, shared)
+        is_new = (counts > 0) & ~has_entry & ~np.isin(hashes, self.sharing.get(name, _NO_HASHES))
         if not self.entries and len(weight) < _tuned.TOO_FEW_TO_HIDE:
             counts = SHARED * counts
         elif len(weight) < _tuned.SMALL_CALL and 0 < 2 * is_new.sum() <= _tuned.MAX_SIGHTINGS:
             marks = [(name, key % 2**_tuned.BITS_OF_SIGHTING) for key in hashes.tolist()]
-            seen = np.array(list(map(self.sightings.count, marks)))
-            rare = np.flatnonzero(is_new & (counts + seen < SHARED)).repeat(
-                counts[is_new & (counts + seen < SHARED)]
-            )
-            sightings = (*self.sightings, *(marks[place] for place in rare))
-            self, counts = (
-                replace(self, sightings=sightings[-_tuned.MAX_SIGHTINGS :]),
-                counts + seen,
-            )
+            with_earlier = counts + np.array(list(map(sightings.count, marks)))
+            is_rare = is_new & (with_earlier < SHARED)
+            rare = [marks[place] for place in np.flatnonzero(is_rare).repeat(counts[is_rare])]
+            sightings, counts = (sightings + rare)[-_tuned.MAX_SIGHTINGS :], with_earlier
         totals = np.bincount(words.codes + 1, weight, len(hashes) + 1)[1:]
         order = np.lexsort((hashes, -totals))
-        admitted = hashes[order[(is_new & (counts >= SHARED))[order]]]
-        room = 0 if (name, _SHARED, 0) in self._places else _tuned.MAX_LEVELS - self._n_levels[name]
-        entries = [(name, _LEVEL, key) for key in admitted[:room].tolist()]
-        if len(others := admitted[room:][: _tuned.MAX_KNOWN_WORDS - len(shared)]):
-            self = replace(self, sharing=self.sharing | {name: np.union1d(shared, others)})
-            entries += [(name, _SHARED, part) for part in range(_tuned.SHARED_LEVELS)]
-        return self, entries
+        return hashes[order[(is_new & (counts >= SHARED))[order]]], sightings
 
     def _cells(self, X: Table) -> Iterator[tuple[Array, Any, Any]]:
         """Yield rows, places in z and values, which broadcast against each other."""
         every_row, places = np.arange(X.shape[0])[:, None], self._places
         one = np.float32(_tuned.INDICATOR)
         for column, (numbers, words, is_marked) in self.encoder.inputs(X):
-            name = str(column.name)
+            name = column.key
             if (first := places.get((name, _VALUE, 0))) is not None:
                 values = _numbers(column, numbers, is_softened=first >= self.n_unsoftened)
                 yield every_row, first + np.arange(values.shape[1]), _rounded(values)
             if (name, _MARK, 0) in places:
                 yield np.flatnonzero(is_marked), places[name, _MARK, 0], one
             if words is not None and column.kind == TEXT:
-                entries = places[name, _NGRAMS, 0] + np.arange(_tuned.TEXT_ENTRIES)
-                yield every_row, entries, _ngrams(name, words)
+                texts, count = [*words.keys, ""], _tuned.TEXT_ENTRIES  # the last is for the gaps
+                blocks = block_slices(len(texts), 4 * _tuned.TEXT_BUCKETS)
+                values = np.vstack([projected(texts[block], count, 0, name) for block in blocks])
+                values = _rounded(values * (_tuned.TEXT_LENGTH / count**0.5))
+                yield every_row, places[name, _NGRAMS, 0] + np.arange(count), values[words.codes]
             elif words is not None:
-                of_row = np.array([*self._places_of(column, words.hashes), -1])[words.codes]
+                # A model of format 2 kept no list of the categories that share, so there all do.
+                hashes, of_word = words.hashes, []
+                shares = np.isin(hashes, self.sharing.get(name, _NO_HASHES))
+                shares |= column.notation.is_verbatim
+                for key, is_sharing in zip(hashes.tolist(), shares.tolist(), strict=True):
+                    shared = places.get((name, _SHARED, key % _tuned.SHARED_LEVELS), -1)
+                    of_word.append(places.get((name, _LEVEL, key), shared if is_sharing else -1))
+                of_row = np.array([*of_word, -1])[words.codes]
                 yield np.flatnonzero(of_row >= 0), of_row[of_row >= 0], one
-
-    def _places_of(self, column: Column, hashes: Array) -> Iterator[int]:
-        """A model of format 2 kept no list of the categories that share, so there all do."""
-        name = str(column.name)
-        shares = np.isin(hashes, self.sharing.get(name, _NO_HASHES)) | column.notation.is_verbatim
-        for key, is_sharing in zip(hashes.tolist(), shares.tolist(), strict=True):
-            shared = self._places.get((name, _SHARED, key % _tuned.SHARED_LEVELS), -1)
-            yield self._places.get((name, _LEVEL, key), shared if is_sharing else -1)
 
     def _is_all_numbers(self, X: Table) -> bool:
         """Whether X is an array that needs no more than its units, which is far quicker."""
@@ -176,7 +192,7 @@ class NetInputs:
     def _units(self) -> Array:
         """Each column's centre and spread, or nothing unless all are numbers that have varied."""
         columns = self.encoder.columns
-        is_plain = self.entries == tuple((str(column.name), _VALUE, 0) for column in columns)
+        is_plain = self.entries == tuple((column.key, _VALUE, 0) for column in columns)
         is_plain &= all(column.notation.unit in {None, ""} for column in columns)
         is_tame = all(np.isinf(column.fences).all() for column in columns)
         if not (is_plain and is_tame and all(c.kind != DATE and c.spread for c in columns)):
@@ -192,16 +208,8 @@ class NetInputs:
         return Counter(name for name, role, _ in self.entries if role == _LEVEL)
 
 
-def _entries_of(column: Column, inputs: Inputs) -> Iterator[Entry]:
-    name, width = str(column.name), _numbers(column, inputs.numbers[:0]).shape[1]
-    yield from ((name, _VALUE, part) for part in range(width))
-    if inputs.is_marked.any():
-        yield name, _MARK, 0
-    if column.kind == TEXT:
-        yield from ((name, _NGRAMS, part) for part in range(_tuned.TEXT_ENTRIES))
-
-
-def _numbers(column: Column, numbers: Array, *, is_softened: bool = True) -> Array:
+def _numbers(column: ScaledColumn, numbers: Array, *, is_softened: bool = True) -> Array:
+    """Return a net's inputs for a column's parts: its value, and for a date 14 waves too."""
     values = _softened(numbers[:, :1]) if is_softened else numbers
     if column.kind == DATE:
         parts = dict(zip(column.parts, numbers.T, strict=True))
@@ -209,15 +217,8 @@ def _numbers(column: Column, numbers: Array, *, is_softened: bool = True) -> Arr
     return np.nan_to_num(values)
 
 
-def _ngrams(name: str, words: Levels) -> Array:
-    texts, count = [*words.spellings, ""], _tuned.TEXT_ENTRIES
-    blocks = block_slices(len(texts), 4 * _tuned.TEXT_BUCKETS)
-    values = np.vstack([projected(texts[block], count, 0, name) for block in blocks])
-    return _rounded(values * (_tuned.TEXT_LENGTH / count**0.5))[words.codes]
-
-
 def _softened(values: Array) -> Array:
-    return _tuned.WAVE_TAIL * np.arcsinh(np.clip(values, -1e100, 1e100) / _tuned.WAVE_TAIL)
+    return softened(np.clip(values, -1e100, 1e100), _tuned.WAVE_TAIL)
 
 
 def _rounded(values: Array) -> Array:

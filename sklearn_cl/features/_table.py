@@ -26,7 +26,7 @@ from ..reading import (
     read_choices,
 )
 from ._encoder import ColumnEncoder
-from ._table_map import Layout, TableMap, layout_of
+from ._table_map import Layout, layout_of, table_features
 
 
 @record("table_state")
@@ -172,40 +172,34 @@ class TableFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StatefulE
         """
         state = self._as_of_now()._state
         _, X = self._read_columns(state, X, _as_rows)
-        inputs = state.encoder.inputs(X)
-        if state.is_owned:  # frozen features must take categories that they have never met
-            inputs = ((column, column.without_unknown_words(each)) for column, each in inputs)
-        features = TableMap(state.layout, inputs, X.shape[0], knows_range=state.is_owned).features()
+        # Features that no learner grows must take categories and values that they have never met.
+        inputs = state.encoder.inputs(X, only_known_words=state.is_owned)
+        features = table_features(state.layout, inputs, X.shape[0], knows_range=state.is_owned)
         if not state.is_owned:  # an owner warns once, and not for each block of rows
             self._warn_of_unknown(X)
-        return (
-            features if state.scales is None else np.multiply(features, state.scales, out=features)
-        )
+        if state.scales is not None:
+            features *= state.scales
+        return features
 
     def _next_state(
         self, state: TableState | None, X: Table, sample_weight: Any, **options: Any
     ) -> TableState:
+        """``options`` go to ``ColumnEncoder.learn``."""
         validate_params(self)
+        structure = {"n_components": describe(self.n_components)} | described_choices(self)
         if state is None:
+            seed, width = draw_seed(self.random_state), int(self.n_components)
             state = TableState(
-                structure=self._structure(),
-                seed=draw_seed(self.random_state),
-                n_features=int(self.n_components),
-                encoder=ColumnEncoder(),
+                structure=structure, seed=seed, n_features=width, encoder=ColumnEncoder()
             )
-        check_structure_kept(state.structure, self._structure())
+        check_structure_kept(state.structure, structure)
         state, X = self._read_columns(state, X, _as_rows)
         weight = read_weights(sample_weight, X.shape[0])
         if not weight.all():
             if not weight.any() and not state.encoder.columns:
                 raise ValueError("Every row has weight zero. Give some a positive sample_weight.")
             X, weight = take_rows(X, np.flatnonzero(weight)), weight[weight > 0]
-        return replace(
-            state, encoder=state.encoder.following(X, weight, read_choices(self), **options)
-        )
-
-    def _structure(self) -> dict[str, str]:
-        return {"n_components": describe(self.n_components)} | described_choices(self)
+        return replace(state, encoder=state.encoder.learn(X, weight, read_choices(self), **options))
 
     def _warn_of_unknown(self, X: Table) -> None:
         state, ignored = self._state, read_choices(self)[IGNORED]
@@ -234,6 +228,7 @@ def as_rows(X: Table) -> Table:
 
 
 def _as_rows(X: Table) -> Table:
+    """Check an array's width too. A frame's is checked once its ignored columns are known."""
     X = as_rows(X)
     if isinstance(X, np.ndarray) or sparse.issparse(X):
         check_width(X.shape[1])

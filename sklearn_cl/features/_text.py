@@ -15,11 +15,11 @@ from .._core.checks import draw_seed
 from .._core.hashing import Draws
 from .._core.state import State, fitted
 from .._core.stateful import StatefulEstimator
-from .._core.tables import as_frame, as_series, as_table
+from .._core.tables import as_table, only_column
 from .._sklearn_compat import Interval, validate_params
 from .._storage import record, stored_estimator
 from .._typing import Array, Seed, Table
-from ..reading import TEXT, Notation, ngram_hashes, read_column
+from ..reading import TEXT, Column, ngram_hashes, read_column
 from ._tuned import TEXT_BUCKETS, WORD_WEIGHT
 
 # A block of hashed n-grams takes 16 MB.
@@ -83,9 +83,8 @@ class TextFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StatefulEs
         """
         validate_params(self)
         _texts(X)
-        self._state = _TextState(
-            seed=draw_seed(self.random_state), n_features=int(self.n_components)
-        )
+        seed = draw_seed(self.random_state)
+        self._state = _TextState(seed=seed, n_features=int(self.n_components))
         return self
 
     def transform(self, X: Table) -> Array:
@@ -105,9 +104,8 @@ class TextFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StatefulEs
         features = np.empty((len(texts), state.n_features))
         for start in range(0, len(texts), _BLOCK_ROWS):
             block = slice(start, start + _BLOCK_ROWS)
-            np.maximum(
-                projected(texts[block], state.n_features, state.seed), 0, out=features[block]
-            )
+            values = projected(texts[block], state.n_features, state.seed)
+            np.maximum(values, 0, out=features[block])
         return features
 
     def __sklearn_tags__(self) -> Tags:
@@ -124,10 +122,8 @@ def _texts(X: Table) -> list[str]:
             f"TextFeatures takes one text for each row, but X has shape {X.shape}. Pass a list of "
             "strings or one column. For a frame of several columns, use TableFeatures."
         )
-    frame = as_frame(X)
-    series = as_series(X) if frame is None else next(frame.iter_columns())
-    name = 0 if series is None else series.name
-    words = read_column(np.ravel(X) if series is None else series, name, TEXT, Notation()).words
+    values = only_column(X)
+    words = read_column(Column(getattr(values, "name", 0), TEXT), values).words
     assert words is not None
     return [words.keys[code] if code >= 0 else "" for code in words.codes]
 

@@ -10,7 +10,7 @@ from functools import cached_property
 from itertools import repeat
 from numbers import Real
 from pathlib import PurePath
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, NoReturn, Self
 from uuid import UUID
 
 import narwhals.stable.v2 as nw
@@ -52,6 +52,7 @@ class Cell(NamedTuple):
 
     @property
     def written(self) -> str:
+        """The value as it is shown to the user."""
         if self.form in {MOMENT, ZONED_MOMENT}:
             return np.datetime_as_string(np.datetime64(round(self.value * 1e6), "us"), "auto")
         return str(self.value) if self.form in {STRING, FLAG} else self.canonical
@@ -59,6 +60,8 @@ class Cell(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Cells:
+    """A column of one ``form`` as an array, or any other as codes of its distinct ``objects``."""
+
     name: Any
     values: Array
     """Numbers or seconds, with NaN for gaps. Without a ``form``, places in ``objects`` or -1."""
@@ -94,35 +97,38 @@ class Cells:
 
 
 def cells_of(values: Any, name: Any) -> Cells:
-    """``values`` is a narwhals series, a 1-D array or a sparse column."""
+    """Take the cells out of a narwhals series, a 1-D array or a sparse column."""
+    is_zoned = False
     if sparse.issparse(values):
         values = values.toarray()[:, 0]
-    is_zoned = False
-    if not isinstance(values, np.ndarray):
+    elif not isinstance(values, np.ndarray):
         dtype = values.dtype
         is_zoned = bool(getattr(dtype, "time_zone", None))
         is_exact = dtype.is_float() or dtype in (nw.Datetime, nw.Date, nw.Duration)
         is_whole = dtype.is_integer() or dtype == nw.Boolean
-        if not (is_exact or (is_whole and not values.null_count())):
+        if not (is_exact or (is_whole and not values.null_count())):  # numpy would spoil these
             return _of_series(values, name)
         values = values.to_numpy()
     if values.dtype.kind == "M":
-        seconds = (values - np.datetime64(0, "s")) / np.timedelta64(1, "s")
-        return Cells(name, seconds, ZONED_MOMENT if is_zoned else MOMENT)
+        return Cells(name, seconds_since_1970(values), ZONED_MOMENT if is_zoned else MOMENT)
     if values.dtype.kind == "m":
         return Cells(name, values / np.timedelta64(1, "s"), TIME)
     if values.dtype.kind not in "biuf":
         return _of_objects(values.tolist(), name)
-    check_finite(values, name)
+    if np.isinf(values).any():
+        refuse_infinity(name)
     return Cells(name, values, FLAG if values.dtype.kind == "b" else NUMERAL)
 
 
-def check_finite(numbers: Array, name: Any) -> None:
-    if np.isinf(numbers).any():
-        raise ValueError(
-            f"Column {name!r} of X holds infinity. Replace it with a missing value (NaN), or with "
-            "a large number."
-        )
+def seconds_since_1970(dates: Any) -> Any:
+    return (dates - np.datetime64(0, "s")) / np.timedelta64(1, "s")
+
+
+def refuse_infinity(name: Any) -> NoReturn:
+    raise ValueError(
+        f"Column {name!r} of X holds infinity. Replace it with a missing value (NaN), or with "
+        "a large number."
+    )
 
 
 def _of_series(series: Any, name: Any) -> Cells:
@@ -155,6 +161,7 @@ def _of_objects(values: Iterable[Any], name: Any) -> Cells:
 
 
 def _coded(codes: Array, distinct: Iterable[Any], name: Any) -> Cells:
+    """``codes`` are places in ``distinct``, whose values may turn out to be gaps, or equal."""
     places: dict[Cell, int] = {}
     cells = (cell_of(value, name) for value in distinct)
     new_codes = [-1 if cell is None else places.setdefault(cell, len(places)) for cell in cells]
@@ -162,7 +169,7 @@ def _coded(codes: Array, distinct: Iterable[Any], name: Any) -> Cells:
 
 
 def cell_of(value: Any, name: Any) -> Cell | None:
-    """Return None for a gap."""
+    """Tell the form of one Python object. Return None for a gap."""
     if isinstance(value, Enum):
         return cell_of(value.value, name)
     if isinstance(value, str):
@@ -174,11 +181,11 @@ def cell_of(value: Any, name: Any) -> Cell | None:
     if isinstance(value, dt.timedelta | np.timedelta64):
         return Cell(TIME, pd.Timedelta(value).total_seconds())
     if isinstance(value, Real | Decimal | np.bool_):
-        if not math.isfinite(value):
-            check_finite(np.array(float(value)), name)
+        if math.isinf(value):
+            refuse_infinity(name)
         return Cell(FLAG if isinstance(value, bool | np.bool_) else NUMERAL, value)
     if isinstance(value, np.datetime64):
-        return Cell(MOMENT, (value - np.datetime64(0, "s")) / np.timedelta64(1, "s"))
+        return Cell(MOMENT, seconds_since_1970(value))
     if isinstance(date := value.start_time if isinstance(value, pd.Period) else value, dt.date):
         return Cell(ZONED_MOMENT if getattr(date, "tzinfo", None) else MOMENT, seconds_of(date))
     if isinstance(value, dt.time):

@@ -73,7 +73,8 @@ def look_like_ids(cells: Cells) -> bool:
     tried = cells.objects[:_MOST_TRIED]
     if 2 * sum(cell.form == STRING and looks_personal(cell.value) for cell in tried) > len(tried):
         return True
-    numbers = np.array([number for cell in tried if (number := _whole_number(cell)) is not None])
+    spellings = (cell.canonical for cell in tried if cell.form in {STRING, NUMERAL})
+    numbers = np.array([float(text) for text in spellings if text.isdecimal()])
     has_repeats = len(cells.objects) < 0.9 * cells.is_present.sum()
     return 2 * len(numbers) > len(tried) and _are_serial(numbers, has_repeats)
 
@@ -85,15 +86,11 @@ def ids_in(table: TypedTable, numbers: Collection[str]) -> set[str]:
         if spellings is not None:
             codes = np.nan_to_num(values, nan=-1).astype(int)
             cells = Cells(name, codes, objects=[Cell(STRING, text) for text in spellings])
-            found |= {name} if has_many_values(cells) or look_like_ids(cells) else set()
+            if has_many_values(cells) or look_like_ids(cells):
+                found.add(name)
         elif name in numbers and look_like_ids(Cells(name, values, NUMERAL)):
             found.add(name)
     return found
-
-
-def _whole_number(cell: Cell) -> float | None:
-    is_whole = cell.form in {STRING, NUMERAL} and cell.canonical.isdecimal()
-    return float(cell.canonical) if is_whole else None
 
 
 def _are_serial(numbers: Array, has_repeats: bool) -> bool:

@@ -6,12 +6,14 @@ Stand-ins, table features and nets all read their columns with ``read_column``.
 import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from .._core.hashing import key_of
 from .._core.spelling import FLAGS, SHORT_FLAGS, are_codes, canonical, folded, tidied
+from .._core.tables import MAX_EXACT_INTEGER
 from .._storage import record
 from .._typing import Array
 from ._cells import (
@@ -25,7 +27,7 @@ from ._cells import (
     Cells,
     cell_of,
     cells_of,
-    check_finite,
+    refuse_infinity,
 )
 from ._ids import has_many_values, look_like_ids
 from ._ngrams import count_words
@@ -36,9 +38,9 @@ ID, EMPTY, IGNORED = "id", "empty", "ignored"
 
 # What one CSV reader takes for a gap, another leaves as text.
 _GAPS = {"NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NaT", "NULL", "null", "None"}
-_DASHES = {"-", "--", "–", "—"}
+_GAPS_AND_DASHES = _GAPS | {"-", "--", "–", "—"}
 # Among numbers and dates these mean nothing else, in any case.
-_GAPS_AMONG_VALUES = {"?", ".", "n.a.", *(each.lower() for each in _GAPS | _DASHES)}
+_GAPS_AMONG_VALUES = {"?", ".", "n.a.", *(each.lower() for each in _GAPS_AND_DASHES)}
 # East Asian keyboards type digits and signs at full width.
 _FULL_WIDTH = {code + 0xFEE0: code for code in range(0x21, 0x7F)}
 # Rules of thumb. A column is text if its cells have this many words on average, or the smaller
@@ -48,7 +50,6 @@ WORDS_OF_VARIED_TEXT = 2.5
 DISTINCT_SHARE_OF_TEXT = 0.3
 # A rule of thumb: so few values, such as "6 months", "2 years" and "none", are categories.
 _FEW_VALUES = 20
-_MAX_EXACT_FLOAT = 2**53
 # Too long to be a code or a truth value, and with nothing else to fold or to spell another way.
 _PLAIN = re.compile(r"[A-Za-z][!-~]{5,}|[1-9][0-9]{5,99}")
 
@@ -79,16 +80,48 @@ class Notation:
         )
 
 
+@record("schema_column")
+@dataclass(frozen=True)
+class Column:
+    """What has been learned of how to read one column."""
+
+    name: str | int
+    kind: str = EMPTY
+    is_required: bool = False
+    """Whether the first call had it."""
+    notation: Notation = field(default_factory=Notation)
+
+    @property
+    def key(self) -> str:
+        """Columns are matched by this, so that the names 0 and "0" are one."""
+        return str(self.name)
+
+    def as_id(self) -> Self:
+        """Drop the spellings that its notation keeps apart, since those are names too."""
+        return replace(self, kind=ID, notation=Notation(is_verbatim=self.notation.is_verbatim))
+
+
 class Words(NamedTuple):
-    """The cells that hold a category or a text: ``codes`` are places in the lists, or -1."""
+    """The cells of a column that hold a category, a text, or a stray word among numbers."""
 
     codes: Array
+    """For each row, a place in the two lists, or -1."""
     keys: list[str]
-    """One for each value, whichever way it is spelled. They ascend."""
+    """One for each value, whichever way it is spelled. As they are read, they ascend."""
     spellings: list[str]
+
+    @property
+    def hashes(self) -> Array:
+        return np.array(list(map(key_of, self.keys)), np.uint64)
+
+    @property
+    def counts(self) -> Array:
+        return np.bincount(self.codes[self.codes >= 0], minlength=len(self.keys))
 
 
 class Reading(NamedTuple):
+    """A column's typed cells, and its kind and notation once it has had those."""
+
     kind: str
     notation: Notation
     is_present: Array
@@ -101,41 +134,50 @@ class Learning(NamedTuple):
     """What it takes to settle a column's kind and notation."""
 
     weight: Array
-    chosen: str | None
-    """The kind that the user wants."""
-    least_rows: int
+    least_rows: int = 1
     """That a category must have for its spelling to be remembered."""
     finds_ids: bool = False
     """Whether a column may turn out to hold ids, at once or after it has held categories."""
+    chosen: str | None = None
+    """The kind that the user wants."""
 
 
-def read_column(
-    values: Any, name: Any, kind: str, notation: Notation, learning: Learning | None = None
-) -> Reading:
+def read_column(column: Column, values: Any, learning: Learning | None = None) -> Reading:
+    """Type a narwhals series, a 1-D array or a sparse column. Only ``learning`` changes a kind."""
+    name, kind, notation = column.name, column.kind, column.notation
     cells, is_first = cells_of(values, name), kind == EMPTY
-    if is_first and learning is not None:
-        kind = _kind_of(cells, learning)
-    if kind == CATEGORY and learning is not None and learning.finds_ids:
-        filled = cells.without(_GAPS | _DASHES)
-        kind = ID if has_many_values(filled) or look_like_ids(filled) else kind
-    if kind in {CATEGORY, ID, TEXT}:
-        if kind == CATEGORY and learning is not None and not notation.is_verbatim:
+
+    # The first cells that a column has settle its kind. Categories may yet turn out to be ids.
+    if learning is not None:
+        if is_first:
+            kind = _infer_kind(cells, learning)
+        if kind == CATEGORY and learning.finds_ids:
+            filled = cells.without(_GAPS_AND_DASHES)
+            kind = ID if has_many_values(filled) or look_like_ids(filled) else kind
+        if kind == CATEGORY and not notation.is_verbatim:
             notation = _with_rivals_apart(cells, notation, learning.least_rows, is_first)
-        gaps = _GAPS if notation.is_verbatim else (_GAPS | _DASHES) - set(notation.apart)
-        words = _words(cells.without(gaps), notation, kind)
+
+    # Categories, ids and texts get a code for each distinct value.
+    if kind in {CATEGORY, ID, TEXT}:
+        gaps = _GAPS if notation.is_verbatim else _GAPS_AND_DASHES - set(notation.apart)
+        words = _read_words(cells.without(gaps), notation, kind)
         return Reading(kind, notation, words.codes >= 0, None, words)
 
-    cells = cells.without(_GAPS) if notation.is_verbatim else _of_values(cells)
+    # Numbers, booleans and dates become floats. Their strings may show more of the notation.
+    cells = cells.without(_GAPS) if notation.is_verbatim else _tidied_for_parsing(cells)
     if kind in {EMPTY, IGNORED} or not cells.is_present.any():
         nothing = np.full(len(cells.values), np.nan)
         return Reading(kind, notation, np.zeros(len(nothing), bool), nothing, None)
     if kind == DATE:
-        numbers, notation = _dates(cells, notation)
+        numbers, notation = _read_dates(cells, notation)
     else:
-        numbers, notation = _numbers(cells, notation, kind, is_first)
+        numbers, notation = _read_numbers(cells, notation, kind, is_first)
+
+    # A cell that does not parse is a stray word. If most are, the kind is wrong.
     is_stray, strays = cells.is_present & np.isnan(numbers), None
     if is_stray.any():
-        strays = _words(replace(cells, values=np.where(is_stray, cells.values, -1)), notation, kind)
+        only_strays = np.where(is_stray, cells.values, -1 if cells.form is None else np.nan)
+        strays = _read_words(replace(cells, values=only_strays), notation, kind)
         weight = learning.weight if learning else np.ones(len(is_stray))
         if 2 * weight[is_stray].sum() > weight[cells.is_present].sum():
             raise ValueError(
@@ -155,29 +197,33 @@ def plain_numbers_of(values: Any, name: Any, *, is_first: bool) -> Array | None:
         return None
     if not set(_forms(cells.objects)) <= {NUMERAL, FLAG} or not cells.is_present.all():
         return None
-    numbers, notation = _numbers(cells, Notation(), NUMBER, is_first)
+    numbers, notation = _read_numbers(cells, Notation(), NUMBER, is_first)
     return None if notation.unit or notation.decimal_mark == "," else numbers
 
 
-def _of_values(cells: Cells) -> Cells:
+def _tidied_for_parsing(cells: Cells) -> Cells:
+    """Narrow full-width signs, and turn all that marks a gap among numbers into one."""
     if not all(value.isascii() for form, value in cells.objects if form == STRING):
         narrow = (Cell(f, v.translate(_FULL_WIDTH) if f == STRING else v) for f, v in cells.objects)
         cells = replace(cells, objects=list(narrow))
     return cells.without(_GAPS_AMONG_VALUES, in_any_case=True)
 
 
-def _kind_of(cells: Cells, learning: Learning) -> str:
-    """Go by what most cells hold."""
-    is_declared = cells.declared is not None
-    if not (cells if is_declared else cells.without(_GAPS | _DASHES)).is_present.any():
+def _infer_kind(cells: Cells, learning: Learning) -> str:
+    """Tell a column's kind from the first cells that it has."""
+    # The user's choice, the look of ids and the column's own type come first.
+    is_declared, filled = cells.declared is not None, cells.without(_GAPS_AND_DASHES)
+    if not (cells if is_declared else filled).is_present.any():
         return EMPTY
     if learning.chosen is not None:
         return learning.chosen
-    if learning.finds_ids and look_like_ids(cells.without(_GAPS | _DASHES)):
+    if learning.finds_ids and look_like_ids(filled):
         return ID
     if cells.form is not None:
         return {FLAG: BOOLEAN, MOMENT: DATE, ZONED_MOMENT: DATE}.get(cells.form, NUMBER)
-    codes, objects = _of_values(cells).distinct
+
+    # Truth values in words are booleans, even under a categorical type.
+    codes, objects = _tidied_for_parsing(cells).distinct
     texts = [value for form, value in objects if form == STRING]
     forms, lowered = _forms(objects), {text.lower() for text in texts}
     is_pair = lowered in ({"y", "n"}, {"t", "f"}, {"on", "off"})
@@ -186,17 +232,16 @@ def _kind_of(cells: Cells, learning: Learning) -> str:
         return BOOLEAN
     if is_declared or not objects:
         return CATEGORY if is_declared else EMPTY
-
-    totals, shares = (
-        np.bincount(codes[codes >= 0], learning.weight[codes >= 0]),
-        defaultdict[str, float](float),
-    )
-    for form, total in zip(forms, (totals / totals.sum()).tolist(), strict=True):
-        shares[form] += total
-    if shares[MOMENT] + shares[ZONED_MOMENT] >= 0.5:
-        return DATE
     if is_flag:
         return BOOLEAN
+
+    # Otherwise go by the form that holds at least half of the rows' weight.
+    totals = np.bincount(codes[codes >= 0], learning.weight[codes >= 0])
+    shares = defaultdict[str, float](float)
+    for form, share in zip(forms, (totals / totals.sum()).tolist(), strict=True):
+        shares[form] += share
+    if shares[MOMENT] + shares[ZONED_MOMENT] >= 0.5:
+        return DATE
     # "No" may be one answer among others, and a few amounts in mixed units are choices too.
     is_choice = bool(lowered & {"yes", "no"} and shares[STRING]) and not shares[NUMERAL]
     if len(objects) <= _FEW_VALUES:
@@ -205,12 +250,15 @@ def _kind_of(cells: Cells, learning: Learning) -> str:
         is_choice |= is_mixed and any(unit.isalpha() and not is_currency(unit) for unit in units)
     if shares[NUMERAL] + shares[TIME] + shares[FLAG] >= 0.5 and not is_choice:
         return NUMBER
+
+    # What is left is words, and their number in a cell tells a text from a category.
     n_words = np.average([count_words(cell.written) for cell in objects], weights=totals)
     is_varied = len(objects) > DISTINCT_SHARE_OF_TEXT * totals.sum()
     return TEXT if n_words >= (WORDS_OF_VARIED_TEXT if is_varied else WORDS_OF_TEXT) else CATEGORY
 
 
 def _forms(objects: Sequence[Cell]) -> list[str]:
+    """Return each cell's form, or for a string the form that it looks like."""
     of_texts = iter(forms_of([value for form, value in objects if form == STRING]))
     return [next(of_texts) if form == STRING else form for form, _ in objects]
 
@@ -218,59 +266,59 @@ def _forms(objects: Sequence[Cell]) -> list[str]:
 # Numbers and dates
 
 
-class _Sorted(NamedTuple):
-    """A column's distinct cells by their form, with the values of those that came typed."""
+def _split_off_strings(cells: Cells) -> tuple[Array, set[str], dict[str, dict[int, str]]]:
+    """Part a column's distinct cells into those that came typed and those still to be parsed.
 
-    forms: Array
-    values: Array
-    objects: Sequence[Cell]
-
-    @classmethod
-    def of(cls, cells: Cells) -> "_Sorted":
-        if cells.form is not None:
-            return cls(np.array([cells.form]), cells.values.astype(np.float64), ())
-        typed = [np.nan if form == STRING else float(value) for form, value in cells.objects]
-        return cls(np.array(_forms(cells.objects)), np.array(typed), cells.objects)
-
-    def texts(self, form: str) -> tuple[list[int], list[str]]:
-        places = np.flatnonzero(self.forms == form).tolist() if self.objects else []
-        places = [place for place in places if self.objects[place].form == STRING]
-        return places, [self.objects[place].value for place in places]
-
-    def by_row(self, cells: Cells) -> Array:
-        return np.r_[self.values, np.nan][cells.values] if self.objects else self.values
+    Return a float for each, which is NaN for a string, and a last NaN for the gaps' code of -1.
+    Then the forms of the typed ones, and for each form the strings that look like it, by place.
+    A column of one form has no strings, and gives a float for each row.
+    """
+    if cells.form is not None:
+        return cells.values.astype(np.float64), {cells.form}, {}
+    values = [np.nan if form == STRING else float(value) for form, value in cells.objects]
+    strings: dict[str, dict[int, str]] = {}
+    for place, (cell, form) in enumerate(zip(cells.objects, _forms(cells.objects), strict=True)):
+        if cell.form == STRING:
+            strings.setdefault(form, {})[place] = cell.value
+    return np.array([*values, np.nan]), {form for form, _ in cells.objects} - {STRING}, strings
 
 
-def _numbers(cells: Cells, notation: Notation, kind: str, is_first: bool) -> tuple[Array, Notation]:
-    found, name = _Sorted.of(cells), cells.name
-    forms = set(found.forms.tolist())
+def _read_numbers(
+    cells: Cells, notation: Notation, kind: str, is_first: bool
+) -> tuple[Array, Notation]:
+    """Return a float for each row, and the notation with any mark, unit or answers that show."""
+    name = cells.name
+    values, typed, strings = _split_off_strings(cells)
+    forms = typed | strings.keys()
     if forms & {MOMENT, ZONED_MOMENT}:
         raise _other_kind(name, "numbers", "dates")
-    places, texts = found.texts(NUMERAL)
-    units = {TIME} & forms | ({""} if np.sum(found.forms == NUMERAL) > len(texts) else set())
-    if texts:
-        found.values[places], own, mark = parse_numbers(
-            texts, name, notation.decimal_mark, is_first
-        )
-        units, notation = units | own, replace(notation, decimal_mark=mark)
-    places, texts = found.texts(TIME)
-    if texts:
-        found.values[places] = parse_times(texts, name)
 
+    # A typed number has the unit "", and a duration is a unit of its own.
+    units = ({TIME} & forms) | ({""} if NUMERAL in typed else set())
+    if texts := strings.get(NUMERAL):
+        values[list(texts)], own_units, mark = parse_numbers(
+            list(texts.values()), name, notation.decimal_mark, is_first
+        )
+        units, notation = units | own_units, replace(notation, decimal_mark=mark)
+    if texts := strings.get(TIME):
+        values[list(texts)] = parse_times(list(texts.values()), name)
+
+    # Any other string is a truth value or a stray word.
     flags = FLAGS | (SHORT_FLAGS if kind == BOOLEAN or NUMERAL not in forms else {})
     answers: dict[float, str] = {}
-    for place, text in (pair for f in (FLAG, STRING) for pair in zip(*found.texts(f), strict=True)):
+    for place, text in (strings.get(FLAG, {}) | strings.get(STRING, {})).items():
         if text.lower().lstrip("+-") in {"inf", "infinity"}:
-            check_finite(np.array(np.inf), name)
-        found.values[place] = flags.get(text.lower(), np.nan)
-        answers[found.values[place]] = max(text, answers.get(found.values[place], ""))
+            refuse_infinity(name)
+        values[place] = flag = flags.get(text.lower(), np.nan)
+        answers[flag] = max(text, answers.get(flag, ""))
     if is_first and kind == BOOLEAN and {a.lower() for a in answers.values()} - {"true", "false"}:
         notation = replace(notation, answers=(answers.get(0, "no"), answers.get(1, "yes")))
-    return found.by_row(cells), _with_unit(notation, units, name, is_first)
+    by_row = values if cells.form else values[cells.values]
+    return by_row, _with_unit(notation, units, name, is_first)
 
 
 def _with_unit(notation: Notation, units: set[str], name: Any, is_first: bool) -> Notation:
-    """A currency sign may come and go. Any other change could change the scale."""
+    """Note the unit. A currency sign may come and go, but another change could be one of scale."""
     if notation.unit is not None:
         units = units | {notation.unit}
     elif not is_first and units - {TIME}:
@@ -287,26 +335,30 @@ def _with_unit(notation: Notation, units: set[str], name: Any, is_first: bool) -
     return notation if unit == notation.unit else replace(notation, unit=unit)
 
 
-def _dates(cells: Cells, notation: Notation) -> tuple[Array, Notation]:
+def _read_dates(cells: Cells, notation: Notation) -> tuple[Array, Notation]:
+    """Return each row's seconds since 1970, and the notation with any zone or order that shows."""
     name = cells.name
     if cells.form in {None, NUMERAL}:  # a CSV reader takes 20250131 for a number
         codes, objects = cells.distinct
         cells = Cells(name, codes, objects=list(map(_with_hyphens, objects)))
-    found = _Sorted.of(cells)
-    if set(found.forms.tolist()) & {NUMERAL, TIME, FLAG}:
+    values, typed, strings = _split_off_strings(cells)
+    if (typed | strings.keys()) & {NUMERAL, TIME, FLAG}:
         raise _other_kind(name, "dates", "numbers")
-    typed = {cell.form for cell in cells.objects} | {cells.form}
-    zones = {form == ZONED_MOMENT for form in typed & {MOMENT, ZONED_MOMENT}}
-    places, texts = found.texts(MOMENT)
-    if texts:
-        found.values[places], own, order = parse_dates(texts, name, notation.is_day_first)
-        zones, notation = zones | own, replace(notation, is_day_first=order)
-    if len(zones := zones if notation.is_zoned is None else zones | {notation.is_zoned}) > 1:
+    zones = {form == ZONED_MOMENT for form in typed}
+    if texts := strings.get(MOMENT):
+        values[list(texts)], own_zones, order = parse_dates(
+            list(texts.values()), name, notation.is_day_first
+        )
+        zones, notation = zones | own_zones, replace(notation, is_day_first=order)
+    if notation.is_zoned is not None:
+        zones.add(notation.is_zoned)
+    if len(zones) > 1:
         raise ValueError(
             f"Column {name!r} of X has had dates both with and without a time zone, "
             "which cannot be compared. Give all of them a zone, with dt.tz_localize, or none."
         )
-    return found.by_row(cells), replace(notation, is_zoned=next(iter(zones), None))
+    by_row = values if cells.form else values[cells.values]
+    return by_row, replace(notation, is_zoned=next(iter(zones), None))
 
 
 def _with_hyphens(cell: Cell) -> Cell:
@@ -325,7 +377,8 @@ def _other_kind(name: Any, then: str, now: str) -> ValueError:
 # Categories and texts
 
 
-def _words(cells: Cells, notation: Notation, kind: str) -> Words:
+def _read_words(cells: Cells, notation: Notation, kind: str) -> Words:
+    """Give one key, and one code, to all spellings of a value."""
     codes, objects = cells.distinct
     counts, apart = np.bincount(codes[codes >= 0], minlength=len(objects)), set(notation.apart)
     used = np.flatnonzero(counts)
@@ -333,7 +386,7 @@ def _words(cells: Cells, notation: Notation, kind: str) -> Words:
     is_folded = kind != TEXT and not notation.is_verbatim
 
     def key_of_cell(cell: Cell, written: str) -> str:
-        if isinstance(cell.value, float) and abs(cell.value) >= _MAX_EXACT_FLOAT and kind != TEXT:
+        if isinstance(cell.value, float) and abs(cell.value) >= MAX_EXACT_INTEGER and kind != TEXT:
             raise ValueError(
                 f"Column {cells.name!r} of X holds categories, but {cell.value!r} is a float, and "
                 "too long for one to tell it from its neighbours. A gap turns integers into "
@@ -341,10 +394,9 @@ def _words(cells: Cells, notation: Notation, kind: str) -> Words:
             )
         if not is_folded:
             return cell.canonical
-        # No folded key has a space.
-        return (
-            f" {tidied(written)}" if apart and tidied(written) in apart else folded(cell.canonical)
-        )
+        if apart and tidied(written) in apart:
+            return f" {tidied(written)}"  # no folded key has a space
+        return folded(cell.canonical)
 
     # A million ids are read in each call, and nearly all need no more than lower case.
     if cells.form == NUMERAL and cells.values.dtype.kind in "iu":
@@ -376,7 +428,9 @@ def _with_rivals_apart(
     is_declared, apart = cells.declared is not None, set(notation.apart)
     if not (is_declared or is_first or apart):
         return notation
-    codes, objects = (cells if is_declared else cells.without((_GAPS | _DASHES) - apart)).distinct
+
+    # Count the rows of each spelling, and group the spellings that would get one key.
+    codes, objects = (cells if is_declared else cells.without(_GAPS_AND_DASHES - apart)).distinct
     counts = Counter[str]()
     for cell, count in zip(objects, np.bincount(codes[codes >= 0]).tolist(), strict=True):
         counts[tidied(cell.written)] += count if cell.form == STRING else 0
@@ -384,13 +438,13 @@ def _with_rivals_apart(
     rivals = defaultdict[str, list[str]](list)
     for text in sorted({*counts, *(tidied(cell.written) for cell in declared if cell)}):
         rivals[folded(canonical(text))].append(text)
-    new = counts.keys() & (_GAPS | _DASHES)
+
+    new = counts.keys() & _GAPS_AND_DASHES
     for texts in rivals.values():
         if len(texts) > 1 and (is_declared or are_codes(texts)):
             texts = [text for text in texts if text not in apart]
             # One of them goes on as the value that they have all been so far.
             texts.sort(key=lambda text: (text != canonical(text), -counts[text]))
             new.update(texts[not is_first :])
-    return replace(
-        notation, apart=tuple(sorted(apart | {t for t in new if counts[t] >= least_rows}))
-    )
+    apart |= {text for text in new if counts[text] >= least_rows}
+    return replace(notation, apart=tuple(sorted(apart)))

@@ -13,7 +13,7 @@ import pandas as pd
 
 from .._core.spelling import FLAGS
 from .._typing import Array
-from ._cells import FLAG, MOMENT, NUMERAL, STRING, TIME
+from ._cells import FLAG, MOMENT, NUMERAL, STRING, TIME, seconds_since_1970
 
 _CURRENCY = r"[$€£¥₹]|USD|EUR|GBP|CHF|JPY|CAD|AUD|INR"
 _AMOUNT = re.compile(
@@ -80,6 +80,8 @@ _UNCLEAR_YEARS = range(40, 69)
 
 
 class Amount(NamedTuple):
+    """A number as people write it, such as "$1,200.50", "(3,5)" or "12 kg"."""
+
     readings: dict[str, str]
     """For each decimal mark under which it is a number, that number's plain spelling."""
     unit: str
@@ -90,18 +92,17 @@ class Amount(NamedTuple):
             return None
         unit, digits = match["before"] or match["after"] or "", match["digits"]
         signs = "".join(filter(None, match.group("bracket", "sign", "inner_sign", "last_sign")))
+        minus = "-" if signs.strip("+") else ""
         readings = {
-            mark: "-" * bool(signs.strip("+"))
-            + re.sub(f"[^0-9{mark}]", "", digits).replace(",", ".")
+            mark: minus + re.sub(f"[^0-9{mark}]", "", digits).replace(",", ".")
             for mark, pattern in _DIGITS.items()
             if pattern.fullmatch(digits)
         }
         if len(readings) == 2 and match["before"] in {"$", "£", "¥", "₹"}:
             del readings[","]
         unit = unit.lower() if len(unit) > 1 else unit
-        return (
-            cls(readings, unit.removesuffix("s") if len(unit) > 2 else unit) if readings else None
-        )
+        unit = unit.removesuffix("s") if len(unit) > 2 else unit
+        return cls(readings, unit) if readings else None
 
 
 def is_currency(unit: str) -> bool:
@@ -109,34 +110,37 @@ def is_currency(unit: str) -> bool:
 
 
 def forms_of(texts: Sequence[str]) -> list[str]:
-    """Tell what each string looks like."""
-    is_plain = np.isfinite(_to_numbers(texts)).tolist()
-    return [NUMERAL if plain else _form(text) for text, plain in zip(texts, is_plain, strict=True)]
-
-
-def _form(text: str) -> str:
-    if text.lower() in FLAGS:
-        return FLAG
-    if any(each.fullmatch(text) for each in (_YEAR_FIRST, _YEAR_LAST, _IN_WORDS)):
-        return MOMENT
-    if _DURATION.fullmatch(text) or _TWELVE_HOURS.fullmatch(text):
-        return TIME
-    return NUMERAL if Amount.of(text) else STRING
+    """Tell what each string looks like: a numeral, a flag, a moment, a time, or just a string."""
+    forms = []
+    for text, is_plain in zip(texts, np.isfinite(_to_numbers(texts)).tolist(), strict=True):
+        if is_plain:
+            forms.append(NUMERAL)
+        elif text.lower() in FLAGS:
+            forms.append(FLAG)
+        elif any(each.fullmatch(text) for each in (_YEAR_FIRST, _YEAR_LAST, _IN_WORDS)):
+            forms.append(MOMENT)
+        elif _DURATION.fullmatch(text) or _TWELVE_HOURS.fullmatch(text):
+            forms.append(TIME)
+        else:
+            forms.append(NUMERAL if Amount.of(text) else STRING)
+    return forms
 
 
 def parse_numbers(
     texts: Sequence[str], name: Any, mark: str | None, is_first: bool
 ) -> tuple[Array, set[str], str | None]:
     """Return the numbers, their units, and the decimal mark if these or earlier ones show it."""
+    # pandas reads the plain ones. Note the others, and for each mark a text that needs it.
     numbers, amounts, shown = _to_numbers(texts), dict[int, Amount](), dict[str, str]()
-    for place, (text, is_plain) in enumerate(
-        zip(texts, np.isfinite(numbers).tolist(), strict=True)
-    ):
-        if not is_plain or _EITHER_MARK.fullmatch(text):
+    is_plain = np.isfinite(numbers).tolist()
+    for place, text in enumerate(texts):
+        if not is_plain[place] or _EITHER_MARK.fullmatch(text):
             amounts[place] = amount = Amount.of(text) or Amount({}, "")
             shown |= dict.fromkeys(amount.readings if len(amount.readings) == 1 else (), text)
         elif "." in text:
             shown["."] = text
+
+    # Settle the mark, or refuse the column if it matters and is not clear.
     remedy = (
         f"Convert it, for example with pandas.to_numeric(X[{name!r}].str.replace(',', '')), or "
         "give read_csv its decimal and thousands."
@@ -149,7 +153,9 @@ def parse_numbers(
         is_open = is_first or np.isnan(numbers[place])
         if len(set(map(float, amount.readings.values()))) == 2 and is_open:
             _refuse(name, f"{texts[place]!r}, which may mark thousands or decimals. {remedy}")
+
     numbers[list(amounts)] = _to_numbers([each.readings[mark or "."] for each in amounts.values()])
+    # Zero is the same in every unit, so it has a say only if there is nothing else.
     units = {amounts[p].unit if p in amounts else "" for p in np.flatnonzero(numbers).tolist()}
     return numbers, units or {each.unit for each in amounts.values()}, mark
 
@@ -164,7 +170,7 @@ def _to_numbers(texts: Sequence[str]) -> Array:
 
 
 def parse_times(texts: Sequence[str], name: Any) -> Array:
-    """Return seconds."""
+    """Return durations, and times of day, in seconds."""
 
     def as_duration(text: str) -> str:
         if _TWELVE_HOURS.fullmatch(text):
@@ -190,16 +196,28 @@ def parse_dates(
     """
     matches = [_YEAR_LAST.fullmatch(text) for text in texts]
     is_day_first = _day_comes_first(list(filter(None, matches)), name, is_day_first)
-    pairs = zip(texts, matches, strict=True)
-    texts = [_unambiguous(_year_first(m, is_day_first, name) if m else t, name) for t, m in pairs]
+
+    # Put each year first, and spell out what pandas would guess: a century, a side of Greenwich.
+    texts = list(texts)
+    for place, (text, match) in enumerate(zip(texts, matches, strict=True)):
+        if match:
+            day, month = match.group("a", "b") if is_day_first else match.group("b", "a")
+            time = (match["time"] or "").lstrip(",")
+            text = f"{_whole_year(match, name)}-{month:0>2}-{day:0>2}{time}"
+        elif not text[:4].isdecimal() and (match := _IN_WORDS.fullmatch(text)) and match["year"]:
+            start, end = match.span("year")
+            text = text[:start] + _whole_year(match, name) + text[end:]
+        if ("GMT" in text or "UTC" in text) and (match := _OFFSET_FROM_GREENWICH.search(text)):
+            text = f"{text[: match.start()]}{match[1]}{match[2]:0>2}:{match[3] or '00'}"
+        texts[place] = text
+
+    # Parse the ISO dates at once, and the others one by one.
     dates = pd.to_datetime(texts, format="ISO8601", utc=True, errors="coerce").tz_localize(None)
-    seconds = (dates.to_numpy() - np.datetime64(0, "s")) / np.timedelta64(1, "s")
+    seconds = seconds_since_1970(dates.to_numpy())
     for place in np.flatnonzero(np.isnan(seconds)).tolist():
         text = texts[place]
         if not _NAMED_ZONE.search(text) and (moment := _timestamp(text)):
-            seconds[place] = (moment.to_datetime64() - np.datetime64(0, "s")) / np.timedelta64(
-                1, "s"
-            )
+            seconds[place] = seconds_since_1970(moment.to_datetime64())
         elif _NAMED_ZONE.search(text) or not _YEAR_FIRST.fullmatch(text):
             remedy = f"Convert it with pandas.to_datetime(X[{name!r}], format=...)."
             _refuse(name, f"{text!r}, whose month or time zone pandas does not know. {remedy}")
@@ -214,6 +232,7 @@ def _timestamp(text: str) -> Any:
 
 
 def _day_comes_first(matches: list[re.Match[str]], name: Any, known: bool | None) -> bool | None:
+    """Return the order that these dates or earlier ones show, or None if it makes no difference."""
     remedy = (
         f"Give the order of day and month, as in pandas.to_datetime(X[{name!r}], dayfirst=True) "
         "or with a format."
@@ -231,28 +250,12 @@ def _day_comes_first(matches: list[re.Match[str]], name: Any, known: bool | None
     return order
 
 
-def _year_first(match: re.Match[str], is_day_first: bool | None, name: Any) -> str:
-    day, month = match.group("a", "b") if is_day_first else match.group("b", "a")
-    return f"{_whole_year(match, name)}-{month:0>2}-{day:0>2}{(match['time'] or '').lstrip(',')}"
-
-
-def _unambiguous(text: str, name: Any) -> str:
-    """Spell out what pandas would guess at: a century, and the side of Greenwich."""
-    if not text[:4].isdecimal() and (match := _IN_WORDS.fullmatch(text)) and match["year"]:
-        text = text[: match.start("year")] + _whole_year(match, name) + text[match.end("year") :]
-    if ("GMT" in text or "UTC" in text) and (match := _OFFSET_FROM_GREENWICH.search(text)):
-        return f"{text[: match.start()]}{match[1]}{match[2]:0>2}:{match[3] or '00'}"
-    return text
-
-
 def _whole_year(match: re.Match[str], name: Any) -> str:
     if len(year := match["year"]) == 4:
         return year
     if int(year) in _UNCLEAR_YEARS:
-        _refuse(
-            name,
-            f"{match[0]!r}, which may be in 19{year} or 20{year}. Give its years four digits.",
-        )
+        remedy = "Give its years four digits."
+        _refuse(name, f"{match[0]!r}, which may be in 19{year} or 20{year}. {remedy}")
     return ("20" if int(year) < _UNCLEAR_YEARS.start else "19") + year
 
 

@@ -23,6 +23,7 @@ class Bag(NamedTuple):
     keys: Array
     """What each column of ``matrix`` is: an n-gram's hash, or a position. They ascend."""
     matrix: Any
+    """A CSR array of shape (n_rows, n_keys)."""
 
     @classmethod
     def of(cls, name: str, rows: Array, keys: Array, values: Array, n_rows: int) -> Self:
@@ -36,9 +37,8 @@ class Bag(NamedTuple):
         is_kept = places >= 0
         matrix = self.matrix if is_kept.all() else self.matrix[:, np.flatnonzero(is_kept)]
         parts = matrix.data, places[is_kept].astype(np.int32)[matrix.indices], matrix.indptr
-        return self._replace(
-            keys=keys, matrix=sparse.csr_array(parts, (matrix.shape[0], len(keys)))
-        )
+        matrix = sparse.csr_array(parts, (matrix.shape[0], len(keys)))
+        return self._replace(keys=keys, matrix=matrix)
 
     def compacted(self) -> Self:
         return self.with_keys(self.keys[np.unique(self.matrix.indices)])
@@ -49,7 +49,7 @@ class Bag(NamedTuple):
 class TypedTable:
     names: tuple[str, ...]
     values: Array
-    """A column for each name, with NaN for gaps. A date is in seconds, and a category a code."""
+    """Of shape (n_rows, n_names), with NaN for gaps. Dates are seconds, and categories codes."""
     levels: tuple[tuple[str, ...] | None, ...]
     """For a column of categories, their ascending keys."""
     spellings: tuple[tuple[str, ...] | None, ...]
@@ -120,9 +120,8 @@ class TypedTable:
     def _of_columns(self, names: Sequence[str]) -> Self:
         if tuple(names) == self.names:
             return self
-        places = list(
-            map({name: place for place, name in enumerate(self.names)}.__getitem__, names)
-        )
+        place_of = {name: place for place, name in enumerate(self.names)}
+        places = [place_of[name] for name in names]
         return replace(
             self,
             names=tuple(names),
@@ -194,7 +193,7 @@ def stacked(tables: Sequence[TypedTable]) -> TypedTable:
 
 
 def in_name_order(names: Any) -> tuple[str, ...]:
-    """So that the order of a frame's columns has no say. Numbered names keep theirs."""
+    """Sort names, so that a frame's own order has no say. Short ones come first: 9 before 10."""
     return tuple(sorted(names, key=lambda name: (len(name), name)))
 
 
@@ -207,6 +206,7 @@ def positions_in(known: Array, values: Array) -> Array:
 
 
 def _recoded(codes: Array, own: Sequence[str] | None, levels: Sequence[str] | None) -> Array:
+    """Turn places in ``own`` into places in ``levels``, or into RARE. Gaps stay gaps."""
     places = {level: place for place, level in enumerate(levels or ())}
     new_codes = np.array([*(places.get(level, RARE) for level in own or ()), RARE], float)
     return np.where(np.isnan(codes), np.nan, new_codes[np.nan_to_num(codes, nan=RARE).astype(int)])
@@ -239,5 +239,6 @@ def ordinary_range(values: Array, least_range: float = 0.0) -> tuple[float, floa
 
 
 def lies_far_from(values: Array, low: float, high: float, least_range: float = 0.0) -> Array:
+    """Tell which values are wild beside the ordinary range from ``low`` to ``high``."""
     reach = _GAP * max(high - low, least_range)
     return (values < low - reach) | (values > high + reach)

@@ -18,7 +18,7 @@ from sklearn.linear_model import LinearRegression
 import sklearn_cl as cl
 from sklearn_cl._core import spelling
 from sklearn_cl._core.hashing import hash_values
-from sklearn_cl.reading import EMPTY, Learning, Notation, read_column
+from sklearn_cl.reading import Column, Learning, read_column
 
 pytestmark = pytest.mark.usefixtures("brief_training")
 
@@ -141,11 +141,10 @@ def test_each_spelling_is_read_in_a_later_call(name, change):
 
 
 def read(*calls):
-    kind, notation = EMPTY, Notation()
+    column = Column("x")
     for values in calls:
-        learning = Learning(np.ones(len(values)), None, 1)
-        reading = read_column(np.array(values, object), "x", kind, notation, learning)
-        kind, notation = reading.kind, reading.notation
+        reading = read_column(column, np.array(values, object), Learning(np.ones(len(values))))
+        column = Column("x", reading.kind, notation=reading.notation)
     return reading
 
 
