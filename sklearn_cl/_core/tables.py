@@ -14,8 +14,8 @@ from sklearn.utils import check_consistent_length
 
 from .._sklearn_compat import num_samples, safe_indexing
 from .._typing import Array, Pair, Table
-from .items import ItemRows, lazily, with_targets
-from .rows import gathered, take_rows, together
+from .items import ItemRows, lazily
+from .rows import gather_arguments, gathered, take_rows
 
 # Data frames and series of any library, through narwhals.
 
@@ -167,7 +167,7 @@ def records_as_frame(X: Any, known: Sequence[Any] = ()) -> Any:
 
 def read_pair(X: Any, y: Any) -> Pair:
     """Return X and y as tables of one length, with their rows in one order."""
-    X, y = together(*with_targets(X, y))
+    X, y = gather_arguments(X, y)
     X, y = as_lazy_table(X), as_table(y)
     check_consistent_length(X, y)
     return X, y

@@ -125,7 +125,7 @@ def merged_features(a: Any, b: Any) -> Any:
                 "it once on a shared sample, and pass it in a FrozenEstimator."
             )
         return a
-    first, second = table_state(a), table_state(b)
+    first, second = unfrozen(a)._state, unfrozen(b)._state
     if first.structure != second.structure:
         raise ValueError(
             f"The TableFeatures differ: {unfrozen(a)!r} and {unfrozen(b)!r}. {_RECIPE}"

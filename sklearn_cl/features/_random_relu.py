@@ -10,6 +10,7 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags, check_array
 
 from .._core.checks import draw_seed
+from .._core.docstrings import documented
 from .._core.state import State, fitted
 from .._core.stateful import StatefulEstimator
 from .._core.tables import check_numeric_columns
@@ -73,6 +74,7 @@ class RandomReLUFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Stat
         self.n_components = n_components
         self.random_state = random_state
 
+    @documented("self")
     def fit(self, X: Table, y: Any = None) -> Self:
         """Draw Θ.
 
@@ -82,11 +84,6 @@ class RandomReLUFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Stat
             Only its columns matter.
         y : object, default=None
             Ignored.
-
-        Returns
-        -------
-        self : object
-            The transformer.
         """
         validate_params(self)
         blank, X = self._read_columns(State(), X, self._validate)
@@ -95,13 +92,9 @@ class RandomReLUFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Stat
         self._state = _ReLUState(columns=blank.columns, weights=weights)
         return self
 
+    @documented()
     def transform(self, X: Table) -> Array:
         """Compute the features.
-
-        Parameters
-        ----------
-        X : {array-like, sparse matrix} of shape (n_samples, n_features)
-            The rows.
 
         Returns
         -------

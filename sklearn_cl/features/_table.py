@@ -10,6 +10,7 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags, check_array
 
 from .._core.checks import check_structure_kept, describe, draw_seed, read_weights
+from .._core.docstrings import documented
 from .._core.rows import take_rows
 from .._core.state import State, fitted
 from .._core.stateful import StatefulEstimator
@@ -27,6 +28,13 @@ from ..reading import (
 )
 from ._encoder import ColumnEncoder
 from ._table_map import Layout, layout_of, table_features
+
+_ARGUMENTS = """
+X : data frame or array-like of shape (n_samples, n_features)
+    The rows.
+y : object
+    Ignored.
+"""
 
 
 @record("table_state")
@@ -115,55 +123,23 @@ class TableFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StatefulE
         self.ignore_columns = ignore_columns
         self.random_state = random_state
 
+    @documented("self", arguments=_ARGUMENTS)
     def fit(self, X: Table, y: Any = None, sample_weight: Any = None) -> Self:
-        """Forget everything, then find each column's kind and units.
-
-        Parameters
-        ----------
-        X : data frame or array-like of shape (n_samples, n_features)
-            The rows.
-        y : object, default=None
-            Ignored.
-        sample_weight : array-like of shape (n_samples,), default=None
-            A row of weight 2 counts as that row twice.
-
-        Returns
-        -------
-        self : object
-            The transformer, unchanged if the call failed.
-        """
+        """Forget everything, then find each column's kind and units."""
         with self._writers_turn():
             self._state = self._next_state(None, X, sample_weight)
         return self
 
+    @documented("self", arguments=_ARGUMENTS)
     def partial_fit(self, X: Table, y: Any = None, sample_weight: Any = None) -> Self:
-        """Learn new columns, and units that were not yet known. Old rows keep their features.
-
-        Parameters
-        ----------
-        X : data frame or array-like of shape (n_samples, n_features)
-            The rows.
-        y : object, default=None
-            Ignored.
-        sample_weight : array-like of shape (n_samples,), default=None
-            A row of weight 2 counts as that row twice.
-
-        Returns
-        -------
-        self : object
-            The transformer, unchanged if the call failed.
-        """
+        """Learn new columns, and units that were not yet known. Old rows keep their features."""
         with self._writers_turn():
             self._state = self._next_state(self._state, X, sample_weight)
         return self
 
+    @documented(arguments=_ARGUMENTS)
     def transform(self, X: Table) -> Array:
         """Compute the features. A column that has not been learned is ignored, with a warning.
-
-        Parameters
-        ----------
-        X : data frame or array-like of shape (n_samples, n_features)
-            The rows.
 
         Returns
         -------

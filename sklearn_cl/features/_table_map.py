@@ -290,7 +290,8 @@ def _sums_of_indicators(
 
     Only the rows of W that these rows need are drawn.
     """
-    ones, weights = [], []
+    ones: list[list[Array]] = []
+    weights: list[Array] = []
     for number, (source, role, words, lines) in enumerate(indicators, start=1):
         codes = words.codes[rows]
         present = np.flatnonzero(codes >= 0)

@@ -12,6 +12,7 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags
 
 from .._core.checks import draw_seed
+from .._core.docstrings import documented
 from .._core.hashing import Draws
 from .._core.state import State, fitted
 from .._core.stateful import StatefulEstimator
@@ -66,6 +67,7 @@ class TextFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StatefulEs
         self.n_components = n_components
         self.random_state = random_state
 
+    @documented("self")
     def fit(self, X: Table, y: Any = None) -> Self:
         """Fix the projection.
 
@@ -75,11 +77,6 @@ class TextFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StatefulEs
             It is only checked.
         y : object, default=None
             Ignored.
-
-        Returns
-        -------
-        self : object
-            The transformer.
         """
         validate_params(self)
         _texts(X)

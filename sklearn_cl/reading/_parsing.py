@@ -212,8 +212,8 @@ def parse_dates(
         texts[place] = text
 
     # Parse the ISO dates at once, and the others one by one.
-    dates = pd.to_datetime(texts, format="ISO8601", utc=True, errors="coerce").tz_localize(None)
-    seconds = seconds_since_1970(dates.to_numpy())
+    dates = pd.to_datetime(texts, format="ISO8601", utc=True, errors="coerce", cache=False)
+    seconds = seconds_since_1970(dates.tz_localize(None).to_numpy())
     for place in np.flatnonzero(np.isnan(seconds)).tolist():
         text = texts[place]
         if not _NAMED_ZONE.search(text) and (moment := _timestamp(text)):

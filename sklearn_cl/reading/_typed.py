@@ -233,7 +233,7 @@ def ordinary_range(values: Array, least_range: float = 0.0) -> tuple[float, floa
         outer = ascending[count - 1 - n_outer :]
         ranges = np.maximum(outer[:-1] - ascending[n_outer], least_range / 2)
         is_edge = (np.diff(outer) / _GAP > ranges) & (ranges > 0)
-        return float(outer[np.argmax(np.r_[is_edge, True])])
+        return float(outer[np.argmax(np.append(is_edge, True))])
 
     return -2 * last_ordinary(-halves[::-1]), 2 * last_ordinary(halves)
 

@@ -109,7 +109,7 @@ def test_bad_frames_change_nothing(model, rows, message):
     ids=str,
 )
 def test_bad_parameters_are_refused_before_training(penalised, options, monkeypatch):
-    monkeypatch.setattr(type(penalised), "_learn", lambda *_: pytest.fail("it trained"))
+    monkeypatch.setattr(type(penalised), "_learn_tasks", lambda *_: pytest.fail("it trained"))
     with pytest.raises(ValueError, match=next(iter(options))):
         penalised.set_params(**options).fit(X, Y)
 

@@ -126,6 +126,13 @@ def test_a_word_among_numbers_leaves_them_numbers():
     assert len(np.unique(rows, axis=0)) == 5
 
 
+def test_an_impossible_day_among_dates_in_digits_leaves_the_other_rows_alone():
+    model = small().fit(pd.DataFrame({"day": ["2025-01-31", "2025-02-27"]}))
+    digits = pd.DataFrame({"day": [20250131, 20250227, 20250230]})
+    assert_same(model.transform(digits)[:2], model.transform(digits[:2]))
+    assert_same(model.transform(digits), model.transform(digits.astype(str)))
+
+
 @pytest.mark.parametrize(("factor", "shift"), [(1e-200, 0), (1e200, 0), (1, 1e9)])
 def test_units_do_not_matter(factor, shift):
     assert_allclose(
