@@ -16,8 +16,10 @@ from sklearn_cl import ContinualClassifier, ContinualRegressor
 from sklearn_cl.reading import TypedTable
 from sklearn_cl.stand_ins import _tuned
 from sklearn_cl.stand_ins.learning import Inputs, Targets, _model
-from sklearn_cl.stand_ins.learning._smooth import _gradients, activations, linear_layer
-from sklearn_cl.stand_ins.learning._trend import clocks_of
+from sklearn_cl.stand_ins.learning._blend import choose_candidates
+from sklearn_cl.stand_ins.learning._candidates import Problem
+from sklearn_cl.stand_ins.learning._smooth import _gradients, activations, fit_linear
+from sklearn_cl.stand_ins.learning._trend import fit_clocks
 
 X = np.random.default_rng(0).normal(size=(200, 4)) + 2
 WEIGHT = np.random.default_rng(1).uniform(0.5, 2, 200)
@@ -29,7 +31,7 @@ YEAR, (X_TEST, Y_TEST) = year(300), pooled(year(100, seed=1))
 @pytest.mark.parametrize("kind", TARGETS)
 def test_the_linear_candidate_is_scikit_learns(kind, container):
     y = TARGETS[kind].astype(int) if kind == "labels" else TARGETS[kind]
-    weights, biases = linear_layer(container(X), Targets.of(y, WEIGHT), alpha=5)
+    weights, biases = fit_linear(container(X), Targets.of(y, WEIGHT), alpha=5)
     if kind == "values":
         expected = Ridge(5).fit(X, y, WEIGHT).predict(X)
     else:
@@ -109,8 +111,12 @@ def test_a_frame_that_no_longer_fits_is_refused_by_name(model, change, message):
 
 
 def test_the_learner_is_chosen_again_only_when_the_rows_have_doubled(monkeypatch, rng):
-    sizes, choose = [], _model.choose
-    monkeypatch.setattr(_model, "choose", lambda *args: sizes.append(len(args[1])) or choose(*args))
+    def choose(problem, is_validation, *args):
+        sizes.append(len(is_validation))
+        return choose_candidates(problem, is_validation, *args)
+
+    sizes = []
+    monkeypatch.setattr(_model, "choose_candidates", choose)
     monkeypatch.setattr(_tuned, "MOST_ROUNDS", 5)
     model = ContinualRegressor(random_state=0)
     for task in range(5):
@@ -218,7 +224,8 @@ def test_a_column_that_spells_out_the_date_gives_it_no_trend(rng):
     values = np.c_[86_400 * days, days + blur]
     table = TypedTable(("at", "day"), values, (None, None), (None, None), ("at",))
     inputs, targets = Inputs.of(table), Targets.of(blur[:, None], np.ones(2000))
-    (clock,) = clocks_of(table, inputs, targets, inputs.varying(), ("at",))
+    problem = Problem(table, inputs, targets, 0, 1, inputs.varying(), np.zeros(6), seed=0)
+    (clock,) = fit_clocks(problem, ("at",))
     assert abs(clock.slopes[0]) < 0.02
 
 

@@ -16,9 +16,13 @@ from sklearn_cl.reading import TypedTable
 from sklearn_cl.stand_ins import _tuned
 from sklearn_cl.stand_ins._rows import Rows
 from sklearn_cl.stand_ins.drawing._columns import Domain, smooth_values
-from sklearn_cl.stand_ins.drawing._groups import _gaussian
-from sklearn_cl.stand_ins.drawing._neighbours import _order_within, cut_into_groups, normal_scores
-from sklearn_cl.stand_ins.drawing._targets import dealt_classes
+from sklearn_cl.stand_ins.drawing._groups import (
+    _draw_gaussian,
+    _order_within,
+    cut_into_groups,
+    normal_scores,
+)
+from sklearn_cl.stand_ins.drawing._targets import deal_classes
 from sklearn_cl.stand_ins.drawing._teacher import fit_teacher
 from sklearn_cl.stand_ins.keeping._thinning import hardness, thinning_factors
 from sklearn_cl.stand_ins.learning import Inputs
@@ -79,7 +83,7 @@ def test_a_group_is_drawn_with_its_leading_directions_and_its_variances(rng, sha
     values, vectors = np.linalg.eigh(covariance := root.T @ root)
     expected = vectors[:, -2:] * values[-2:] @ vectors[:, -2:].T
     np.fill_diagonal(expected, np.diag(covariance))
-    drawn = _gaussian(root[None].astype(np.float32), 2, 200_000, rng)[0]
+    drawn = _draw_gaussian(root[None].astype(np.float32), 2, 200_000, rng)[0]
     assert_allclose(np.cov(drawn.T), expected, atol=0.02 * covariance.max())
 
 
@@ -165,7 +169,7 @@ def test_a_target_that_was_mostly_zero_and_never_negative_stays_so(rng):
 
 def test_classes_are_dealt_as_their_chances_say(rng):
     chances, weight = rng.dirichlet([1, 2, 0.2], 3000), rng.uniform(0.5, 2, 3000)
-    dealt = np.eye(3)[dealt_classes(chances, weight, rng)]
+    dealt = np.eye(3)[deal_classes(chances, weight, rng)]
     assert_allclose(weight @ dealt, weight @ chances, atol=2)
     for own, wanted in zip(dealt.T, chances.T, strict=True):
         runs = np.argsort(wanted).reshape(5, -1)

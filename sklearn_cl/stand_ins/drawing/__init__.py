@@ -1,16 +1,21 @@
 """From one task's rows to its stand-ins.
 
-``_task.py`` tells the story, and ``_blurring.py`` that of a small call.
+``draw_stand_ins`` in ``_task.py`` tells the story, and ``blur_rows`` that of a small call.
 """
 
-from ._blurring import blurred_copies
+from ._blurring import blur_rows
 from ._columns import rounded, step_below, to_digits
 from ._people import is_named, people_of
-from ._task import drawn_stand_ins, quotas, validation_fifth
-from ._teacher import has_trees, sample_of
+from ._task import draw_stand_ins, quotas, validation_fifth
+from ._teacher import can_afford_trees, sample_of
+
+drawn_stand_ins, blurred_copies, has_trees = draw_stand_ins, blur_rows, can_afford_trees
 
 __all__ = [
+    "blur_rows",
     "blurred_copies",
+    "can_afford_trees",
+    "draw_stand_ins",
     "drawn_stand_ins",
     "has_trees",
     "is_named",

@@ -12,7 +12,8 @@ import numpy as np
 from ..._typing import Array
 from ...reading import TypedTable, ordinary_range
 from .. import _tuned
-from ..learning import DATE_PARTS, DAY
+from .._rows import Rows
+from ..learning import DATE_PARTS, DAY, Inputs
 
 _HOUR = 3600
 # Below this, powers of ten are no longer exact enough to round by.
@@ -29,9 +30,8 @@ def step_below(size: Array | float) -> Array:
 
 def multiples(counts: Array, step: Array | float) -> Array:
     """Multiply by a power of ten. Dividing by its inverse gives the float that the decimal is."""
-    return (
-        np.where(np.less(step, 1), counts / np.round(1 / np.minimum(step, 1)), counts * step) + 0.0
-    )
+    inverse = np.round(1 / np.minimum(step, 1))
+    return np.where(np.less(step, 1), counts / inverse, counts * step) + 0.0
 
 
 def rounded(values: Array, step: Array | float) -> Array:
@@ -55,6 +55,15 @@ def rounded_mean(values: Array, weight: Array) -> Array:
     return np.where(is_shared, values[0], rounded(mean, step))
 
 
+def rounded_expected(expected: Array) -> Array:
+    """Round one target's expected values, as few distinct ones take little room."""
+    spread = np.abs(expected - np.median(expected)).mean()
+    if not spread:
+        return expected
+    size = np.minimum(spread, np.abs(expected))
+    return rounded(expected, step_below(size / _tuned.STEPS_OF_EXPECTED))
+
+
 class Domain(NamedTuple):
     """The values that a column of numbers can take, as far as its rows show that."""
 
@@ -68,12 +77,13 @@ class Domain(NamedTuple):
     """Whether there are no others."""
 
     @classmethod
-    def of(cls, values: Array, many: float) -> Self:
-        """``values`` has no gaps. A value is shared by at least ``many`` rows."""
+    def of(cls, values: Array, min_shared: float) -> Self:
+        """``values`` is one column. A value is shared if ``min_shared`` rows or more have it."""
+        values = values[~np.isnan(values)]
         distinct, counts = np.unique(values, return_counts=True)
         if not len(distinct):
             return cls(-np.inf, np.inf, 0.0, distinct, False)
-        is_shared = counts >= max(many, _tuned.SHARE_OF_MANY * len(values))
+        is_shared = counts >= max(min_shared, _tuned.SHARE_OF_MANY * len(values))
         is_shared &= (np.abs(distinct) < _tuned.LONG_NUMBER) | (distinct % 100 == 0)
         if np.isin(distinct, (0, 1)).all():
             is_shared[:] = True
@@ -90,7 +100,9 @@ class Domain(NamedTuple):
         grid = float((distinct % 1 == 0).all())
         return cls(low, high + 0.0, grid, distinct[is_shared], bool(is_shared.all()))
 
-    def tidied(self, values: Array, step: Array | float, rng: np.random.Generator) -> Array:
+    def round_at_random(
+        self, values: Array, step: Array | float, rng: np.random.Generator
+    ) -> Array:
         """Move made-up numbers to round ones of this domain, up or down by their nearness."""
         chance = rng.random(len(values))
         if self.is_discrete:
@@ -127,7 +139,7 @@ def smooth_quantiles(ascending: Array, weight: Array, least_rows: float) -> tupl
 
 
 def smooth_values(
-    real: Array, count: int, domain: Domain, many: float, coarsest: float = np.inf
+    real: Array, count: int, domain: Domain, min_shared: float, coarsest: float = np.inf
 ) -> Array:
     """Return ``count`` ascending values that are distributed about as the ``real`` ones are."""
     real = np.sort(real)
@@ -138,9 +150,9 @@ def smooth_values(
     rest = real[~np.isin(real, domain.shared, kind="sort")]
     # A wild value would stretch the outer knot, and show in it. If it tells, it is kept as a fact.
     low, high = ordinary_range(rest)
-    rest = np.maximum(rest, low) if np.sum(rest < low) < many else rest
-    rest = np.minimum(rest, high) if np.sum(rest > high) < many else rest
-    shares, knots = smooth_quantiles(rest, np.ones(len(rest)), many)
+    rest = np.maximum(rest, low) if np.sum(rest < low) < min_shared else rest
+    rest = np.minimum(rest, high) if np.sum(rest > high) < min_shared else rest
+    shares, knots = smooth_quantiles(rest, np.ones(len(rest)), min_shared)
     asked = (np.arange(is_free.sum()) + 0.5) / is_free.sum()
     drawn = np.interp(asked, shares, knots)
     stretch = np.diff(knots)[np.searchsorted(shares, asked) - 1]
@@ -160,7 +172,7 @@ class _Date(NamedTuple):
     """The place of another date, if this one is drawn as its distance from that."""
     unit: int | None
     """The seconds in which that is counted, or None for calendar days and an hour of its own."""
-    days: Array
+    days: tuple[float, float]
     """The least and the greatest day, or distance in days."""
     shared_days: Array
     weekdays: Array
@@ -177,7 +189,7 @@ class Layout(NamedTuple):
     dates: tuple[_Date, ...]
 
     @classmethod
-    def of(cls, table: TypedTable, many: float) -> Self:
+    def of(cls, table: TypedTable, min_shared: float) -> Self:
         def precedence(place: int) -> tuple[float, float]:
             """Later dates, and those with more gaps, follow from the others."""
             return np.isnan(table.values[:, place]).sum(), np.nansum(table.values[:, place])
@@ -196,10 +208,9 @@ class Layout(NamedTuple):
                     unit = DAY if is_in_days else _HOUR if spread < DAY / 2 else None
             days, counts = np.unique(seconds[~np.isnan(seconds)] // DAY, return_counts=True)
             span = days if anchor is None else (seconds - table.values[:, anchor]) / DAY
-            ends = np.array(
-                [np.fmin.reduce(np.r_[span, np.nan]), np.fmax.reduce(np.r_[span, np.nan])]
-            )
-            dates.append(_Date(place, anchor, unit, ends, days[counts >= many], _weekday(days)))
+            ends = np.fmin.reduce(span, initial=np.nan), np.fmax.reduce(span, initial=np.nan)
+            shared_days = days[counts >= min_shared]
+            dates.append(_Date(place, anchor, unit, ends, shared_days, _weekday(days)))
         return cls(table.take(np.arange(0)), tuple(dates))
 
     @property
@@ -214,6 +225,7 @@ class Layout(NamedTuple):
         return steps
 
     def parts(self, table: TypedTable) -> Array:
+        """Return an array of (rows, parts)."""
         if not self.dates:
             return table.values
         parts = np.c_[table.values, np.zeros((len(table), 2 * len(self.dates)))]
@@ -224,10 +236,8 @@ class Layout(NamedTuple):
             if not unit and len(present := seconds[~np.isnan(seconds)]):
                 # The first part alone marks a gap.
                 seconds = np.where(np.isnan(seconds), np.resize(present, len(seconds)), seconds)
-                parts[:, first], parts[:, first + 1] = (
-                    _weekday(seconds // DAY),
-                    seconds % DAY / _HOUR,
-                )
+                parts[:, first] = _weekday(seconds // DAY)
+                parts[:, first + 1] = seconds % DAY / _HOUR
         return parts
 
     def cells(self, parts: Array) -> Array:
@@ -253,24 +263,26 @@ class Layout(NamedTuple):
             values[:, date.place] = np.maximum(seconds, origin) if is_never_before else seconds
         return values
 
-    def for_teacher(self, table: TypedTable, period: Array) -> TypedTable:
-        """Append columns for the distances between dates, and last for when each row came."""
+    def teacher_inputs(self, rows: Rows) -> Inputs:
+        """Give the rows' columns, the distances between their dates, and when each row came."""
+        table = rows.table
         distances = [
             (table.values[:, date.place] - table.values[:, date.anchor]) / DAY
             for date in self.dates
             if date.anchor is not None
         ]
         more = len(distances) + 1
-        return replace(
+        extended = replace(
             table,
             names=(*table.names, *[""] * more),
-            values=np.column_stack([table.values, *distances, period]),
+            values=np.column_stack([table.values, *distances, rows.period]),
             levels=(*table.levels, *[None] * more),
             spellings=(*table.spellings, *[None] * more),
         )
+        return Inputs.of(extended)
 
     def importance_of_parts(self, of_inputs: Array) -> Array:
-        """Share out the importance of the ``Inputs`` of a table ``for_teacher``."""
+        """Turn the importance of each of the ``teacher_inputs`` into one for each part."""
         width, followers = len(self.header.names), [d for d in self.dates if d.anchor is not None]
         result = np.r_[of_inputs[:width], np.zeros(2 * len(self.dates))]
         of_dates = of_inputs[width + len(followers) + 1 :].reshape(-1, len(DATE_PARTS))

@@ -16,7 +16,6 @@ from .. import _tuned
 from .._rows import Rows
 from ..learning import DAY
 from ._columns import rounded, step_below
-from ._texts import without_lone_entries
 
 _WEEK = 7 * DAY
 # Whole numbers below this are round, as ages and counts are.
@@ -45,7 +44,7 @@ def is_named(rows: Rows, place: int, copies: float, known: TypedTable | None) ->
     codes = column[column >= 0].astype(int)
     is_kept = np.bincount(codes, minlength=len(levels)) >= _tuned.ROWS_OF_NAME * copies
     if rows.person is not None:
-        n_people = _people_in(codes, rows.person[column >= 0], len(levels))
+        n_people = _count_people(codes, rows.person[column >= 0], len(levels))
         is_kept &= n_people >= _tuned.MANY_PEOPLE
     spellings = table.spellings[place] or ()
     is_kept[is_kept] = [not looks_personal(spellings[code]) for code in np.flatnonzero(is_kept)]
@@ -67,16 +66,16 @@ def without_lone_values(rows: Rows, copies: float = 1.0, known: TypedTable | Non
             codes, is_kept = column[column >= 0].astype(int), is_named(rows, place, copies, known)
             column[column >= 0] = np.where(is_kept[codes], codes, RARE)
         elif rows.person is not None:
-            column[:] = _pooled(column, rows.person, table.names[place] in table.dates)
+            column[:] = _pool_numbers(column, rows.person, table.names[place] in table.dates)
     if rows.person is not None and rows.classes is None:
-        y = np.column_stack([_pooled(target, rows.person, is_date=False) for target in y.T])
+        y = np.column_stack([_pool_numbers(target, rows.person, is_date=False) for target in y.T])
 
-    bags, keys = [], {bag.name: bag.keys for bag in known.bags} if known is not None else {}
-    for bag in table.bags:
-        if rows.person is not None:
-            bag = _of_many_people(bag, rows.person, keys.get(bag.name, bag.keys[:0]))
-        bags.append(without_lone_entries(bag, _tuned.TEXTS_OF_NGRAM * copies, keys.get(bag.name)))
-    return replace(rows, table=replace(table, values=values, bags=tuple(bags)).compacted(), y=y)
+    keys = {} if known is None else {bag.name: bag.keys for bag in known.bags}
+    bags = tuple(
+        _without_lone_entries(bag, rows.person, copies, keys.get(bag.name, bag.keys[:0]))
+        for bag in table.bags
+    )
+    return replace(rows, table=replace(table, values=values, bags=bags).compacted(), y=y)
 
 
 def among_many_people(
@@ -90,8 +89,8 @@ def among_many_people(
     while True:
         stratum = np.zeros(unions.max() + 1, int)
         stratum[unions] = strata
-        is_few = _people_in(unions, person, len(stratum)) < _tuned.MANY_PEOPLE
-        may_join = (is_few[1:] | is_few[:-1]) & (stratum[1:] == stratum[:-1])
+        has_few_people = _count_people(unions, person, len(stratum)) < _tuned.MANY_PEOPLE
+        may_join = (has_few_people[1:] | has_few_people[:-1]) & (stratum[1:] == stratum[:-1])
         if not may_join.any():
             break
         # Of several borders in a row only every other falls, so that unions stay small.
@@ -102,12 +101,12 @@ def among_many_people(
     return dealt
 
 
-def _people_in(codes: Array, person: Array, n_codes: int) -> Array:
+def _count_people(codes: Array, person: Array, n_codes: int) -> Array:
     width = person.max(initial=0) + 1
     return np.bincount(np.unique(codes * width + person) // width, minlength=n_codes)
 
 
-def _pooled(column: Array, person: Array, is_date: bool) -> Array:
+def _pool_numbers(column: Array, person: Array, is_date: bool) -> Array:
     """Move each number that many rows but few people share to the mean of some people near it."""
     rows = np.flatnonzero(~np.isnan(column))
     distinct, codes, counts = np.unique(column[rows], return_inverse=True, return_counts=True)
@@ -115,12 +114,13 @@ def _pooled(column: Array, person: Array, is_date: bool) -> Array:
     is_personal &= (distinct % 1 != 0) | (np.abs(distinct) >= _SMALL_NUMBER)
     if not is_personal.any():
         return column
-    n_people = _people_in(codes, person[rows], len(distinct))
-    is_few = n_people < _tuned.MANY_PEOPLE
-    values, before = distinct[is_few], np.cumsum(n_people[is_few]) - n_people[is_few]
-    last = max(n_people[is_few].sum() // _tuned.MANY_PEOPLE - 1, 0)
+    n_people = _count_people(codes, person[rows], len(distinct))
+    is_pooled = n_people < _tuned.MANY_PEOPLE
+    # Runs of neighbouring values form pools of enough people.
+    values, before = distinct[is_pooled], np.cumsum(n_people[is_pooled]) - n_people[is_pooled]
+    last = max(n_people[is_pooled].sum() // _tuned.MANY_PEOPLE - 1, 0)
     pools = np.unique(np.minimum(before // _tuned.MANY_PEOPLE, last), return_inverse=True)[1]
-    weight = counts[is_few] / np.bincount(pools, counts[is_few])[pools]
+    weight = counts[is_pooled] / np.bincount(pools, counts[is_pooled])[pools]
     means = np.bincount(pools, weight * values)[pools]
     if is_date:  # which keeps its weekday and its hour
         means = values + _WEEK * np.round((means - values) / _WEEK)
@@ -128,13 +128,28 @@ def _pooled(column: Array, person: Array, is_date: bool) -> Array:
         spreads = np.sqrt(np.bincount(pools, weight * (values - means) ** 2))[pools]
         step = step_below(np.maximum(spreads, np.abs(means) / 10 * (np.bincount(pools)[pools] < 3)))
         means = rounded(means, np.maximum(step, (distinct % 1 == 0).all()))
-    distinct[is_few] = np.where(is_personal[is_few], means, values)
+    distinct[is_pooled] = np.where(is_personal[is_pooled], means, values)
     pooled = column.copy()
     pooled[rows] = distinct[codes]
     return pooled
 
 
-def _of_many_people(bag: Bag, person: Array, known: Array) -> Bag:
-    by_person = sparse.csr_array((np.ones(len(person)), (person, np.arange(len(person)))))
-    n_people = np.bincount((by_person @ abs(bag.matrix)).indices, minlength=len(bag.keys))
-    return bag.with_keys(bag.keys[(n_people >= _tuned.MANY_PEOPLE) | np.isin(bag.keys, known)])
+def _without_lone_entries(bag: Bag, person: Array | None, copies: float, known: Array) -> Bag:
+    """Drop the n-grams or columns of few rows or people, unless ``known``, and round the rest."""
+    n_texts = np.bincount(bag.matrix.indices, minlength=len(bag.keys))
+    is_kept = n_texts >= _tuned.TEXTS_OF_NGRAM * copies
+    if person is not None:
+        by_person = sparse.csr_array((np.ones(len(person)), (person, np.arange(len(person)))))
+        n_people = np.bincount((by_person @ abs(bag.matrix)).indices, minlength=len(bag.keys))
+        is_kept &= n_people >= _tuned.MANY_PEOPLE
+    bag = bag.with_keys(bag.keys[is_kept | np.isin(bag.keys, known)])
+    entries, columns = bag.matrix.data, bag.matrix.indices
+    if (entries == 1).all():
+        return bag
+    counts = np.maximum(np.bincount(columns), 1)
+    means = np.bincount(columns, entries) / counts
+    spreads = np.sqrt(np.bincount(columns, (entries - means[columns]) ** 2) / counts)[columns]
+    size = np.minimum(np.where(spreads > 1e-6 * np.abs(entries), spreads, np.inf), np.abs(entries))
+    matrix = bag.matrix.copy()
+    matrix.data = rounded(entries, step_below(size / _tuned.STEPS_OF_STRETCH))
+    return bag._replace(matrix=matrix)

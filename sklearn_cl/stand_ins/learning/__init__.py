@@ -4,13 +4,13 @@ from ._blend import Blend, Choice
 from ._boosting import (
     Boosted,
     Trees,
-    boosted,
     default_lightgbm,
+    fit_trees,
     one_blas_thread,
     side_by_side,
     usual_threads,
 )
-from ._contract import prepared, presentation_for
+from ._contract import presentation_for, seeded_copy
 from ._inputs import (
     DATE_PARTS,
     DAY,
@@ -21,10 +21,12 @@ from ._inputs import (
     importance_factors,
     ordinary_days,
 )
-from ._model import Model, Trainer
+from ._model import LastChoice, Model, Trainer
 from ._presentation import Presentation, titles_of_means
-from ._smooth import linear_layer
+from ._smooth import fit_linear
 from ._training_set import Settings, TrainingSet
+
+boosted, prepared = fit_trees, seeded_copy
 
 __all__ = [
     "DATE_PARTS",
@@ -34,6 +36,7 @@ __all__ = [
     "Boosted",
     "Choice",
     "Inputs",
+    "LastChoice",
     "Model",
     "Presentation",
     "Scaling",
@@ -44,12 +47,14 @@ __all__ = [
     "Trees",
     "boosted",
     "default_lightgbm",
+    "fit_linear",
+    "fit_trees",
     "importance_factors",
-    "linear_layer",
     "one_blas_thread",
     "ordinary_days",
     "prepared",
     "presentation_for",
+    "seeded_copy",
     "side_by_side",
     "titles_of_means",
     "usual_threads",

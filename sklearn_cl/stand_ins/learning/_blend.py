@@ -1,14 +1,12 @@
 """The default learner: a blend of boosted trees, a linear model and a small net.
 
-``choose`` weighs the candidates on a fifth of the stand-ins, ``fit_blend`` fits those that won on
-all, and ``calibrated`` makes up for the teachers' confidence. All learn what is expected of each
-stand-in, and not the y that chance has dealt it.
+``choose_candidates`` weighs them on a fifth of the stand-ins, ``fit_blend`` fits those that won on
+all, and ``calibrate`` makes up for the teachers' confidence.
 """
 
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from functools import cache, partial
 from itertools import compress
 from typing import Any, NamedTuple
 
@@ -20,60 +18,25 @@ from ..._storage import record
 from ..._typing import Array
 from ...reading import TypedTable
 from .. import _tuned
-from ._boosting import Boosted, Trees, boosted
-from ._inputs import CLASSES, LABELS, VALUES, Inputs, Scaling, Targets
-from ._smooth import Layer, Smooth, activations, linear_layer, net_layers
+from ._boosting import Trees
+from ._candidates import (
+    DEEP_TREES,
+    LINEAR,
+    NET,
+    RANDOM_TREES,
+    SHALLOW_TREES,
+    Design,
+    Problem,
+    candidate_names,
+    fit_smooth_candidate,
+    fit_tree_candidate,
+)
+from ._inputs import CLASSES, LABELS, VALUES, Inputs, Targets
+from ._smooth import Smooth, activations, fit_linear
 from ._training_set import Teachers
-from ._trend import Clock, clocks_of, scores_ahead, trending
+from ._trend import Clock, fit_clocks, scores_ahead, trending_dates
 
-DEEP_TREES, RANDOM_TREES, SHALLOW_TREES = "deep trees", "random trees", "shallow trees"
-LINEAR, NET = "linear model", "neural net"
 Progress = Callable[[Sequence[Any], str], Iterable[Any]]
-# What the linear model and the net both learn from: a scaling, the scaled rows, and their targets.
-Design = tuple[Scaling, Any, Targets]
-
-
-class Problem(NamedTuple):
-    table: TypedTable
-    inputs: Inputs
-    targets: Targets
-    """Values are standardised, and a weight is about a third for each real row."""
-    centre: Array | float
-    spread: Array | float
-    is_used: Array
-    directions: Array
-    """The monotonic constraint on each input."""
-    seed: int
-    n_threads: int
-
-    def take(self, rows: Array) -> "Problem":
-        return self._replace(inputs=self.inputs.take(rows), targets=self.targets.take(rows))
-
-
-def posed(
-    table: TypedTable,
-    y: Array,
-    expected: Array | None,
-    weight: Array,
-    directions: Array,
-    seed: int,
-    n_threads: int,
-) -> Problem:
-    # The regularisers go by the effective number of rows, whatever the weights' unit.
-    weight = weight / weight.max()
-    weight *= weight.sum() / np.sum(weight**2) / _tuned.STAND_INS_PER_ROW
-    inputs, targets = Inputs.of(table), Targets.of(y, weight)
-    targets = targets if expected is None else targets.with_expected(expected)
-    centre: Array | float = 0.0
-    spread: Array | float = 1.0
-    if targets.kind == VALUES:
-        centre = targets.baseline()
-        spread = np.sqrt(np.average((targets.y - centre) ** 2, axis=0, weights=weight))
-        targets = targets._replace(y=(targets.y - centre) / np.where(spread > 0, spread, 1))
-    directions = np.pad(directions, (0, len(inputs.sources) - len(directions)))
-    return Problem(
-        table, inputs, targets, centre, spread, inputs.varying(), directions, seed, n_threads
-    )
 
 
 @record("candidate")
@@ -128,10 +91,10 @@ class Blend:
                 parts += weight * member.contributions(rows)
             return (parts.reshape(-1, len(owners)) @ to_columns).reshape(len(parts), -1)
 
+        # A trend counts for its own date's column.
+        places = np.arange(shape[1])
         clocks = tuple(
-            clock._replace(
-                slopes=np.outer(clock.slopes, np.arange(shape[1]) == clock.place).ravel()
-            )
+            clock._replace(slopes=np.outer(clock.slopes, places == clock.place).ravel())
             for clock in self.clocks
         )
         blocks = block_slices(len(table), 16 * shape[0] * max(len(owners), 128))
@@ -145,139 +108,118 @@ class Blend:
         return scores
 
 
-def choose(problem: Problem, is_validation: Array, progress: Progress) -> Choice:
-    kept, problem = _at_most(problem, _tuned.ROWS_FOR_CHOICE)
-    is_validation = is_validation[kept]
-    targets, names = problem.targets, _candidate_names(problem)
+def choose_candidates(
+    problem: Problem, is_validation: Array, n_threads: int, progress: Progress
+) -> Choice:
+    """Fit each candidate without the validation rows, and weigh them by how they do on those."""
+    problem, kept = problem.sample(_tuned.ROWS_FOR_CHOICE)
+    targets, names = problem.targets, candidate_names(problem)
     if is_large := len(targets.y) > _tuned.MANY_STAND_INS:
         names = [name for name in names if name != RANDOM_TREES]
-    try_trends = partial(trending, problem.table, problem.inputs, targets, _is_free(problem))
-    is_validation = _usable(is_validation, targets)
+
+    # With no fold to choose on, deep trees, the linear model and the net count alike.
+    is_validation = _usable_fold(is_validation[kept], targets)
     if not is_validation.any():
-        total_weight = float(targets.weight.sum())
-        return Choice(_unweighed(names, targets), 0.0, {}, try_trends(), total_weight)
+        usual = {DEEP_TREES: (_tuned.LEAST_ROUNDS // 2,), LINEAR: _tuned.FIRST_ALPHA, NET: None}
+        names = [name for name in names if name in usual]
+        candidates = tuple(Candidate(name, 1 / len(names), usual[name]) for name in names)
+        return Choice(candidates, 0.0, {}, trending_dates(problem), float(targets.weight.sum()))
+    train, fold = problem.take(~is_validation), problem.take(is_validation)
+    baseline, truth = train.targets.baseline(), _with_class_shares(fold.targets, targets)
 
-    train, held_out = problem.take(~is_validation), problem.take(is_validation)
-    baseline, truth = train.targets.baseline(), _reweighed(held_out.targets, targets)
-    design = cache(lambda first: _design(train, first.result()[2] if first else {}))
-
-    def tried(name: str, first: Future[Any] | None) -> tuple[Any, Array, dict[str, float]]:
-        """Return a candidate's setting, its scores, and the columns' importances."""
-        member: Boosted | Smooth
-        if name in _tuned.TREES:
-            member = _trees(problem, name, _most_rounds(targets), is_validation)
-            return member.n_rounds, member.scores(held_out.inputs), _by_name(problem, member)
-        n_rounds, _, importance = first.result() if first else (None, None, {})
+    def try_candidate(name: str, design: Design | None, limit: Any) -> tuple[Any, Array, Any]:
+        """Return its best setting, its scores on the fold, and for trees each input's gain."""
+        if design is None:
+            trees = fit_tree_candidate(problem, name, limit, n_threads // n_workers, is_validation)
+            return trees.n_rounds, trees.scores(fold.inputs), trees.importance
         if name == LINEAR:
-            setting, member = _best_linear(design(first), held_out, truth)
-        else:
-            # Where trees soon have nothing left to learn, a net needs few steps too.
-            setting = None
-            if n_rounds and targets.n_outputs == 1:
-                setting = max(_tuned.STEPS_PER_ROUND * n_rounds[0], _tuned.SHORT_NET)
-            member = _smooth(design(first), name, setting, problem.seed)
-        return setting, member.scores(held_out.inputs), importance
+            alpha, line = _search_alpha(design, fold.inputs, truth)
+            return alpha, line.scores(fold.inputs), None
+        net = fit_smooth_candidate(design, name, limit, problem.seed)
+        return limit, net.scores(fold.inputs), None
 
-    problem, pool = _sharing_threads(problem, len(names))
-    with pool:
-        first, jobs = None, {}
-        for name in sorted(names, key=lambda name: (name == LINEAR, name == RANDOM_TREES)):
-            jobs[name] = pool.submit(tried, name, first)
-            first = first or (jobs[name] if name in _tuned.TREES else None)
-        trends = pool.submit(try_trends)
-        results = {name: jobs[name].result() for name in progress(names, "choose")}
-    settings = {name: setting for name, (setting, _, _) in results.items()}
-    scores = {name: each - baseline for name, (_, each, _) in results.items()}
-    importance = first.result()[2] if first else {}
+    # The candidates run side by side. The smooth ones wait for the first trees, which tell them
+    # which columns matter. And where trees soon have nothing left to learn, a net needs few steps.
+    importance, most_steps = dict[str, float](), None
+    n_workers, steps = max(min(n_threads, len(names)), 1), progress(names, "choose")
+    with ThreadPoolExecutor(n_workers) as pool:
+        jobs = {
+            name: pool.submit(try_candidate, name, None, problem.most_rounds)
+            for name in names
+            if name in _tuned.TREES
+        }
+        if jobs:
+            n_rounds, _, gains = jobs[names[0]].result()
+            importance = dict(zip(problem.input_names, gains.tolist(), strict=True))
+            if targets.n_outputs == 1:
+                most_steps = max(_tuned.STEPS_PER_ROUND * n_rounds[0], _tuned.SHORT_NET)
+        if NET in names:
+            design = pool.submit(Design.of, train, importance).result()
+            for name in NET, LINEAR:
+                jobs[name] = pool.submit(try_candidate, name, design, most_steps)
+        trends = pool.submit(trending_dates, problem)
+        results = {name: jobs[name].result() for name in steps}
+    scores = {name: own - baseline for name, (_, own, _) in results.items()}
 
     # Logits are weighed on one scale, as a candidate that is too sure may still rank well.
-    spreads = {name: 1.0 if targets.kind == VALUES else each.std() for name, each in scores.items()}
-    usual = np.median([*spreads.values(), 0.0][: max(len(names), 1)])
-    units = {name: usual / spread if spread > usual else 1.0 for name, spread in spreads.items()}
-    scores = {name: units[name] * each for name, each in scores.items()}
-    if is_large and NET in scores and len(scores) > 1:  # it costs more than all the others
-        others = {name: each for name, each in scores.items() if name != NET}
-        with_it, without = (_blend_loss(each, baseline, truth) for each in (scores, others))
-        scores = scores if with_it < (1 - _tuned.GAIN_OF_NET) * without else others
-    # Among classes of texts, a fold of shuffled ones undervalues the linear model too.
-    draws_all = bool(problem.inputs.bags) and targets.kind != VALUES
-    weighed = partial(_best_blend, baseline=baseline, truth=truth, draws_all=draws_all)
-    names, (weights, offsets, _) = list(scores), weighed(scores)
+    spreads = {name: 1.0 if targets.kind == VALUES else own.std() for name, own in scores.items()}
+    median = np.median([*spreads.values()] or [0.0])
+    units = {name: median / spread if spread > median else 1.0 for name, spread in spreads.items()}
+    scores = {name: units[name] * own for name, own in scores.items()}
+
+    # On many stand-ins the net costs more than all the others, so it must be worth that.
+    if is_large and NET in scores and len(scores) > 1:
+        others = {name: own for name, own in scores.items() if name != NET}
+        with_net, without = (_blend_loss(each, baseline, truth) for each in (scores, others))
+        scores = scores if with_net < (1 - _tuned.GAIN_OF_NET) * without else others
+
+    # Weigh them, and again without those of little weight. Among classes of texts, a fold of
+    # shuffled ones undervalues the linear model too.
+    pulls_all = bool(problem.inputs.bags) and targets.kind != VALUES
+    weights, offsets, _ = _weigh(scores, baseline, truth, pulls_all)
     if not (is_kept := weights > _tuned.LEAST_SHARE * weights.sum()).all():
-        names = list(compress(names, is_kept))
-        weights, offsets, _ = weighed({name: scores[name] for name in names})
-    candidates = (
-        Candidate(name, float(units[name] * weight), settings[name])
-        for name, weight in zip(names, weights, strict=True)
+        scores = dict(compress(scores.items(), is_kept))
+        weights, offsets, _ = _weigh(scores, baseline, truth, pulls_all)
+    candidates = tuple(
+        Candidate(name, float(units[name] * weight), results[name][0])
+        for name, weight in zip(scores, weights, strict=True)
     )
     total_weight = float(train.targets.weight.sum())
-    return Choice(tuple(candidates), offsets, importance, trends.result(), total_weight)
+    return Choice(candidates, offsets, importance, trends.result(), total_weight)
 
 
-def fit_blend(problem: Problem, choice: Choice, progress: Progress) -> Blend:
+def fit_blend(problem: Problem, choice: Choice, n_threads: int, progress: Progress) -> Blend:
+    """Fit the chosen candidates on all stand-ins, or on as many as the budget allows."""
     most = max(_tuned.SCORES_FOR_FIT // problem.targets.n_outputs, _tuned.SMOOTH_ROWS)
-    targets = (problem := _at_most(problem, most)[1]).targets
-    candidates = [c for c in choice.candidates if c.name in _candidate_names(problem)]
+    problem, _ = problem.sample(most)
+    candidates = [each for each in choice.candidates if each.name in candidate_names(problem)]
+    targets, names = problem.targets, tuple(each.name for each in candidates)
+    design = Design.of(problem, choice.importance) if {LINEAR, NET} & set(names) else None
     growth = (targets.weight.sum() / choice.total_weight) ** _tuned.GROWTH_POWER
-    design = cache(partial(_design, problem, choice.importance))
+    n_workers = max(min(n_threads, sum(name != LINEAR for name in names)), 1)
 
-    def fitted(name: str, setting: Any) -> Trees | Smooth:
-        if name not in _tuned.TREES:
-            return _smooth(design(), name, setting, problem.seed)
-        rounds = np.minimum(np.ceil(growth * np.array(setting)), _most_rounds(targets))
-        is_hurried = name == SHALLOW_TREES and len(targets.y) > _tuned.MANY_STAND_INS
-        stride = max(rounds.min() / _tuned.SHALLOW_ROUNDS, 1) if is_hurried else 1
-        rounds = np.round(rounds / stride).astype(int)
-        return _trees(problem, name, tuple(rounds), stride=float(stride)).stored()
+    def fit_candidate(name: str, setting: Any) -> Trees | Smooth:
+        if design is not None and name not in _tuned.TREES:
+            return fit_smooth_candidate(design, name, setting, problem.seed)
+        # Trees get more rounds as the rows grow. Shallow ones may take longer steps instead.
+        rounds, stride = np.minimum(np.ceil(growth * np.array(setting)), problem.most_rounds), 1.0
+        if name == SHALLOW_TREES and len(targets.y) > _tuned.MANY_STAND_INS:
+            stride = float(max(rounds.min() / _tuned.SHALLOW_ROUNDS, 1))
+        counts = tuple(np.round(rounds / stride).astype(int))
+        trees = fit_tree_candidate(problem, name, counts, n_threads // n_workers, stride=stride)
+        return trees.stored()
 
-    problem, pool = _sharing_threads(problem, sum(each.name != LINEAR for each in candidates))
-    with pool:
+    with ThreadPoolExecutor(n_workers) as pool:
         slowest_first = sorted(candidates, key=lambda each: each.name != NET)
-        jobs = {name: pool.submit(fitted, name, setting) for name, _, setting in slowest_first}
-        members = [jobs[each.name].result() for each in progress(candidates, "fit")]
+        jobs = {name: pool.submit(fit_candidate, name, own) for name, _, own in slowest_first}
+        members = tuple(jobs[name].result() for name in progress(names, "fit"))
     weights = tuple(each.weight for each in candidates)
-    return Blend(
-        tuple(each.name for each in candidates),
-        weights,
-        tuple(members),
-        (1 - sum(weights)) * targets.baseline() + choice.offsets,
-        problem.centre,
-        problem.spread,
-        clocks_of(problem.table, problem.inputs, targets, _is_free(problem), choice.trends),
-    )
+    offsets = (1 - sum(weights)) * targets.baseline() + choice.offsets
+    clocks = fit_clocks(problem, choice.trends)
+    return Blend(names, weights, members, offsets, problem.centre, problem.spread, clocks)
 
 
-def _at_most(problem: Problem, limit: int) -> tuple[Array, Problem]:
-    """Keep about so many rows, which get the others' weight. Rare classes and heavy rows stay."""
-    targets = problem.targets
-    if len(targets.y) <= limit:
-        return np.arange(len(targets.y)), problem
-    claims = targets.weight / targets.weight.sum()
-    if targets.kind == CLASSES:
-        claims = claims * (1 + 0.1 / targets.n_outputs / np.bincount(targets.y, claims)[targets.y])
-    chances = np.minimum(limit * claims / claims.sum(), 1)
-    kept = np.flatnonzero(np.random.default_rng(problem.seed).random(len(chances)) < chances)
-    weight = targets.weight[kept] / chances[kept]
-    return kept, problem.take(kept)._replace(targets=targets.take(kept)._replace(weight=weight))
-
-
-def quick_scores(problem: Problem, asked: Inputs) -> Array:
-    """Return what a few trees and a line, with nothing chosen, make of other rows."""
-    names, members = _candidate_names(problem), list[Boosted | Smooth]()
-    if DEEP_TREES in names:
-        members.append(_trees(problem, DEEP_TREES, _tuned.QUICK_ROUNDS))
-    if LINEAR in names:
-        members.append(_smooth(_design(problem, {}), LINEAR, _tuned.FIRST_ALPHA, problem.seed))
-    constant = np.tile(problem.targets.baseline(), (len(asked.values), 1))
-    return np.mean([member.scores(asked) for member in members] or [constant], axis=0)
-
-
-def _sharing_threads(problem: Problem, n_candidates: int) -> tuple[Problem, ThreadPoolExecutor]:
-    n_workers = max(min(problem.n_threads, n_candidates), 1)
-    return problem._replace(n_threads=problem.n_threads // n_workers), ThreadPoolExecutor(n_workers)
-
-
-def calibrated(blend: Blend, problem: Problem, teachers: Teachers, floors: Array | float) -> Blend:
+def calibrate(blend: Blend, problem: Problem, teachers: Teachers, floors: Array | float) -> Blend:
     """Temper the blend by how much too sure its teachers were, and keep the stand-ins' totals.
 
     So each class's mean probability is its share, and a regression's mean prediction their mean.
@@ -286,8 +228,11 @@ def calibrated(blend: Blend, problem: Problem, teachers: Teachers, floors: Array
     (rows, sample), baseline = _sample_for_totals(targets), targets.baseline()
     spread = np.where(np.greater(blend.spread, 0), blend.spread, 1)
     scores = (blend.scores(problem.table.take(rows)) - blend.centre) / spread - baseline
+    # The blend is too sure only as far as it has learned the teachers' chance errors.
     total = sample.weight.sum()
-    errors = sample.weight @ (sample.outputs(baseline + scores) - sample.wanted()) ** 2 / total
+    errors = (
+        sample.weight @ (sample.outputs(baseline + scores) - sample.ideal_outputs()) ** 2 / total
+    )
     kept = teachers.share_kept(errors * spread**2 if targets.kind == VALUES else errors.sum())
     optimism = max(teachers.optimism, 0) * _tuned.OPTIMISM_SHARE * kept.mean() / np.mean(spread**2)
 
@@ -335,121 +280,15 @@ def _sample_for_totals(targets: Targets) -> tuple[Array, Targets]:
     return rows, targets.take(rows)._replace(weight=counts * step / factors[rows])
 
 
-# The candidates
+# Weighing the candidates
 
 
-def _candidate_names(problem: Problem) -> list[str]:
-    """Trees come first, as their gains tell the others which columns matter."""
-    n_outputs, width = problem.targets.n_outputs, problem.is_used.sum()
-    is_affordable = _most_rounds(problem.targets) >= _tuned.LEAST_ROUNDS and (
-        n_outputs == 1 or width * n_outputs <= _tuned.TREES_BUDGET
-    )
-    has_trees = width and (is_affordable or problem.directions.any())
-    trees = [n for n in _tuned.TREES if has_trees and (n_outputs == 1 or n != SHALLOW_TREES)]
-    is_blank = not (_is_free(problem).any() or any(bag.nnz for bag in problem.inputs.bags))
-    return trees + ([] if is_blank else [LINEAR, NET])
-
-
-def _is_free(problem: Problem) -> Array:
-    """Only trees can keep to a constraint, so the others do without those inputs."""
-    return problem.is_used & (problem.directions == 0)
-
-
-def _most_rounds(targets: Targets) -> int:
-    return max(min(_tuned.MOST_ROUNDS, _tuned.MOST_TREES // targets.n_outputs), 1)
-
-
-def _trees(
-    problem: Problem,
-    name: str,
-    n_rounds: int | tuple[int, ...],
-    is_validation: Array | None = None,
-    stride: float = 1.0,
-) -> Boosted:
-    settings = _tuned.TREES[name] | {"seed": problem.seed % 2**31, "num_threads": problem.n_threads}
-    settings["learning_rate"] *= stride
-    n_rows, least = len(problem.targets.y), settings.get("min_data_in_leaf", 20)
-    settings["min_data_in_leaf"] = max(min(least, n_rows // 20), 1)
-    settings["min_data_per_group"] = max(min(100, n_rows // 20), 1)
-    if (share := _tuned.ROWS_OF_TREE / problem.targets.n_outputs / n_rows) <= 0.5:
-        settings |= {"bagging_fraction": share, "bagging_freq": 5}
-    if problem.directions.any():
-        settings["monotone_constraints"] = problem.directions[problem.is_used].tolist()
-    return boosted(
-        problem.inputs, problem.targets, problem.is_used, settings, n_rounds, is_validation
-    )
-
-
-def _by_name(problem: Problem, trees: Boosted) -> dict[str, float]:
-    return dict(zip(_input_names(problem), trees.importance.tolist(), strict=True))
-
-
-def _input_names(problem: Problem) -> list[str]:
-    sources = problem.inputs.sources
-    turns = turns_within(sources)
-    return [f"{turn}:{problem.table.names[s]}" for s, turn in zip(sources, turns, strict=True)]
-
-
-def _design(problem: Problem, importance: dict[str, float]) -> Design:
-    most = min(_tuned.SMOOTH_ROWS, _tuned.SMOOTH_SCORES // problem.targets.n_outputs)
-    if (n_rows := len(problem.targets.y)) > most:
-        rows = np.random.default_rng(problem.seed).permutation(n_rows)[:most]
-        problem = problem.take(np.sort(rows))
-    gains = np.array([importance.get(name, 0.0) for name in _input_names(problem)])
-    scaling = Scaling.of(problem.inputs, _is_free(problem), gains)
-    return scaling, scaling(problem.inputs, np.float32), problem.targets
-
-
-def _smooth(design: Design, name: str, setting: Any, seed: int) -> Smooth:
-    scaling, X, targets = design
-    if name == LINEAR:
-        layers: tuple[Layer, ...] = (linear_layer(X, targets, setting),)
-    else:
-        dropout = _dropout(scaling, X) if sparse.issparse(X) and targets.kind != VALUES else None
-        layers = net_layers(X, targets, np.random.default_rng(seed), setting, dropout)
-    return Smooth(scaling, layers, (targets.weight @ X / targets.weight.sum()).astype(np.float32))
-
-
-def _dropout(scaling: Scaling, X: Any) -> Array:
-    """A text's many n-grams overlap, and stand-ins lack its rare ones, so none is relied on."""
-    owners, n_dense = scaling.owners, len(scaling.factors)
-    per_row = (
-        np.bincount(owners[X.indices], minlength=n_dense + len(scaling.are_texts)) / X.shape[0]
-    )
-    is_text = np.r_[np.zeros(n_dense, bool), scaling.are_texts] & (
-        per_row >= _tuned.NGRAMS_FOR_DROPOUT
-    )
-    return _tuned.DROPOUT * is_text[owners]
-
-
-def _best_linear(design: Design, held_out: Problem, truth: Targets) -> tuple[float, Smooth]:
-    """Weaken the ridge step by step, until that no longer helps."""
-    scaling, X, targets = design
-    cost = (X.nnz if sparse.issparse(X) else X.size / 8) * targets.n_outputs
-    alphas = _tuned.ALPHAS if cost <= _tuned.SEARCH_BUDGET else (_tuned.FIRST_ALPHA,)
-    asked, baseline = scaling(held_out.inputs, np.float32), targets.baseline()
-    least, best, layer = np.inf, None, None
-    for alpha in alphas:
-        layer = linear_layer(X, targets, alpha, layer)
-        scores = activations((layer,), asked)[-1] - baseline
-        loss = _best_blend({LINEAR: scores}, baseline, truth)[2]
-        if best is not None and loss > least:
-            break
-        least, best = loss, (alpha, Smooth(scaling, (layer,)))
-    assert best is not None
-    return best
-
-
-# Weighing them
-
-
-def _usable(is_validation: Array, targets: Targets) -> Array:
+def _usable_fold(is_validation: Array, targets: Targets) -> Array:
     """Do without a fold that is small, or that leaves either side with one class."""
     y = targets.y.reshape(len(targets.y), -1)
-    is_enough = is_validation.sum() >= _tuned.LEAST_VALIDATION and not is_validation.all()
-    if not is_enough or not all(
-        np.ptp(y[side], axis=0).any() for side in (is_validation, ~is_validation)
-    ):
+    is_small = is_validation.sum() < _tuned.LEAST_VALIDATION or is_validation.all()
+    sides = is_validation, ~is_validation
+    if is_small or not all(np.ptp(y[side], axis=0).any() for side in sides):
         return np.zeros_like(is_validation)
     if targets.kind != CLASSES:
         return is_validation
@@ -459,44 +298,53 @@ def _usable(is_validation: Array, targets: Targets) -> Array:
     return is_validation | (is_absent & (turns_within(targets.y) % 5 == 1))
 
 
-def _unweighed(names: list[str], targets: Targets) -> tuple[Candidate, ...]:
-    names = [name for name in names if name in {DEEP_TREES, LINEAR, NET}]
-    settings = {LINEAR: _tuned.FIRST_ALPHA, NET: None}
-    return tuple(
-        Candidate(name, 1 / len(names), settings.get(name, (_tuned.LEAST_ROUNDS // 2,)))
-        for name in names
-    )
-
-
-def _reweighed(fold: Targets, everything: Targets) -> Targets:
+def _with_class_shares(fold: Targets, everything: Targets) -> Targets:
     """Give each class the share that it has of all rows. Small tasks lend the fold none."""
     if fold.kind == VALUES or (fold.kind == LABELS and fold.n_outputs > 1):
         return fold
     if fold.chances is not None or (fold.y % 1).any():  # teachers' tasks all lend it their share
         return fold
     own, classes = fold.y.ravel().astype(int), everything.y.ravel().round().astype(int)
-    weight = (
-        fold.weight
-        * np.bincount(classes, everything.weight)[own]
-        / np.bincount(own, fold.weight)[own]
-    )
+    wanted, present = np.bincount(classes, everything.weight), np.bincount(own, fold.weight)
+    weight = fold.weight * wanted[own] / present[own]
     return fold._replace(weight=weight * fold.weight.sum() / weight.sum())
 
 
+def _search_alpha(design: Design, fold: Inputs, truth: Targets) -> tuple[float, Smooth]:
+    """Weaken the linear model's ridge step by step, until that no longer helps on the fold."""
+    scaling, X, targets = design
+    cost = (X.nnz if sparse.issparse(X) else X.size / 8) * targets.n_outputs
+    alphas = _tuned.ALPHAS if cost <= _tuned.SEARCH_BUDGET else (_tuned.FIRST_ALPHA,)
+    asked, baseline = scaling(fold, np.float32), targets.baseline()
+    least, best, layer = np.inf, None, None
+    for alpha in alphas:
+        layer = fit_linear(X, targets, alpha, layer)
+        scores = activations((layer,), asked)[-1] - baseline
+        loss = _weigh({LINEAR: scores}, baseline, truth)[2]
+        if best is not None and loss > least:
+            break
+        least, best = loss, (alpha, Smooth(scaling, (layer,)))
+    assert best is not None
+    return best
+
+
 def _blend_loss(scores: dict[str, Array], baseline: Array, truth: Targets) -> float:
-    weights, offsets, _ = _best_blend(scores, baseline, truth)
+    weights, offsets, _ = _weigh(scores, baseline, truth)
     return truth.loss(baseline + offsets + np.tensordot(weights, [*scores.values()], 1))[0]
 
 
-def _best_blend(
-    scores: dict[str, Array], baseline: Array, truth: Targets, draws_all: bool = False
+def _weigh(
+    scores: dict[str, Array], baseline: Array, truth: Targets, pulls_all: bool = False
 ) -> tuple[Array, Array, float]:
     """Return the weights and offsets under which the held-out targets are likeliest, and the loss.
 
+    ``scores`` has each candidate's on the fold, less the baseline, as (rows, outputs).
     The weights need not sum to 1, so this also calibrates. A small fold is coarse, and misjudges
-    the nonlinear candidates, so the smaller it is, the harder their weights are drawn together.
+    the nonlinear candidates, so the smaller it is, the harder their weights are pulled together.
+    ``pulls_all`` includes the linear model in that.
     """
-    count, is_drawn = len(scores), np.array([draws_all or name != LINEAR for name in scores], float)
+    count = len(scores)
+    is_pulled = np.array([pulls_all or name != LINEAR for name in scores], float)
     stack = np.reshape([*scores.values()], (count, len(truth.y), truth.n_outputs))
     n_rows = min(truth.weight.sum() ** 2 / np.sum(truth.weight**2) / _tuned.STAND_INS_PER_ROW, 1e5)
     pull = _tuned.PULL + _tuned.PULL_OF_FEW_ROWS / n_rows
@@ -506,15 +354,13 @@ def _best_blend(
 
     def objective(values: Array) -> tuple[float, Array]:
         weights, offsets = values[:count], values[count:]
-        loss, gradient = truth.loss(baseline + np.tensordot(weights, stack, 1) + offsets)
-        if truth.kind == VALUES:  # with the variance of the noise at its best
-            variance = 2 * loss / (n_rows * truth.n_outputs) + 1e-12
-            loss, gradient = n_rows * truth.n_outputs / 2 * np.log(variance), gradient / variance
-        uneven = is_drawn * (weights - weights @ is_drawn / max(is_drawn.sum(), 1))
+        blended = baseline + np.tensordot(weights, stack, 1) + offsets
+        loss, gradient = truth.negative_log_likelihood(blended, n_rows)
+        uneven = is_pulled * (weights - weights @ is_pulled / max(is_pulled.sum(), 1))
         excess = weights.sum() - 1
         loss += pull * uneven @ uneven + excess**2 + _tuned.OFFSET_PULL * offsets @ offsets
         slopes = np.tensordot(stack, gradient, 2) + 2 * pull * uneven + 2 * excess
-        return loss, np.r_[slopes, gradient.sum(axis=0) + 2 * _tuned.OFFSET_PULL * offsets]
+        return loss, np.append(slopes, gradient.sum(axis=0) + 2 * _tuned.OFFSET_PULL * offsets)
 
     start = np.r_[np.full(count, 1 / max(count, 1)), np.zeros(truth.n_outputs)]
     bounds = [(0, None)] * count + [(None, None)] * truth.n_outputs

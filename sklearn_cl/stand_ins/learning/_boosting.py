@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache, cached_property, partial
+from functools import cache, cached_property
 from importlib import import_module
 from typing import Any, NamedTuple, TypeVar
 
@@ -45,7 +45,7 @@ class Trees:
         return list(map(booster_of, self.models))
 
     def scores(self, inputs: Inputs) -> Array:
-        return self.offsets + scores_of(self.boosters, inputs.values[:, self.columns])
+        return self.offsets + _raw_scores(self.boosters, inputs.values[:, self.columns])
 
     def contributions(self, inputs: Inputs) -> Array:
         """Return Shapley values, as an array of (rows, outputs, the inputs and then the bags)."""
@@ -58,6 +58,8 @@ class Trees:
 
 
 class Boosted(NamedTuple):
+    """Trees as they come from training. ``stored`` gives the form that a model keeps."""
+
     boosters: list[Any]
     columns: Array
     n_rounds: tuple[int, ...]
@@ -67,18 +69,18 @@ class Boosted(NamedTuple):
     offsets: Array | float
 
     def scores(self, inputs: Inputs) -> Array:
-        return self.offsets + scores_of(self.boosters, inputs.values[:, self.columns])
+        return self.offsets + _raw_scores(self.boosters, inputs.values[:, self.columns])
 
     def stored(self) -> Trees:
         return Trees(self.columns, tuple(map(packed_booster, self.boosters)), self.offsets)
 
 
-def scores_of(boosters: list[Any], values: Array) -> Array:
+def _raw_scores(boosters: list[Any], values: Array) -> Array:
     options = {"raw_score": True, "num_threads": int(values.size < _CELLS_TO_PREDICT_IN_THREADS)}
     return np.column_stack([booster.predict(values, **options) for booster in boosters])
 
 
-def boosted(
+def fit_trees(
     inputs: Inputs,
     targets: Targets,
     is_used: Array,
@@ -89,7 +91,8 @@ def boosted(
 ) -> Boosted:
     """Train on the rows that are not for validation, until the others' loss stops falling.
 
-    If there are scores to ``start`` from, the trees give what is to be added to those.
+    ``is_used`` marks the inputs to read, and ``settings`` are LightGBM's. If there are scores of
+    (rows, outputs) to ``start`` from, the trees give what is to be added to those.
     """
     columns = np.flatnonzero(is_used)
     values, categories = inputs.values[:, columns], np.flatnonzero(inputs.is_category[columns])
@@ -112,10 +115,11 @@ def boosted(
     offsets: Array | float = 0.0
     if targets.chances is not None:  # LightGBM's own loss for several classes takes only labels
         offsets = targets.baseline()
-        settings["objective"] = partial(_derivatives, targets.take(rows), offsets)
-        settings["metric"] = "None"
+        settings |= {"objective": _soft_objective(targets.take(rows), offsets), "metric": "None"}
         if is_validation is not None:
-            metric = partial(_mean_loss, targets.take(is_validation), offsets)
+            metric = _soft_metric(targets.take(is_validation), offsets)
+
+    # One booster has all classes. Each target or label gets its own.
     outputs: list[Any] = [slice(None)] if targets.kind == CLASSES else [*range(targets.n_outputs)]
     for output, count in zip(outputs, np.resize(n_rounds, len(outputs)).tolist(), strict=True):
         y = targets.y if targets.kind == CLASSES else targets.y[:, output].copy()
@@ -131,14 +135,36 @@ def boosted(
         if is_validation is not None:
             own = values[is_validation], y[is_validation], targets.weight[is_validation]
             held_out.append(data.create_valid(*own))
-        boosters.append(
-            lightgbm().train(
-                settings, data, count, held_out, feval=metric, keep_training_booster=True
-            )
+        booster = lightgbm().train(
+            settings, data, count, held_out, feval=metric, keep_training_booster=True
         )
-        importance[columns] += boosters[-1].feature_importance("gain")
+        boosters.append(booster)
+        importance[columns] += booster.feature_importance("gain")
     counts = tuple(each.best_iteration or each.current_iteration() for each in boosters)
     return Boosted(boosters, columns, counts, importance, offsets)
+
+
+def _soft_objective(targets: Targets, offsets: Array) -> Callable[..., tuple[Array, Array]]:
+    """Return a plain function, as LightGBM would deep-copy any other with all its rows."""
+    weight, count = targets.weight.astype(np.float32)[:, None], targets.n_outputs
+
+    def derivatives(scores: Array, _: Any) -> tuple[Array, Array]:
+        """Return the gradient of the log loss, and its curvature as LightGBM scales that."""
+        chances = np.add(scores, offsets, dtype=np.float32)  # in LightGBM's order, class by class
+        np.exp(chances - chances.max(axis=1, keepdims=True), out=chances)
+        chances /= chances.sum(axis=1, keepdims=True)
+        curvature = chances * (1 - chances) * (weight * count / (count - 1))
+        return (chances - targets.ideal_outputs()) * weight, curvature
+
+    return derivatives
+
+
+def _soft_metric(targets: Targets, offsets: Array) -> Callable[..., tuple[str, float, bool]]:
+    def mean_loss(scores: Array, _: Any) -> tuple[str, float, bool]:
+        loss, _ = targets.loss(np.add(scores, offsets, dtype=np.float32))
+        return "loss", loss / targets.weight.sum(), False
+
+    return mean_loss
 
 
 def default_lightgbm(table: TypedTable, y: Array, learned: Array, seed: int) -> Array:
@@ -164,26 +190,12 @@ def default_lightgbm(table: TypedTable, y: Array, learned: Array, seed: int) -> 
     return np.c_[1 - outputs, outputs] if y.ndim == 1 and y.max() <= 1 else outputs
 
 
-def _derivatives(targets: Targets, offsets: Array, scores: Array, _: Any) -> tuple[Array, Array]:
-    """Return the gradient of the log loss, and its curvature as LightGBM scales that."""
-    chances = np.add(scores, offsets, dtype=np.float32)  # in LightGBM's order, class by class
-    np.exp(chances - chances.max(axis=1, keepdims=True), out=chances)
-    chances /= chances.sum(axis=1, keepdims=True)
-    weight, count = targets.weight.astype(np.float32)[:, None], targets.n_outputs
-    curvature = chances * (1 - chances) * (weight * count / (count - 1))
-    return (chances - targets.wanted()) * weight, curvature
-
-
-def _mean_loss(targets: Targets, offsets: Array, scores: Array, _: Any) -> tuple[str, float, bool]:
-    loss, _ = targets.loss(np.add(scores, offsets, dtype=np.float32))
-    return "loss", loss / targets.weight.sum(), False
-
-
 # Sharing the cores out among the candidates of a blend.
 #
 # One candidate gains little from a second thread, as its steps are small. So they run side by side.
 
 _GUARD = threading.Lock()
+_cores = cache(cpu_count)
 _holders: list[Any] = []
 _A = TypeVar("_A")
 _B = TypeVar("_B")
@@ -199,11 +211,6 @@ def usual_threads() -> int:
     """OpenMP's number follows ``OMP_NUM_THREADS`` and a search's workers."""
     counts = (each["num_threads"] for each in _libraries().select(user_api="openmp").info())
     return max(min(max(counts, default=1), _cores()), 1)
-
-
-@cache
-def _cores() -> int:
-    return cpu_count(only_physical_cores=False)
 
 
 @contextmanager

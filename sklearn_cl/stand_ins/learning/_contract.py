@@ -34,7 +34,7 @@ _PASSES_ALL = re.compile("SearchCV$|^CalibratedClassifierCV$|ThresholdClassifier
 _PASSES_X = re.compile("^(Voting|Stacking|OneVsRest|MultiOutput|TransformedTarget)")
 
 
-def prepared(estimator: Any, is_classifier: bool, seed: int) -> Any:
+def seeded_copy(estimator: Any, is_classifier: bool, seed: int) -> Any:
     """Return a copy that is seeded, so that the same stand-ins give the same fit."""
     name, wanted = type(estimator).__name__, "classifier" if is_classifier else "regressor"
     if isinstance(estimator, type):
@@ -214,16 +214,13 @@ def needs_numbered_classes(estimator: Any) -> bool:
     return any(library_of(leaf.estimator) == "xgboost" for leaf in leaves_of(estimator))
 
 
-def suit_classes(estimator: Any, classes: Array) -> None:
+def adapt_class_settings(estimator: Any, classes: Array) -> None:
     """Fit settings that were made for all classes to those that the stand-ins now have."""
     for leaf in (each for each in leaves_of(estimator) if each.gets_own_labels):
         params, library = leaf.estimator.get_params(deep=False), library_of(leaf.estimator)
         for name in "class_weight", "class_weights":
             weights = params.get(name)
-            if (
-                isinstance(weights, dict)
-                and weights.keys() > set(classes.tolist()) & weights.keys()
-            ):
+            if isinstance(weights, dict) and weights.keys() - set(classes.tolist()):
                 met = {label: weights.get(label, 1.0) for label in classes.tolist()}
                 leaf.estimator.set_params(**{name: met})
         objective = str(params.get("objective"))

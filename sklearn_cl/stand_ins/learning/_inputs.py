@@ -1,11 +1,14 @@
-"""What the learners fit: inputs made of a typed table, and targets with their loss."""
+"""What the learners fit: inputs made of a typed table, and targets with their loss.
+
+Trees read ``Inputs`` as they are. Linear models and nets read them through a ``Scaling``.
+"""
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
-from scipy.special import expit, log_softmax, logit, softmax
+from scipy.special import expit, logit, softmax
 from sklearn.preprocessing import normalize
 
 from ..._storage import record
@@ -13,8 +16,6 @@ from ..._typing import Array
 from ...reading import LEAST_DATE_RANGE, TypedTable, ordinary_range, positions_in
 from .. import _tuned
 from .._rows import LARGEST_NUMBER
-
-# A typed table as the numbers that the learners take: one form for trees, and one for the rest.
 
 DAY = 86_400
 DATE_PARTS = ("weekday", "hour", "day of month", "day of year")
@@ -38,13 +39,18 @@ class Inputs(NamedTuple):
         values = np.column_stack([values, *parts]) if parts else values
         return cls(
             np.clip(values, -LARGEST_NUMBER, LARGEST_NUMBER, out=values),
-            np.pad(table.is_category, (0, len(parts))),
+            np.append(table.is_category, np.zeros(len(parts), bool)),
             np.r_[np.arange(len(table.names)), np.repeat(dates, len(DATE_PARTS))],
             tuple(bag.matrix for bag in table.bags),
         )
 
     def take(self, rows: Array | slice) -> Self:
         return self._replace(values=self.values[rows], bags=tuple(bag[rows] for bag in self.bags))
+
+    def with_number(self, column: Array) -> Self:
+        """Append a column of numbers for trees to read, and drop the bags, which they don't."""
+        values, is_category = np.c_[self.values, column], np.append(self.is_category, False)
+        return self._replace(values=values, is_category=is_category, bags=())
 
     def varying(self) -> Array:
         """Mark the inputs that can tell rows apart. A cycle must also have come round again."""
@@ -106,7 +112,9 @@ class Scaling:
         if len(numbers):
             knots = quantiles(values, np.linspace(0, 1, _tuned.KNOTS), axis=0).T
         # A few wild values set no unit, unless nothing else varies.
-        tamed = np.where(knots[:, 1] < knots[:, -2], np.clip(values, *_fences(knots)), values)
+        low, high = knots[:, 1], knots[:, -2]
+        fenced = np.clip(values, low - (high - low), high + (high - low))
+        tamed = np.where(low < high, fenced, values)
         spreads = np.nanstd(tamed, axis=0)
         is_narrow = len(numbers) <= _tuned.NARROW_TABLE
         ranked = np.flatnonzero(((np.diff(knots) > 0).sum(axis=1) > 2) & is_narrow)
@@ -180,11 +188,6 @@ def importance_factors(importance: Array | None, count: int) -> Array:
     return (importance / importance[importance > 0].mean() + 0.05) ** _tuned.IMPORTANCE_POWER
 
 
-def _fences(knots: Array) -> tuple[Array, Array]:
-    low, high = knots[:, 1], knots[:, -2]
-    return low - (high - low), high + (high - low)
-
-
 def _indicators(inputs: Inputs, is_used: Array) -> tuple[Array, Array]:
     """List the commonest categories and weekdays of all columns, and the gaps of numbers."""
     places, values, counts = [np.empty(0, int)], [np.empty(0)], [np.empty(0, int)]
@@ -238,13 +241,15 @@ class Targets(NamedTuple):
         chances = None if self.chances is None else self.chances[rows]
         return self._replace(y=self.y[rows], weight=self.weight[rows], chances=chances)
 
-    def with_expected(self, expected: Array) -> Self:
-        """Fit these in place of y. They have a column for each output or each class."""
-        if self.kind == CLASSES:
-            return self._replace(chances=expected)
-        return self._replace(y=expected[:, -self.n_outputs :].astype(float))
+    def standardised(self, weight: Array) -> tuple[Self, Array | float, Array | float]:
+        """Give values mean 0 and, under ``weight``, spread 1. Return the old two as well."""
+        if self.kind != VALUES:
+            return self, 0.0, 1.0
+        centre = self.baseline()
+        spread = np.sqrt(np.average((self.y - centre) ** 2, axis=0, weights=weight))
+        return self._replace(y=(self.y - centre) / np.where(spread > 0, spread, 1)), centre, spread
 
-    def wanted(self) -> Array:
+    def ideal_outputs(self) -> Array:
         """Return what ``outputs`` would be for a perfect fit."""
         if self.kind != CLASSES or self.chances is not None:
             return self.y if self.chances is None else self.chances
@@ -266,24 +271,49 @@ class Targets(NamedTuple):
         return mean if self.kind == VALUES else logit(np.clip(mean, floor, 1 - floor))
 
     def loss(self, scores: Array) -> tuple[float, Array]:
-        """Return the weighted sum over the rows, and its gradient, both in the scores' type."""
-        if self.chances is not None:
-            logs = log_softmax(scores, axis=1)
-            losses = -np.einsum("ij,ij->i", logs, self.chances)
-            gradient = np.exp(logs, out=logs)
-            gradient -= self.chances
-        elif self.kind == CLASSES:
-            own, logs = (np.arange(len(scores)), self.y), log_softmax(scores, axis=1)
-            losses, gradient = -logs[own], np.exp(logs)
-            gradient[own] -= 1
-        elif self.kind == LABELS:
-            y = self.y.astype(scores.dtype)
-            losses, gradient = (
-                np.sum(np.logaddexp(0, scores) - scores * y, axis=1),
-                expit(scores) - y,
-            )
+        """Return the weighted sum over the rows, and its ``gradient``."""
+        if self.kind == CLASSES:
+            logs = _log_softmax(scores)
+            if self.chances is None:
+                losses = -logs[np.arange(len(scores)), self.y]
+            else:
+                losses = -np.einsum("ij,ij->i", logs, self.chances)
+            return float(self.weight @ losses), self._gradient(np.exp(logs, out=logs))
+        y = self.y.astype(scores.dtype)
+        if self.kind == LABELS:
+            losses = np.sum(np.logaddexp(0, scores) - scores * y, axis=1)
         else:
-            gradient = scores - self.y.astype(scores.dtype)
-            losses = np.sum(gradient**2, axis=1) / 2
-        gradient *= self.weight[:, None].astype(scores.dtype)
-        return float(self.weight @ losses), gradient
+            losses = np.sum((scores - y) ** 2, axis=1) / 2
+        return float(self.weight @ losses), self.gradient(scores)
+
+    def gradient(self, scores: Array) -> Array:
+        """Return that of the loss. Like the scores, it is (rows, outputs), and of their type."""
+        if self.kind == CLASSES:
+            return self._gradient(np.exp(_log_softmax(scores)))
+        errors = self.outputs(scores) - self.y.astype(scores.dtype)
+        errors *= self.weight[:, None].astype(scores.dtype)
+        return errors
+
+    def negative_log_likelihood(self, scores: Array, n_rows: float) -> tuple[float, Array]:
+        """Return ``loss``, but for values that of a Gaussian noise whose variance fits best."""
+        loss, gradient = self.loss(scores)
+        if self.kind != VALUES:
+            return loss, gradient
+        variance = 2 * loss / (n_rows * self.n_outputs) + 1e-12
+        return n_rows * self.n_outputs / 2 * np.log(variance), gradient / variance
+
+    def _gradient(self, probabilities: Array) -> Array:
+        """Turn the classes' probabilities into the gradient, in place."""
+        if self.chances is None:
+            probabilities[np.arange(len(self.y)), self.y] -= 1
+        else:
+            probabilities -= self.chances
+        probabilities *= self.weight[:, None].astype(probabilities.dtype)
+        return probabilities
+
+
+def _log_softmax(scores: Array) -> Array:
+    """scipy's spends longer on its checks than on a small batch."""
+    logs = scores - scores.max(axis=1, keepdims=True)
+    logs -= np.log(np.exp(logs).sum(axis=1, keepdims=True))
+    return logs

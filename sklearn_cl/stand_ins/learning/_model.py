@@ -1,25 +1,174 @@
-"""What a refit gives: the default blend or the user's estimator, behind one set of questions."""
+"""A refit, and what it gives: the default blend or the user's estimator, behind one interface.
 
-from collections.abc import Mapping
-from contextlib import nullcontext
+``Trainer.choose_and_fit`` tells the story.
+"""
+
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import expit, logit, softmax
-from threadpoolctl import threadpool_limits
 
-from ..._core.labels import in_one_type
+from ..._core.labels import Labels, in_one_type
 from ..._storage import record
 from ..._typing import Array
-from ...reading import Schema, TypedTable, positions_in
-from .._rows import RETIRED, MeanColumn, Rows
-from ._blend import Blend, Choice, Problem, calibrated, choose, fit_blend, posed
+from ...reading import BOOLEAN, EMPTY, NUMBER, Schema, TypedTable, positions_in
+from .. import _tuned
+from .._rows import RETIRED, Batch, MeanColumn
+from ._blend import Blend, Choice, calibrate, choose_candidates, fit_blend
 from ._boosting import one_blas_thread, usual_threads
-from ._decay import best_decay
+from ._candidates import Problem, best_decay
 from ._presentation import header_of
 from ._training_set import Settings, TrainingSet
 from ._user_estimator import UserFit, fit_user_estimator
+
+
+@record("last_choice")
+class LastChoice(NamedTuple):
+    choice: Choice
+    basis: tuple[Any, ...]
+    """What it was made on. While that stays, choosing again would give the same."""
+
+
+class Trainer(NamedTuple):
+    """Fits models by one set of parameters."""
+
+    schema: Schema
+    settings: Settings
+    template: Any
+    """The user's estimator, or None for the default."""
+    seed: int
+
+    def choose_and_fit(
+        self,
+        batches: Sequence[Batch],
+        is_wanted: Array,
+        decay: float,
+        labels: Labels | None,
+        last: LastChoice | None,
+    ) -> tuple["Model", LastChoice | None]:
+        """Return a model of the stand-ins, and the choice of learner that it rests on.
+
+        ``is_wanted`` marks the periods to learn. The ``last`` choice is reused while it holds.
+        """
+        # Put all stand-ins in one table, weighed by their age and their class.
+        settings, seed = self.settings, self.seed
+        data = TrainingSet.of(batches, is_wanted, decay, settings, labels, seed)
+        data = data.without_negligible_rows()
+        if self.template is not None:  # the user's estimator leaves nothing to choose
+            return self.fit(data, None), None
+
+        # Choosing costs more than fitting, so it is done on the batches that were there when the
+        # rows last doubled. The model is then the same however often it has been refitted.
+        count = _count_at_last_choice(batches, decay)
+        basis = (
+            sum(batch.n_rows for batch in batches[:count]),
+            *data.outline,
+            repr((decay, settings.class_weight, settings.monotonic_cst)),
+        )
+        if last is None or last.basis != basis:
+            earlier = data
+            if count < len(batches):
+                earlier = TrainingSet.of(batches[:count], is_wanted, decay, settings, labels, seed)
+                earlier = earlier.without_negligible_rows() if earlier.rows.weight.any() else data
+                earlier = earlier if earlier.outline == data.outline else data
+            with one_blas_thread():
+                problem = Problem.of(earlier, self._directions(earlier), seed)
+                fold = earlier.is_validation
+                choice = choose_candidates(problem, fold, self._n_threads, settings.progress)
+            last = LastChoice(choice, basis)
+
+        # Fit what was chosen on all stand-ins.
+        return self.fit(data, last.choice), last
+
+    def fit(self, data: TrainingSet, choice: Choice | None) -> "Model":
+        """Fit the chosen blend, or with no choice the user's estimator."""
+        rows, settings, directions = data.rows, self.settings, self._directions(data)
+        floors = np.where(rows.y.min(axis=0) >= 0, 0, -np.inf) if rows.classes is None else -np.inf
+        learner: Blend | UserFit
+        if choice is None:
+            for _ in settings.progress([type(self.template).__name__], "fit"):
+                learner = fit_user_estimator(
+                    self.template, self.schema, rows, directions, settings, self.seed
+                )
+        else:
+            with one_blas_thread():
+                problem = Problem.of(data, directions, self.seed)
+                blend = fit_blend(problem, choice, self._n_threads, settings.progress)
+                learner = calibrate(blend, problem, data.teachers, floors)
+
+        # Labels share their rows, so they are balanced by an offset on each one's score.
+        has_retired, offsets = rows.has_one_class_per_row and bool((rows.y == RETIRED).any()), None
+        if rows.classes is not None and not rows.has_one_class_per_row:
+            shares = np.average(rows.y, axis=0, weights=rows.weight)
+            is_balanced = (settings.class_weight == "balanced") & (shares > 0) & (shares < 1)
+            offsets = -logit(np.where(is_balanced, shares, 0.5))
+        header = header_of(rows.table)
+        means = rows.table.values[:, MeanColumn.mask(header)]
+        ranges = np.c_[means.min(axis=0), means.max(axis=0)]
+        return Model(
+            header, learner, rows.classes, has_retired, data.outputs, offsets, floors, ranges
+        )
+
+    def best_decay(self, data: TrainingSet) -> float:
+        with one_blas_thread():
+            problem = Problem.of(data, self._directions(data), self.seed)
+            return best_decay(problem, data.rows.period, self._n_threads)
+
+    def choose(self, data: TrainingSet) -> Choice:
+        with one_blas_thread():
+            problem = Problem.of(data, self._directions(data), self.seed)
+            return choose_candidates(
+                problem, data.is_validation, self._n_threads, self.settings.progress
+            )
+
+    @property
+    def _n_threads(self) -> int:
+        return self.settings.n_threads or usual_threads()
+
+    def _directions(self, data: TrainingSet) -> Array:
+        """Return the monotonic constraint on each of the table's columns."""
+        rows, given = data.rows, self.settings.monotonic_cst
+        kinds = {str(column.name): column.kind for column in self.schema.columns}
+        if isinstance(given, tuple):
+            if len(given) != len(kinds):
+                raise ValueError(
+                    f"monotonic_cst has {len(given)} entries, but X has {len(kinds)} columns of "
+                    "its own. Give one for each, or a dict by name."
+                )
+            given = dict(zip(kinds, given, strict=True))
+        for name, direction in given.items():
+            if name not in kinds:
+                raise ValueError(
+                    f"monotonic_cst names the column {name!r}, but X has only {list(kinds)}. "
+                    "Correct the name, or add the constraint once that column has come."
+                )
+            if direction and kinds[name] not in {NUMBER, BOOLEAN, EMPTY}:
+                raise ValueError(
+                    f"monotonic_cst constrains the column {name!r}, which is read as "
+                    f"{kinds[name]}. Only numbers and booleans have a direction."
+                )
+        directions = np.array([given.get(name, 0) for name in rows.table.names], int)
+        if directions.any() and rows.has_one_class_per_row and len(np.unique(rows.y)) > 2:
+            raise ValueError(
+                "monotonic_cst says how the second of two classes depends on a column, but there "
+                "are more, counting retired ones. Leave it out."
+            )
+        return directions
+
+
+def _count_at_last_choice(batches: Sequence[Batch], decay: float) -> int:
+    """Count the batches up to the last that doubled the rows, or brought a class or a column."""
+    count, n_old, n_new, latest, known = 0, 0.0, 0.0, 0, set[Any]()
+    for number, batch in enumerate(batches, 1):
+        factor, latest = decay ** max(batch.periods[-1] - latest, 0), max(batch.periods[-1], latest)
+        n_old, n_new = factor * n_old, factor * n_new + batch.n_rows
+        brought = {("column", name) for name in batch.filled}
+        brought.update(("class", label) for label in batch.met_classes)
+        if n_old + n_new >= _tuned.GROWTH_BETWEEN_CHOICES * n_old or not brought <= known:
+            count, n_old, n_new, known = number, n_old + n_new, 0.0, known | brought
+    return count
 
 
 @record("refitted_model")
@@ -83,8 +232,12 @@ class Model:
             own = self.by_own_class(self.unclipped(table))
         elif offsets is not None:
             own = learner.label_scores(table, as_logs=as_logs or bool(offsets.any()))
-        else:
-            own = self._in_class_order(learner, table, as_logs)
+        else:  # a resample may have missed a class
+            assert self.classes is not None
+            own = learner.class_scores(table, as_logs=as_logs)
+            places = {label: place for place, label in enumerate(learner.classes.tolist())}
+            padded = np.column_stack([own, np.full(len(own), -np.inf)])
+            own = padded[:, [places.get(label, -1) for label in self.classes.tolist()]]
         return self.in_classes(own if offsets is None else own + offsets, classes, -np.inf)
 
     def by_own_class(self, outputs: Array) -> Array:
@@ -95,6 +248,7 @@ class Model:
         return outputs if is_ordered else outputs[:, self.outputs]
 
     def in_classes(self, own: Array, classes: Array, unmet: float) -> Array:
+        """Turn a column for each of its own classes into one for each of these."""
         assert self.classes is not None
         if not len(self.classes):  # all that it has met are retired
             return np.zeros((len(own), len(classes)))
@@ -103,112 +257,6 @@ class Model:
 
     def own_predictions(self, table: TypedTable) -> Array | None:
         """Return the classes that the user's estimator predicts, if it can name no others."""
-        is_plain = not self.has_retired and self.label_offsets is None
-        return (
-            self.learner.predictions(table)[:, 0]
-            if is_plain and isinstance(self.learner, UserFit)
-            else None
-        )
-
-    def _in_class_order(self, learner: UserFit, table: TypedTable, as_logs: bool) -> Array:
-        """A resample may have missed a class."""
-        assert self.classes is not None
-        scores, met = learner.class_scores(table, as_logs=as_logs), learner.classes
-        places = {label: place for place, label in enumerate(met.tolist())}
-        padded = np.column_stack([scores, np.full(len(scores), -np.inf)])
-        return padded[:, [places.get(label, -1) for label in self.classes.tolist()]]
-
-
-class Trainer(NamedTuple):
-    """Fits models by one set of parameters."""
-
-    schema: Schema
-    settings: Settings
-    template: Any
-    """The user's estimator, or None for the default."""
-    seed: int
-
-    def choose(self, data: TrainingSet) -> Choice:
-        with self._threads(is_blend=True):
-            return choose(self._problem(data), data.is_validation, self.settings.progress)
-
-    def best_decay(self, data: TrainingSet) -> float:
-        with self._threads(is_blend=True):
-            return best_decay(self._problem(data), data.rows.period)
-
-    def fit(self, data: TrainingSet, choice: Choice | None) -> Model:
-        rows = data.rows
-        floors = np.where(rows.y.min(axis=0) >= 0, 0, -np.inf) if rows.classes is None else -np.inf
-        learner: Blend | UserFit
-        with self._threads(is_blend=choice is not None):
-            if choice is not None:
-                problem = self._problem(data)
-                learner = fit_blend(problem, choice, self.settings.progress)
-                learner = calibrated(learner, problem, data.teachers, floors)
-            else:
-                arguments = self.schema, rows, _as_given(rows), self._directions(rows)
-                for _ in self.settings.progress([type(self.template).__name__], "fit"):
-                    learner = fit_user_estimator(
-                        self.template, *arguments, self.settings.n_jobs, self.seed
-                    )
-        has_retired, offsets = rows.has_one_class_per_row and bool((rows.y == RETIRED).any()), None
-        if rows.classes is not None and not rows.has_one_class_per_row:
-            shares = np.average(rows.y, axis=0, weights=rows.weight)
-            is_balanced = (self.settings.class_weight == "balanced") & (shares > 0) & (shares < 1)
-            offsets = -logit(np.where(is_balanced, shares, 0.5))
-        header = header_of(rows.table)
-        means = rows.table.values[:, MeanColumn.mask(header)]
-        ranges = np.c_[means.min(axis=0), means.max(axis=0)]
-        return Model(
-            header, learner, rows.classes, has_retired, data.outputs, offsets, floors, ranges
-        )
-
-    def _problem(self, data: TrainingSet) -> Problem:
-        rows, y, directions = data.rows, data.rows.y, self._directions(data.rows)
-        expected = rows.expected
-        if data.outputs is not None:
-            y, directions = data.outputs[y], -directions if data.outputs[0] else directions
-            if expected is not None:  # whose last column is left out if no row is retired
-                expected = expected[:, np.argsort(data.outputs)[np.sum(data.outputs < 0) :]]
-                expected = np.asfortranarray(
-                    expected / np.maximum(expected.sum(axis=1, keepdims=True), 1e-30)
-                )
-                expected = expected if expected.shape[1] > 1 else None
-        return posed(
-            rows.table,
-            y,
-            expected,
-            data.expected_weight,
-            directions,
-            self.seed,
-            self.settings.n_threads or usual_threads(),
-        )
-
-    def _directions(self, rows: Rows) -> Array:
-        directions = self.settings.directions(self.schema, rows.table)
-        if directions.any() and rows.has_one_class_per_row and len(np.unique(rows.y)) > 2:
-            raise ValueError(
-                "monotonic_cst says how the second of two classes depends on a column, but there "
-                "are more, counting retired ones. Leave it out."
-            )
-        return directions
-
-    def _threads(self, is_blend: bool) -> Any:
-        count = self.settings.n_threads
-        return (
-            one_blas_thread() if is_blend else threadpool_limits(count) if count else nullcontext()
-        )
-
-
-def _as_given(rows: Rows) -> Array:
-    """Return y in the user's own labels, and with one column as a vector."""
-    if rows.classes is None:
-        return rows.y[:, 0] if rows.y.shape[1] == 1 else rows.y
-    if not rows.has_one_class_per_row:
-        return rows.y.astype(int)
-    if not (rows.y == RETIRED).any():
-        return rows.classes[rows.y]
-    known = rows.classes.tolist()
-    last: Any = max(known, default=0)
-    spare = last + ("~" if isinstance(last, str) else 1)
-    return np.array([*known, spare])[rows.y]
+        if isinstance(self.learner, Blend) or self.has_retired or self.label_offsets is not None:
+            return None
+        return self.learner.predictions(table)[:, 0]

@@ -97,7 +97,7 @@ class ShownColumns(NamedTuple):
         return self.direct[own]
 
 
-def suit_columns(estimator: Any, shown: ShownColumns) -> None:
+def move_column_settings(estimator: Any, shown: ShownColumns) -> None:
     """Move the settings that name columns to where those are shown, or refuse them."""
     for part in parts_of(estimator):
         _check_grid(part, shown)
@@ -105,15 +105,15 @@ def suit_columns(estimator: Any, shown: ShownColumns) -> None:
     for leaf in leaves_of(estimator):
         if leaf.transformers and isinstance(first := leaf.transformers[0], ColumnTransformer):
             first.transformers = [
-                (*each[:2], _moved(each[2], shown)) for each in first.transformers
+                (*each[:2], _moved_selection(each[2], shown)) for each in first.transformers
             ]
         if leaf.gets_shown_columns:
-            _suit_leaf(leaf.estimator, shown)
+            _move_leaf_settings(leaf.estimator, shown)
         if shown.directions.any():
             _constrain(leaf, shown.directions)
 
 
-def _suit_leaf(estimator: Any, shown: ShownColumns) -> None:
+def _move_leaf_settings(estimator: Any, shown: ShownColumns) -> None:
     params = {k: v for k, v in estimator.get_params(deep=False).items() if v is not None}
     categories = {place for place, flag in enumerate(shown.is_category) if flag}
     if library_of(estimator) == "catboost":
@@ -121,9 +121,8 @@ def _suit_leaf(estimator: Any, shown: ShownColumns) -> None:
     for name, value in params.items():
         if name in _CATEGORY_LISTS and not isinstance(value, str):
             is_mask = len(value) and np.asarray(value).dtype == bool
-            listed = {
-                shown.place(name, each) for each in (np.flatnonzero(value) if is_mask else value)
-            }
+            columns = np.flatnonzero(value) if is_mask else value
+            listed = {shown.place(name, column) for column in columns}
             if library_of(estimator) == "catboost" and (others := listed - categories):
                 raise ValueError(
                     f"{name} names the columns {[shown.names[each] for each in others]}, which are "
@@ -133,14 +132,14 @@ def _suit_leaf(estimator: Any, shown: ShownColumns) -> None:
             if listed or categories:  # CatBoost can be cloned with a tuple, and not with a list
                 estimator.set_params(**{name: tuple(sorted(listed | categories))})
         elif name in _DIRECTIONS:
-            _set_directions(estimator, name, _directions_of(name, value, shown))
+            _set_directions(estimator, name, _parse_directions(name, value, shown))
         elif name in _INTERACTIONS and not (shown.are_unchanged or value in _NAMED_INTERACTIONS):
             estimator.set_params(**{name: _moved_interactions(estimator, name, value, shown)})
         elif _OTHERS_BY_COLUMN.fullmatch(name) and not shown.are_unchanged:
             raise _cannot_move(name, shown)
 
 
-def _directions_of(setting: str, value: Any, shown: ShownColumns) -> Array:
+def _parse_directions(setting: str, value: Any, shown: ShownColumns) -> Array:
     """Read any library's form: a list, a dict, or either written as a string."""
     if isinstance(value, str):
         entries = [each.strip() for each in value.strip("()[] ").split(",") if each.strip()]
@@ -181,7 +180,7 @@ def _constrain(leaf: Leaf, directions: Array) -> None:
             "monotonic_cst cannot be handed on through a Pipeline that changes the columns. Set "
             "the constraint on its last step, and give this model monotonic_cst=None."
         )
-    if params.get(name) is not None:  # which ``_suit_leaf`` has put in the shown columns' order
+    if params.get(name) is not None:  # which is in the shown columns' order by now
         own = np.array(re.findall(r"-?\d", str(params[name])), int)
         directions = np.where(directions, directions, own)
     _set_directions(estimator, name, directions)
@@ -196,7 +195,7 @@ def _moved_interactions(estimator: Any, setting: str, groups: Any, shown: ShownC
     return str(moved) if library_of(estimator) == "xgboost" else moved
 
 
-def _moved(columns: Any, shown: ShownColumns) -> Any:
+def _moved_selection(columns: Any, shown: ShownColumns) -> Any:
     """Return a ``ColumnTransformer``'s choice of columns, in which means come after the user's."""
     entries = [columns.start, columns.stop] if isinstance(columns, slice) else np.ravel(columns)
     is_by_name = callable(columns) or not len(entries) or any(isinstance(e, str) for e in entries)

@@ -85,40 +85,38 @@ class Presentation:
             schema = replace(schema, columns=shown)
         if form in {NATURAL, CATEGORIES}:
             return cls(schema, header, form, **options)
-        is_gap = np.isnan(table.values)
-        if form == COMPLETE_NUMBERS:
-            options["first_day"] = _median(table.values[:, table.is_date].ravel()) // DAY
-        return cls(
-            schema,
-            header,
-            form,
-            tuple(
-                None if levels is None else _commonest(column)
-                for levels, column in zip(table.levels, table.values.T, strict=True)
-            ),
-            np.array([*map(_median, table.values.T)]) if form == COMPLETE_NUMBERS else None,
-            np.asarray(is_gap.any(axis=0)),
-            **options,
+        options["has_gaps"] = np.isnan(table.values).any(axis=0)
+        options["indicated"] = tuple(
+            None if levels is None else _commonest_codes(column)
+            for levels, column in zip(table.levels, table.values.T, strict=True)
         )
+        if form == COMPLETE_NUMBERS:
+            options["fills"] = np.array([*map(_median, table.values.T)])
+            options["first_day"] = _median(table.values[:, table.is_date].ravel()) // DAY
+        return cls(schema, header, form, **options)
 
     def __call__(self, table: TypedTable) -> Any:
+        """Return the table as the frame, array or sparse matrix that the estimator reads."""
         table, container = table.aligned(self.header), self.schema.container
         if container in {TEXTS, SPARSE}:
-            return self._matrix(table)
+            matrix = table.bags[0].matrix if table.bags else sparse.csr_array((len(table), 0))
+            if container == SPARSE:  # each column goes back to its own place
+                places = table.bags[0].keys.astype(np.int64)[matrix.indices]
+                shape = len(table), self.schema.n_first
+                matrix = sparse.csr_array((matrix.data, places, matrix.indptr), shape=shape)
+            return _with_small_indices(matrix) if self.takes_sparse else matrix.toarray()
         columns, bags = self.columns(table), table.bags
         is_numeric = self.form in {NUMBERS, COMPLETE_NUMBERS}
         if bags and is_numeric and self.takes_sparse:
             blocks = [sparse.csr_array(each.values[:, None]) for each in columns.values()]
             return _with_small_indices(sparse.hstack([*blocks, *(b.matrix for b in table.bags)]))
-        frame = pd.DataFrame(
-            {name: each.values for name, each in columns.items()}, range(len(table))
-        )
+        by_name = {name: each.values for name, each in columns.items()}
+        frame = pd.DataFrame(by_name, range(len(table)))
         for bag in bags:
             names = self.ngram_names(bag)
             grams = pd.DataFrame.sparse.from_spmatrix(bag.matrix.astype(np.int8), columns=names)
-            frame = pd.concat(
-                [frame, grams if self.takes_sparse else grams.sparse.to_dense()], axis=1
-            )
+            grams = grams if self.takes_sparse else grams.sparse.to_dense()
+            frame = pd.concat([frame, grams], axis=1)
         if container == FRAME:
             return frame
         is_plain = all(dtype.kind in "biuf" for dtype in frame.dtypes)
@@ -126,11 +124,8 @@ class Presentation:
 
     def columns(self, table: TypedTable) -> dict[Any, Shown]:
         """Return by name all that is shown of an aligned table, but for its n-grams."""
-        places, columns = (
-            {name: place for place, name in enumerate(table.names)},
-            dict[Any, Shown](),
-        )
-        taken = set[str]()
+        places = {name: place for place, name in enumerate(table.names)}
+        columns, taken = dict[Any, Shown](), set[str]()
 
         def add(name: Any, column: Shown) -> None:
             while (key := str(name).replace(" ", "_") if self.needs_plain_names else name) in taken:
@@ -143,18 +138,18 @@ class Presentation:
                 if self.form == NATURAL and column.kind not in {IGNORED, TEXT}:
                     add(column.name, Shown(None, np.full(len(table), np.nan)))
             elif self.form == NATURAL:
-                add(column.name, Shown(place, self._natural(column, place, table)))
+                add(column.name, Shown(place, self._as_natural(column, place, table)))
             else:
-                for suffix, values in self._numeric(column, place, table):
-                    add(self._safe(f"{column.name}{suffix}"), Shown(place, values, not suffix))
+                for suffix, values in self._as_numbers(column, place, table):
+                    add(self._safe_name(f"{column.name}{suffix}"), Shown(place, values, not suffix))
         is_numbered = all(isinstance(name, int) for name in columns)
         for mean, title in titles_of_means(self.schema, self.header).items():
-            name = max(columns, default=-1) + 1 if is_numbered else self._safe(title)
+            name = max(columns, default=-1) + 1 if is_numbered else self._safe_name(title)
             add(name, Shown(places[mean.name], table.values[:, places[mean.name]]))
         return columns
 
     def ngram_names(self, bag: Bag) -> list[str]:
-        return [f"{self._safe(bag.name)}_{key:016x}" for key in bag.keys.tolist()]
+        return [f"{self._safe_name(bag.name)}_{key:016x}" for key in bag.keys.tolist()]
 
     def read_back(self, X: Any) -> TypedTable | None:
         """Return the table that X shows, or None if X does not have the shown columns."""
@@ -170,16 +165,16 @@ class Presentation:
         X = X.tocsc() if sparse.issparse(X) else X if is_frame else pd.DataFrame(X).infer_objects()
 
         def shown_at(turn: int) -> pd.Series:
-            return (
-                pd.Series(X[:, [turn]].toarray()[:, 0]) if sparse.issparse(X) else X.iloc[:, turn]
-            )
+            if sparse.issparse(X):
+                return pd.Series(X[:, [turn]].toarray()[:, 0])
+            return X.iloc[:, turn]
 
         values = np.full((X.shape[0], len(header.names)), np.nan)
         for place in range(len(header.names)):
             turns = [turn for turn, each in enumerate(columns.values()) if each.place == place]
             if turns:
                 example = list(columns.values())[turns[0]]
-                values[:, place] = self._cells(place, example, list(map(shown_at, turns)))
+                values[:, place] = self._read_cells(place, example, list(map(shown_at, turns)))
         bags, start = [], len(columns)
         for bag in header.bags:
             own = slice(start, start := start + len(bag.keys))
@@ -187,7 +182,7 @@ class Presentation:
             bags.append(bag._replace(matrix=sparse.csr_array(matrix, dtype=float)))
         return replace(header, values=values, bags=tuple(bags))
 
-    def _cells(self, place: int, example: Shown, shown: list[pd.Series]) -> Array:
+    def _read_cells(self, place: int, example: Shown, shown: list[pd.Series]) -> Array:
         """Turn all that is shown of one column back into its typed cells."""
         if not example.is_direct:  # indicators
             codes, marks = self.indicated[place], np.column_stack(shown)
@@ -205,39 +200,34 @@ class Presentation:
         is_marked = self.fills is not None and self.has_gaps is not None and self.has_gaps[place]
         return np.where(shown[-1] == 1, np.nan, cells) if is_marked and len(shown) > 1 else cells
 
-    def _safe(self, name: str) -> str:
+    def _safe_name(self, name: str) -> str:
         is_strict = self.needs_plain_names or (self.form == CATEGORIES and not self.is_for_catboost)
         return _RESERVED.sub("_", name) if is_strict else name
 
-    def _natural(self, column: Column, place: int, table: TypedTable) -> Any:
+    def _as_natural(self, column: Column, place: int, table: TypedTable) -> Any:
         values, levels = table.values[:, place], table.spellings[place]
         if table.is_date[place]:
             dates = pd.DatetimeIndex(np.round(values * 1e6).astype("M8[us]"))
             return dates.tz_localize("UTC") if column.notation.is_zoned else dates
         if column.notation.answers:
-            levels, values = (
-                column.notation.answers,
-                np.where(np.isin(values, (0, 1)), values, RARE + 0 * values),
-            )
+            levels = column.notation.answers
+            values = np.where(np.isin(values, (0, 1)), values, RARE + 0 * values)
         if levels is None:
             is_flag = column.kind == BOOLEAN and np.isin(values, (0, 1)).all()
             return values.astype(bool) if is_flag else values
-        names = [
-            *levels,
-            _unused("rare", levels),
-            *[_unused("missing", levels)] * self.is_for_catboost,
-        ]
+        names, gap = [*levels, _unused_name("rare", levels)], -1
+        if self.is_for_catboost:
+            names, gap = [*names, _unused_name("missing", levels)], len(names)
         codes = np.where(values == RARE, len(levels), values)
-        gap = len(levels) + 1 if self.is_for_catboost else -1
         return pd.Categorical.from_codes(np.nan_to_num(codes, nan=gap).astype(int), names)
 
-    def _numeric(self, column: Column, place: int, table: TypedTable) -> list[tuple[str, Any]]:
+    def _as_numbers(self, column: Column, place: int, table: TypedTable) -> list[tuple[str, Any]]:
         """Return the columns that stand for one, each with what to append to its name."""
         values, levels, marks = table.values[:, place], table.spellings[place], []
         if (levels is not None or column.notation.answers) and self.form == CATEGORIES:
-            return [("", self._natural(column, place, table))]
+            return [("", self._as_natural(column, place, table))]
         if levels is not None:
-            names, codes = (*levels, _unused("rare", levels)), self.indicated[place]
+            names, codes = (*levels, _unused_name("rare", levels)), self.indicated[place]
             assert codes is not None
             return [(f"={names[code]}", 1.0 * (values == code)) for code in codes.tolist()]
         if self.fills is not None and self.has_gaps is not None:
@@ -247,14 +237,6 @@ class Presentation:
             return [("", values), *marks]
         weekday, hour, *_ = date_parts(values / DAY)
         return [("", values / DAY - self.first_day), (" weekday", weekday), (" hour", hour), *marks]
-
-    def _matrix(self, table: TypedTable) -> Any:
-        matrix = table.bags[0].matrix if table.bags else sparse.csr_array((len(table), 0))
-        if self.schema.container == SPARSE:  # each column goes back to its own place
-            places = table.bags[0].keys.astype(np.int64)[matrix.indices]
-            shape = len(table), self.schema.n_first
-            matrix = sparse.csr_array((matrix.data, places, matrix.indptr), shape=shape)
-        return _with_small_indices(matrix) if self.takes_sparse else matrix.toarray()
 
 
 def titles_of_means(schema: Schema, header: TypedTable) -> dict[MeanColumn, str]:
@@ -280,7 +262,7 @@ def _median(column: Array) -> float:
     return float(np.median(values)) if len(values) else 0.0
 
 
-def _commonest(codes: Array) -> Array:
+def _commonest_codes(codes: Array) -> Array:
     met, counts = np.unique(codes[~np.isnan(codes)].astype(int), return_counts=True)
     return np.sort(met[np.argsort(-counts, kind="stable")[: _tuned.COLUMN_INDICATORS]])
 
@@ -291,8 +273,8 @@ def _commonest_ngrams(bag: Any) -> Any:
     return bag._replace(keys=bag.keys[kept], matrix=None)
 
 
-def _unused(name: str, levels: Any) -> str:
-    return _unused(name + "_", levels) if name in levels else name
+def _unused_name(name: str, levels: Any) -> str:
+    return _unused_name(name + "_", levels) if name in levels else name
 
 
 def _with_small_indices(matrix: Any) -> Any:

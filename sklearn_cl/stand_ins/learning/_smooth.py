@@ -56,6 +56,7 @@ class Smooth:
 
 
 def activations(layers: tuple[Layer, ...], X: Any) -> list[Any]:
+    """Return X, and then the outputs of each layer."""
     values = [X]
     for place, (weights, biases) in enumerate(layers, 1):
         outputs = values[-1] @ weights
@@ -64,13 +65,20 @@ def activations(layers: tuple[Layer, ...], X: Any) -> list[Any]:
     return values
 
 
-def linear_layer(X: Any, targets: Targets, alpha: float, start: Layer | None = None) -> Layer:
-    """Minimise the summed loss plus α/2 times the squared weights."""
+def fit_linear(X: Any, targets: Targets, alpha: float, start: Layer | None = None) -> Layer:
+    """Minimise the summed loss plus α/2 times the squared weights, which are (columns, outputs)."""
     if not X.shape[1]:
         return np.zeros((0, targets.n_outputs)), targets.baseline()
-    if targets.kind == VALUES and not sparse.issparse(X):
-        return _ridge(X, targets, alpha)
     shape, baseline = (X.shape[1] + 1, targets.n_outputs), targets.baseline()
+    if targets.kind == VALUES and not sparse.issparse(X):
+        mean = np.average(X, axis=0, weights=targets.weight)
+        weights = ridge_regression(
+            X - mean, targets.y - baseline, alpha, sample_weight=targets.weight, check_input=False
+        )
+        weights = weights.reshape(targets.n_outputs, -1).T
+        return weights, baseline - mean @ weights
+
+    # All others are fitted by L-BFGS, on the weights of centred columns and then the biases.
     mean = (targets.weight @ X / targets.weight.sum()).astype(X.dtype)
     # In these units, the biases are about as stiff as a typical weight.
     unit = float(np.linalg.norm(X.data if sparse.issparse(X) else X)) / np.prod(X.shape) ** 0.5
@@ -84,9 +92,8 @@ def linear_layer(X: Any, targets: Targets, alpha: float, start: Layer | None = N
         weights, biases = layer_of(flat)
         loss, pulls = targets.loss(X @ weights + biases)
         sums = pulls.sum(axis=0)
-        gradient = np.vstack(
-            [transposed @ pulls - np.outer(mean, sums) + alpha * weights, unit * sums]
-        )
+        of_weights = transposed @ pulls - np.outer(mean, sums) + alpha * weights
+        gradient = np.vstack([of_weights, unit * sums])
         loss += alpha / 2 * float(np.sum(weights**2, dtype=float))
         return loss / total, gradient.ravel().astype(float) / total
 
@@ -98,16 +105,7 @@ def linear_layer(X: Any, targets: Targets, alpha: float, start: Layer | None = N
     return layer_of(best.x)
 
 
-def _ridge(X: Array, targets: Targets, alpha: float) -> Layer:
-    mean, baseline = np.average(X, axis=0, weights=targets.weight), targets.baseline()
-    weights = ridge_regression(
-        X - mean, targets.y - baseline, alpha, sample_weight=targets.weight, check_input=False
-    )
-    weights = weights.reshape(targets.n_outputs, -1).T
-    return weights, baseline - mean @ weights
-
-
-def net_layers(
+def fit_net(
     X: Any,
     targets: Targets,
     rng: np.random.Generator,
@@ -131,27 +129,18 @@ def net_layers(
     X = X if is_sparse else np.ascontiguousarray(X - mean)
     length = float(np.linalg.norm(X.data if is_sparse else X)) / X.shape[0] ** 0.5 or 1.0
 
-    widths = X.shape[1], *plan.widths, targets.n_outputs
-    spreads = (
-        2**0.5 / np.array([length, *np.sqrt(plan.widths)]) * np.r_[np.ones(len(plan.widths)), 0.1]
-    )
-    layers = tuple(
-        (
-            rng.standard_normal(shape, np.float32) * np.float32(spread),
-            np.zeros(shape[1], np.float32),
-        )
-        for shape, spread in zip(pairwise(widths), spreads, strict=True)
-    )
+    # All parameters lie in one array, so that a step takes few operations. Layers are views of it.
+    shapes = list(pairwise((X.shape[1], *plan.widths, targets.n_outputs)))
+    ends = np.cumsum([(n_inputs + 1) * n_outputs for n_inputs, n_outputs in shapes])
+    flat, first, second = (np.zeros(ends[-1], np.float32) for _ in range(3))
+    parts = zip(np.split(flat, ends[:-1]), shapes, strict=True)
+    blocks = [part.reshape(-1, n_outputs) for part, (_, n_outputs) in parts]
+    layers = tuple((block[:-1], block[-1]) for block in blocks)
+    spreads = 2**0.5 / np.array([length, *np.sqrt(plan.widths)])
+    spreads[-1] *= 0.1
+    for (weights, _), spread in zip(layers, spreads, strict=True):
+        weights[:] = rng.standard_normal(weights.shape, np.float32) * np.float32(spread)
     layers[-1][1][:] = targets.baseline()
-    # All parameters lie in one array, so that a step takes few operations.
-    arrays = [array for layer in layers for array in layer]
-    flat = np.concatenate(arrays, axis=None)
-    parts = np.split(flat, np.cumsum([array.size for array in arrays])[:-1])
-    views = [part.reshape(array.shape) for part, array in zip(parts, arrays, strict=True)]
-    layers, (first, second) = (
-        tuple(zip(views[::2], views[1::2], strict=True)),
-        0 * np.array([flat] * 2),
-    )
 
     # Rows are drawn by their weight, so each counts alike within a batch.
     batches = rng.choice(X.shape[0], (n_steps, size), p=targets.weight / targets.weight.sum())
@@ -180,7 +169,7 @@ def net_layers(
 
 def _gradients(layers: tuple[Layer, ...], X: Any, targets: Targets) -> list[Array]:
     *inputs, scores = activations(layers, X)
-    pulls, gradients = targets.loss(scores)[1], list[Array]()
+    pulls, gradients = targets.gradient(scores), list[Array]()
     for place in reversed(range(len(layers))):
         gradients[:0] = inputs[place].T @ pulls, pulls.sum(axis=0)
         if place:

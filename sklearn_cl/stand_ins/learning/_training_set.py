@@ -13,17 +13,20 @@ from tqdm.auto import tqdm
 from ..._core.labels import Labels, plain_label
 from ..._storage import record
 from ..._typing import Array
-from ...reading import BOOLEAN, EMPTY, NUMBER, Schema, TypedTable
+from ...reading import TypedTable
 from .. import _tuned
 from .._rows import RETIRED, Batch, MeanColumn, Rows, joined
 from ._inputs import DAY
 
-# The parameters of a refit, as they were at the call that asked for it.
+# Rows whose weight has decayed below this share are left out of a fit.
+_NEGLIGIBLE = 1e-9
 
 
 @record("refit_settings")
 @dataclass(frozen=True, kw_only=True)
 class Settings:
+    """The parameters of a refit, as they were at the call that asked for it."""
+
     decay: float | str
     window: int | None
     class_weight: dict[Any, float] | str | None
@@ -38,11 +41,18 @@ class Settings:
         class_weight = getattr(model, "class_weight", None)
         if isinstance(class_weight, dict):
             class_weight = {plain_label(label): each for label, each in class_weight.items()}
+        given = model.monotonic_cst
+        is_named = given is None or isinstance(given, Mapping)
+        pairs = list((given or {}).items() if is_named else enumerate(given))
+        for name, direction in pairs:
+            if not isinstance(direction, Integral | float) or direction not in (-1, 0, 1):
+                raise ValueError(f"monotonic_cst[{name!r}] must be -1, 0 or 1. Got {direction!r}.")
+        directions = {str(name): int(direction) for name, direction in pairs}
         return cls(
             decay=model.decay if model.decay == "auto" else float(model.decay),
             window=model.window and int(model.window),
             class_weight=class_weight or None,
-            monotonic_cst=_read_constraints(model.monotonic_cst),
+            monotonic_cst=directions if is_named else tuple(directions.values()),
             group_size=model.group_size if model.group_size == "auto" else int(model.group_size),
             max_stand_ins=int(model.max_stand_ins),
             n_jobs=model.n_jobs and int(model.n_jobs),
@@ -56,44 +66,6 @@ class Settings:
 
     def progress(self, steps: Sequence[Any], what: str) -> Iterable[Any]:
         return tqdm(steps, what, unit="step") if self.verbose else steps
-
-    def directions(self, schema: Schema, table: TypedTable) -> Array:
-        """Return the monotonic constraint on each of the table's columns."""
-        kinds, given = {str(c.name): c.kind for c in schema.columns}, self.monotonic_cst
-        if isinstance(given, tuple):
-            if len(given) != len(kinds):
-                raise ValueError(
-                    f"monotonic_cst has {len(given)} entries, but X has {len(kinds)} columns of "
-                    "its own. Give one for each, or a dict by name."
-                )
-            given = dict(zip(kinds, given, strict=True))
-        for name, direction in given.items():
-            if name not in kinds:
-                raise ValueError(
-                    f"monotonic_cst names the column {name!r}, but X has only {list(kinds)}. "
-                    "Correct the name, or add the constraint once that column has come."
-                )
-            if direction and kinds[name] not in {NUMBER, BOOLEAN, EMPTY}:
-                raise ValueError(
-                    f"monotonic_cst constrains the column {name!r}, which is read as "
-                    f"{kinds[name]}. Only numbers and booleans have a direction."
-                )
-        return np.array([given.get(name, 0) for name in table.names], int)
-
-
-def _read_constraints(given: Any) -> dict[str, int] | tuple[int, ...]:
-    is_named = given is None or isinstance(given, Mapping)
-    pairs = list((given or {}).items() if is_named else enumerate(given))
-    for name, direction in pairs:
-        if not isinstance(direction, Integral | float) or direction not in (-1, 0, 1):
-            raise ValueError(f"monotonic_cst[{name!r}] must be -1, 0 or 1. Got {direction!r}.")
-    return {str(n): int(d) for n, d in pairs} if is_named else tuple(int(d) for _, d in pairs)
-
-
-# All stand-ins in one table, weighed by age and class, with what only marks a task taken out.
-
-# Rows whose weight has decayed below this share are left out of a fit.
-_NEGLIGIBLE = 1e-9
 
 
 class Teachers(NamedTuple):
@@ -124,6 +96,8 @@ class Teachers(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class TrainingSet:
+    """All stand-ins in one table, weighed by age and class, without what only marks a task."""
+
     rows: Rows
     is_validation: Array
     teachers: Teachers
@@ -146,26 +120,31 @@ class TrainingSet:
         """``is_wanted`` has an entry for each period."""
         rows = joined([batch.rows() for batch in batches])
         fold = np.concatenate([batch.is_validation for batch in batches])
-        later = np.cumsum(is_wanted[::-1])[::-1]
-        # Thinning may have left the latest period no stand-ins.
-        ages = later - later[rows.period[is_wanted[rows.period]].max(initial=0)]
-        factors = decay ** np.maximum(ages, 0) * is_wanted
-        rows = replace(rows, weight=(weight := rows.weight * factors[rows.period]))
         in_batch = np.repeat(np.arange(len(batches)), list(map(len, batches)))
+
+        # Weigh by age, which counts from the latest period that thinning has left stand-ins.
+        later = np.cumsum(is_wanted[::-1])[::-1]
+        ages = later - later[rows.period[is_wanted[rows.period]].max(initial=0)]
+        weight = rows.weight * (decay ** np.maximum(ages, 0) * is_wanted)[rows.period]
+        rows = replace(rows, weight=weight)
         teachers = Teachers.of(batches, np.bincount(in_batch, weight, len(batches)))
+
+        # Weigh by class: y by the class that was dealt, and ``expected`` by all that it expects.
+        factors = None if labels is None else _class_weights(rows, settings, labels)
+        if factors is not None:
+            rows = replace(rows, weight=weight * factors[rows.y])
+            if rows.expected is None:
+                weight = rows.weight
+            else:
+                expected = rows.expected * factors.astype(np.float32)
+                totals = expected.sum(axis=1)
+                rows = replace(rows, expected=expected / np.maximum(totals, 1e-30)[:, None])
+                # Rows whose own class has no weight are left out, so the others stand for them.
+                weight = weight * totals if factors.all() else rows.weight
+
         if labels is not None:
-            factors = _class_weights(rows, settings, labels)
-            if factors is not None:
-                rows = replace(rows, weight=weight * factors[rows.y])
-                if rows.expected is None:
-                    weight = rows.weight
-                else:
-                    expected = rows.expected * factors.astype(np.float32)
-                    totals = expected.sum(axis=1)
-                    rows = replace(rows, expected=expected / np.maximum(totals, 1e-30)[:, None])
-                    # Rows whose own class has no weight are left out, so the others stand for them.
-                    weight = weight * totals if factors.all() else rows.weight
-            rows = replace(rows, table=_unmarked(rows, batches, np.random.default_rng(seed)))
+            table = _blur_task_markers(rows, batches, np.random.default_rng(seed))
+            rows = replace(rows, table=table)
         if (is_mean := MeanColumn.mask(rows.table)).any():
             # Where nothing was known of a value, it has the overall mean.
             means = np.nan_to_num(rows.table.values[:, is_mean])
@@ -190,6 +169,9 @@ class TrainingSet:
         )
 
     def weighty(self) -> Self:
+        return self.without_negligible_rows()
+
+    def without_negligible_rows(self) -> Self:
         """Leave out the rows that have no say, and the classes that have only such."""
         weight = self.rows.weight
         if not weight.any():
@@ -222,7 +204,9 @@ def _class_weights(rows: Rows, settings: Settings, labels: Labels) -> Array | No
     return np.r_[even / np.where(totals > 0, totals, 1), 1]
 
 
-def _unmarked(rows: Rows, batches: Sequence[Batch], rng: np.random.Generator) -> TypedTable:
+def _blur_task_markers(
+    rows: Rows, batches: Sequence[Batch], rng: np.random.Generator
+) -> TypedTable:
     """Blur each column that would tell old classes from new ones by when they came."""
     table, sizes = rows.table, list(map(len, batches))
     values, bags = table.values, list(table.bags)
@@ -236,16 +220,14 @@ def _unmarked(rows: Rows, batches: Sequence[Batch], rng: np.random.Generator) ->
         has_it = np.repeat(is_present, sizes)
         if has_it.all() or not (has_it.any() and _separates_classes(rows, has_it)):
             continue
-        donors = np.where(
-            has_it, np.arange(len(rows)), rng.choice(np.flatnonzero(has_it), len(rows))
-        )
+        # The rows that lack the column take its cells from random rows that have it.
+        random_rows = rng.choice(np.flatnonzero(has_it), len(rows))
+        donors = np.where(has_it, np.arange(len(rows)), random_rows)
         if place < len(table.names):
             values[:, place] = values[donors, place]
         else:
-            bag = bags[place - len(table.names)]
-            bags[place - len(table.names)] = bag._replace(
-                matrix=sparse.csr_array(bag.matrix[donors])
-            )
+            turn = place - len(table.names)
+            bags[turn] = bags[turn]._replace(matrix=sparse.csr_array(bags[turn].matrix[donors]))
 
     for place in np.flatnonzero(table.is_date).tolist():
         moments = values[:, place]
@@ -287,9 +269,8 @@ def _separates_classes(rows: Rows, is_inside: Array) -> bool:
     """Whether some class is all but absent from these rows, where chance would have put many."""
     y = rows.y
     if rows.has_one_class_per_row:
-        inside, outside = (
-            np.bincount(y[s] - RETIRED, minlength=y.max() + 2) for s in (is_inside, ~is_inside)
-        )
+        inside = np.bincount(y[is_inside] - RETIRED, minlength=y.max() + 2)
+        outside = np.bincount(y[~is_inside] - RETIRED, minlength=y.max() + 2)
     else:
         inside, outside = y[is_inside].sum(axis=0), y[~is_inside].sum(axis=0)
     expected = outside * is_inside.sum() / max((~is_inside).sum(), 1)

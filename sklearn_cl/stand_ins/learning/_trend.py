@@ -1,11 +1,11 @@
 """Predicting for dates that lie beyond those learned.
 
-The last day has had its own noise, as from the weather, which must not be taken for the future's.
-So a later row is predicted as if it lay in each of the last few weeks. A straight trend goes on
-from there, if that would have helped in the past.
+Trees would treat every later date as the last day learned, and so repeat whatever was special to
+that day, such as its weather. So a later row gets the mean of its predictions for a day in each of
+the last few weeks. A straight trend goes on from there, if that would have helped in the past.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -14,10 +14,10 @@ import numpy as np
 from ..._core.rows import spaced
 from ..._storage import record
 from ..._typing import Array
-from ...reading import TypedTable
 from .. import _tuned
+from ._candidates import Problem
 from ._inputs import VALUES, Inputs, Scaling, Targets, ordinary_days
-from ._smooth import linear_layer
+from ._smooth import fit_linear
 
 # A trend is tried on the rows between each two of these quantiles of a date, from those before.
 _TRIALS = (0.5, 2 / 3, 5 / 6, 1.0)
@@ -46,6 +46,7 @@ class Clock(NamedTuple):
 def scores_ahead(
     scores_of: Callable[[Inputs], Array], inputs: Inputs, clocks: tuple[Clock, ...]
 ) -> Array:
+    """Return ``scores_of`` the inputs, as (rows, outputs), with their dates treated as above."""
     places, values = [clock.place for clock in clocks], inputs.values.copy()
     firsts, lasts = np.reshape([clock[1:3] for clock in clocks], (-1, 2)).T
     is_ahead = values[:, places] > lasts
@@ -68,60 +69,53 @@ def scores_ahead(
     return scores + np.where(is_ahead, days, 0) @ np.array([clock.slopes for clock in clocks])
 
 
-def clocks_of(
-    table: TypedTable, inputs: Inputs, targets: Targets, is_used: Array, trends: tuple[str, ...]
-) -> tuple[Clock, ...]:
+def fit_clocks(problem: Problem, trends: tuple[str, ...]) -> tuple[Clock, ...]:
+    """Return a clock for each date. Those that ``trends`` names get their slopes in a line."""
     clocks = []
-    for place in np.flatnonzero(table.is_date & is_used[: len(table.names)]).tolist():
-        rows, slopes = _ordinary_rows(inputs.values[:, place]), np.zeros(targets.n_outputs)
-        days = inputs.values[rows, place]
-        if table.names[place] in trends:
-            X, own = _line_inputs(inputs, is_used, place, rows := _sample(rows))
+    for place, rows in _dates(problem):
+        days, slopes = problem.inputs.values[rows, place], np.zeros(problem.targets.n_outputs)
+        if problem.table.names[place] in trends:
+            X, own, targets = _line_problem(problem, place, rows)
             unit = np.ptp(days) / _UNITS or 1
-            slopes = linear_layer(np.c_[own / unit, X], targets.take(rows), _ALPHA)[0][0] / unit
+            slopes = fit_linear(np.c_[own / unit, X], targets, _ALPHA)[0][0] / unit
         clocks.append(Clock(place, float(days.min()), float(days.max()), slopes))
     return tuple(clocks)
 
 
-def trending(
-    table: TypedTable, inputs: Inputs, targets: Targets, is_used: Array
-) -> tuple[str, ...]:
+def trending_dates(problem: Problem) -> tuple[str, ...]:
     """Name the dates whose trend, in a linear model, improves every one of the trial forecasts."""
     names = []
-    places = np.flatnonzero(table.is_date & is_used[: len(table.names)])
-    for place in places.tolist() if targets.kind == VALUES else ():
-        rows = _sample(_ordinary_rows(inputs.values[:, place]))
-        X, days = _line_inputs(inputs, is_used, place, rows)
-        edges, unit, gains = np.quantile(days, _TRIALS, method="lower"), np.ptp(days) / _UNITS, []
-        for start, end in pairwise(edges):
+    for place, rows in _dates(problem) if problem.targets.kind == VALUES else ():
+        X, days, targets = _line_problem(problem, place, rows)
+        unit, gains = np.ptp(days) / _UNITS, []
+        for start, end in pairwise(np.quantile(days, _TRIALS, method="lower")):
             past, future = days <= start, (start < days) & (days <= end)
             if future.any() and np.ptp(days[past]):
-                weights, biases = linear_layer(
-                    np.c_[days / unit, X][past], targets.take(rows[past]), _ALPHA
-                )
-                truth, level = targets.take(rows[future]), X[future] @ weights[1:] + biases
+                learned = np.c_[days / unit, X][past]
+                weights, biases = fit_linear(learned, targets.take(past), _ALPHA)
+                truth, level = targets.take(future), X[future] @ weights[1:] + biases
                 flat, rising = (
                     truth.loss(level + np.outer(each / unit, weights[0]))[0]
                     for each in (np.minimum(days[future], start), days[future])
                 )
                 gains.append(flat - rising)
         if gains and min(gains) > 0:
-            names.append(table.names[place])
+            names.append(problem.table.names[place])
     return tuple(names)
 
 
-def _ordinary_rows(days: Array) -> Array:
-    low, high = ordinary_days(days)
-    return np.flatnonzero((low <= days) & (days <= high))
+def _dates(problem: Problem) -> Iterator[tuple[int, Array]]:
+    """Yield the place of each date that may have a trend, and the rows in which it is no slip."""
+    is_date = problem.table.is_date
+    for place in np.flatnonzero(is_date & problem.is_unconstrained[: len(is_date)]).tolist():
+        low, high = ordinary_days(days := problem.inputs.values[:, place])
+        yield place, np.flatnonzero((low <= days) & (days <= high))
 
 
-def _sample(rows: Array) -> Array:
-    return rows[spaced(len(rows), _MOST_ROWS)]
-
-
-def _line_inputs(inputs: Inputs, is_used: Array, place: int, rows: Array) -> tuple[Array, Array]:
-    """Return the other columns, scaled, and the days since the mean of these rows."""
-    others, inputs = is_used.copy(), inputs._replace(bags=()).take(rows)
+def _line_problem(problem: Problem, place: int, rows: Array) -> tuple[Array, Array, Targets]:
+    """Return for a sample of the rows the other columns, scaled, the centred date, and targets."""
+    rows = rows[spaced(len(rows), _MOST_ROWS)]
+    others, inputs = problem.is_unconstrained, problem.inputs._replace(bags=()).take(rows)
     others[place] = False
     others[np.flatnonzero(inputs.sources == place)[3:]] = False  # the slow cycles
     days = inputs.values[:, place]
@@ -136,4 +130,4 @@ def _line_inputs(inputs: Inputs, is_used: Array, place: int, rows: Array) -> tup
         if own @ with_days[is_kept] <= _MOST_EXPLAINED * (days @ days):
             break
         is_kept &= owners != owners[np.argmax(np.where(is_kept, likeness, -1))]
-    return X[:, is_kept], days
+    return X[:, is_kept], days, problem.targets.take(rows)

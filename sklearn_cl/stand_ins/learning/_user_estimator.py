@@ -1,5 +1,6 @@
 """Fitting the user's own estimator on stand-ins, and asking it."""
 
+from contextlib import nullcontext
 from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
@@ -7,21 +8,23 @@ from typing import Any
 import numpy as np
 from sklearn import config_context
 from sklearn.dummy import DummyClassifier
+from threadpoolctl import threadpool_limits
 
 from ..._storage import record
 from ..._typing import Array
 from ...reading import Schema, TypedTable
-from .._rows import Rows
+from .._rows import RETIRED, Rows
 from ._contract import (
+    adapt_class_settings,
     library_of,
     needs_numbered_classes,
     presentation_for,
-    suit_classes,
     takes_all_outputs,
     weight_keyword,
 )
-from ._positions import ShownColumns, suit_columns
+from ._positions import ShownColumns, move_column_settings
 from ._presentation import Presentation
+from ._training_set import Settings
 
 _TINY = np.finfo(float).tiny
 
@@ -91,35 +94,33 @@ class UserFit:
 
 
 def fit_user_estimator(
-    template: Any,
-    schema: Schema,
-    rows: Rows,
-    y: Array,
-    directions: Array,
-    n_jobs: int | None,
-    seed: int,
+    template: Any, schema: Schema, rows: Rows, directions: Array, settings: Settings, seed: int
 ) -> UserFit:
-    """``y`` is in the user's own labels, and ``directions`` are by the columns of ``rows``."""
-    template, table = deepcopy(template), rows.table
+    """``directions`` has the monotonic constraint on each column of ``rows``."""
+    # Find the form of X that it reads, and move its settings that name columns along with those.
+    template, table, y = deepcopy(template), rows.table, _in_users_labels(rows)
     presentation = presentation_for(template, schema, table)
-    suit_columns(template, ShownColumns.of(presentation, table, directions))
-    if n_jobs is not None and template.get_params(deep=False).get("n_jobs", 0) is None:
-        template.set_params(n_jobs=n_jobs)
+    move_column_settings(template, ShownColumns.of(presentation, table, directions))
+    if settings.n_jobs is not None and template.get_params(deep=False).get("n_jobs", 0) is None:
+        template.set_params(n_jobs=settings.n_jobs)
 
+    # One that takes no weights gets a resample.
     if (keyword := weight_keyword(template)) is None:
         strata = rows.y if rows.has_one_class_per_row else np.zeros(len(rows))
         taken = _resample(rows.weight, strata, np.random.default_rng(seed))
         table, y = table.take(taken), y[taken]
     labels = None
-    if rows.has_one_class_per_row and needs_numbered_classes(template):
-        labels, y = np.unique(y, return_inverse=True)
     if rows.has_one_class_per_row:
-        suit_classes(template, np.unique(y))
+        if needs_numbered_classes(template):
+            labels, y = np.unique(y, return_inverse=True)
+        adapt_class_settings(template, np.unique(y))
 
+    # Fit one copy on all of y if it takes that, and otherwise one for each target or label.
     is_whole = y.ndim == 1 or (y.shape[1] > 1 and takes_all_outputs(template))
     X, estimators = presentation(table), []
+    threads = threadpool_limits(settings.n_threads) if settings.n_threads else nullcontext()
     # A Pipeline takes its last step's weights by that step's name only while routing is off.
-    with config_context(enable_metadata_routing=False):
+    with threads, config_context(enable_metadata_routing=False):
         for column in [y.copy()] if is_whole else y.T.copy():
             # Most classifiers refuse a single class, for which there is only one answer.
             if rows.classes is not None and column.ndim == 1 and len(np.unique(column)) == 1:
@@ -137,6 +138,21 @@ def fit_user_estimator(
                 )
                 raise
     return UserFit(presentation, tuple(estimators), is_whole, labels)
+
+
+def _in_users_labels(rows: Rows) -> Array:
+    """Return y in the user's own labels, and with one column as a vector."""
+    if rows.classes is None:
+        return rows.y[:, 0] if rows.y.shape[1] == 1 else rows.y
+    if not rows.has_one_class_per_row:
+        return rows.y.astype(int)
+    if not (rows.y == RETIRED).any():
+        return rows.classes[rows.y]
+    # Retired rows get a spare label, which sorts last.
+    known = rows.classes.tolist()
+    last: Any = max(known, default=0)
+    spare = last + ("~" if isinstance(last, str) else 1)
+    return np.array([*known, spare])[rows.y]
 
 
 def _scores(estimator: Any, X: Any, as_logs: bool) -> Array:
