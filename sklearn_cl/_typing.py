@@ -1,5 +1,6 @@
-"""Type aliases shared across the package."""
+"""Type aliases shared across the package, and the types of optional libraries."""
 
+import sys
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -10,3 +11,12 @@ Array: TypeAlias = NDArray[Any]
 Table: TypeAlias = Any
 Pair: TypeAlias = tuple[Table, Any]
 Seed: TypeAlias = int | np.random.RandomState | None
+
+
+def imported_class(path: str) -> Any:
+    """Return a class such as "torch.Tensor", or () if its library has not been imported.
+
+    Nothing is an instance of (), and whoever holds an instance has imported the library.
+    """
+    module, _, name = path.rpartition(".")
+    return getattr(sys.modules.get(module), name, ())

@@ -1,21 +1,21 @@
 """Any incremental learner or Pipeline, as a ``TaskSequence`` holds and teaches it."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from copy import copy, deepcopy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from inspect import signature
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 import numpy as np
 from sklearn import config_context
 from sklearn.base import clone, is_classifier
-from sklearn.compose import TransformedTargetRegressor
 from sklearn.multiclass import OneVsOneClassifier, OneVsRestClassifier
 from sklearn.multioutput import MultiOutputClassifier, MultiOutputRegressor
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import has_fit_parameter
 
 from .._core.checks import describe
+from .._core.classifier import is_multilabel_learner, score_of_unmet_class
 from .._core.labels import in_one_type, read_labels
 from .._core.learner import BaseContinualLearner, for_predicting
 from .._core.state import TaskState
@@ -24,26 +24,19 @@ from .._core.task_estimator import stages_of
 from .._sklearn_compat import num_samples
 from .._storage import record
 from .._typing import Array, Table
-from ..features import grown, is_growing, merged_features, reads_tables, reads_text, without_owner
+from ..features import (
+    TableFeatures,
+    TextFeatures,
+    grow_features,
+    reads_tables,
+    unfrozen,
+    without_owner,
+)
 from ..stand_ins import StandInEstimator
 
 # Teaching any incremental learner: this library's, a foreign one, or a wrapper around either.
 
 _WRAPPERS = (MultiOutputClassifier, MultiOutputRegressor, OneVsOneClassifier, OneVsRestClassifier)
-
-
-def check_incremental(learner: Any) -> None:
-    if isinstance(learner, TransformedTargetRegressor):
-        raise TypeError(
-            "TransformedTargetRegressor has no partial_fit. Give TaskSequence its regressor, and "
-            "transform y yourself, the same way for every task: "
-            "model.partial_fit(X, np.log1p(y), task_id), then np.expm1(model.predict(X))."
-        )
-    if not hasattr(learner, "partial_fit"):
-        raise TypeError(
-            f"{type(learner).__name__} has no partial_fit, so it cannot learn task after "
-            "task. Use an incremental estimator, such as ContinualRidgeClassifier."
-        )
 
 
 def must_be_told_classes(learner: Any) -> bool:
@@ -72,8 +65,16 @@ def teach(
     learner: Any, X: Table, y: Any, task: Hashable, classes: Any, weight: Array | None
 ) -> None:
     """Call ``partial_fit`` with whatever the learner takes."""
-    if must_be_told_classes(learner):
-        _check_labels_known(y, getattr(learner, "classes_", classes))
+    # Some of scikit-learn's classifiers silently take an unknown label for "none of them".
+    told = getattr(learner, "classes_", classes) if must_be_told_classes(learner) else None
+    if told is not None and np.ndim(y) == 1:
+        known, labels = in_one_type(read_labels(told, "classes"), read_labels(y))
+        if len(unknown := np.setdiff1d(labels, known)):
+            raise ValueError(
+                f"y holds {unknown.tolist()}, outside classes={known.tolist()}. This learner takes "
+                "no late classes: list them all at the first call, or use one of this library's."
+            )
+
     given = {"classes": classes, "sample_weight": weight}
     options = {name: value for name, value in given.items() if value is not None}
     inner = learner
@@ -92,34 +93,40 @@ def teach(
             learner.partial_fit(X, y, task_id=ids, **options)
 
 
-def described(learner: Any) -> dict[str, str]:
+def describe_parameters(learner: Any) -> dict[str, str]:
     return {name: describe(value) for name, value in learner.get_params(deep=False).items()}
 
 
 def follow_parameters(learner: Any, template: Any, before: dict[str, str]) -> None:
     """Give a fitted learner the parameters of its template that differ from ``before``."""
     values = template.get_params(deep=False)
-    changed = [name for name, now in described(template).items() if now != before.get(name)]
+    changed = [
+        name for name, now in describe_parameters(template).items() if now != before.get(name)
+    ]
     if "estimator" in changed and isinstance(learner, _WRAPPERS):
         for inner in getattr(learner, "estimators_", ()):
-            follow_parameters(inner, template.estimator, described(learner.estimator))
+            follow_parameters(inner, template.estimator, describe_parameters(learner.estimator))
     learner.set_params(**{name: clone(values[name], safe=False) for name in changed})
+
+
+def ask_stage(learner: Any, method: str, X: Table, classes: Any) -> Array:
+    """Call a method of an earlier stage, and give its answer a column for each final class."""
+    values, met = getattr(learner, method)(X), classes_of(learner)
+    is_decision = method == "decision_function"
+    if is_multilabel_learner(learner):  # late labels come last
+        missing = [(0, 0), (0, len(classes) - len(met))]
+        return np.pad(values, missing, constant_values=-1 if is_decision else 0)
+    if method == "predict" or classes is None or len(met) == len(classes):
+        return values
+    values = np.column_stack([-values, values]) if values.ndim == 1 else values
+    columns = np.zeros((len(values), len(classes)))
+    columns[:] = score_of_unmet_class(values) if is_decision else 0
+    columns[:, np.searchsorted(classes, met.astype(classes.dtype))] = values
+    return np.diff(columns)[:, 0] / 2 if is_decision and columns.shape[1] == 2 else columns
 
 
 def _accepts(learner: Any, name: str) -> bool:
     return name in signature(learner.partial_fit).parameters
-
-
-def _check_labels_known(y: Any, classes: Any) -> None:
-    """Some of scikit-learn's classifiers silently take an unknown label for "none of them"."""
-    if classes is None or np.ndim(y) != 1:
-        return
-    known, labels = in_one_type(read_labels(classes, "classes"), read_labels(y))
-    if len(unknown := np.setdiff1d(labels, known)):
-        raise ValueError(
-            f"y holds {unknown.tolist()}, outside classes={known.tolist()}. This learner takes no "
-            "late classes: list them all at the first call, or use one of this library's."
-        )
 
 
 # Any estimator with ``partial_fit``, seen as frozen transformers in front of a learner.
@@ -141,8 +148,7 @@ class Chain:
         if not isinstance(self.estimator, Pipeline):
             return []
         *head, last = (step for _, step in self.estimator.steps)
-        active = [step for step in head if step is not None and step != "passthrough"]
-        return active + Chain(last).transformers
+        return [*filter(_is_active, head), *Chain(last).transformers]
 
     @property
     def first_step(self) -> Any:
@@ -151,8 +157,8 @@ class Chain:
     @property
     def may_be_misled_by_types(self) -> bool:
         """Whether a transformer might take 10 and "10" for two values."""
-        first = self.first_step
-        return bool(self.transformers) and not (reads_tables(first) or reads_text(first))
+        reads_types = isinstance(unfrozen(self.first_step), TableFeatures | TextFeatures)
+        return bool(self.transformers) and not reads_types
 
     @property
     def must_be_told_classes(self) -> bool:
@@ -163,84 +169,68 @@ class Chain:
         """Such a learner refits its own stages, and may drop tasks. A snapshot would keep them."""
         return isinstance(self.learner, StandInEstimator)
 
-    def with_learner(self, learner: Any) -> Self:
-        """Return a chain that shares this one's transformers."""
+    def with_steps(self, transformers: Sequence[Any], learner: Any) -> "Chain":
+        """Return a chain of the same shape and names, which holds these steps."""
         if not isinstance(self.estimator, Pipeline):
-            return replace(self, estimator=learner)
-        *head, (name, last) = self.estimator.steps
-        pipeline = copy(self.estimator)
-        pipeline.steps = [*head, (name, Chain(last).with_learner(learner).estimator)]
-        return replace(self, estimator=pipeline)
+            return Chain(learner)
+        *head, (last_name, last) = self.estimator.steps
+        new, pipeline = iter(transformers), copy(self.estimator)
+        pipeline.steps = [(name, next(new) if _is_active(old) else old) for name, old in head]
+        pipeline.steps.append((last_name, Chain(last).with_steps(list(new), learner).estimator))
+        return Chain(pipeline)
 
-    def detached(self) -> Self:
-        """Return a chain that can go on learning without changing this one."""
+    def with_learner(self, learner: Any) -> "Chain":
+        """Return a chain that shares this one's transformers."""
+        return self.with_steps(self.transformers, learner)
+
+    def copy_learner(self) -> Any:
+        """Return a learner that can go on learning without changing this chain's."""
         # This library's learners never change their state in place.
         is_ours = isinstance(self.learner, BaseContinualLearner | StandInEstimator)
-        return self.with_learner(copy(self.learner) if is_ours else deepcopy(self.learner))
+        return copy(self.learner) if is_ours else deepcopy(self.learner)
 
-    def for_predicting(self) -> Self:
-        """Return a chain without what the learner needs only to go on learning."""
-        if isinstance(self.learner, BaseContinualLearner):
-            return self.with_learner(for_predicting(self.learner))
-        return self
+    def fit_transformers(
+        self, X: Table, y: Any, weight: Array | None, *, is_frozen: bool
+    ) -> tuple["Chain", Table]:
+        """Return a chain whose transformers have met these rows, and the transformed rows.
 
-    def fitted(self, X: Table, y: Any, weight: Array | None) -> tuple[Self, Table]:
-        """Fit the transformers of a new chain. Return it, and the transformed rows."""
-        chain = self
+        ``TableFeatures`` grow at every call. The others are fitted, unless ``is_frozen``.
+        """
+        steps = []
         for step in self.transformers:
             is_weighted = weight is not None and has_fit_parameter(step, "sample_weight")
             options = {"sample_weight": weight} if is_weighted else {}
-            if is_growing(step):
-                chain = chain._with_step(step, step := grown(step, X, weight))
+            if isinstance(step, TableFeatures):
+                step = grow_features(step, X, weight)
                 values = step.transform(X)
-            elif reads_tables(step):  # frozen ones, which may come from another model
-                chain = chain._with_step(step, step := without_owner(step))
+            elif is_frozen:
+                values = _transform(step, X)
+            elif reads_tables(step):  # in a FrozenEstimator, and perhaps from another model
+                step = without_owner(step)
                 values = step.transform(X)
             elif hasattr(step, "fit_transform"):
                 values = step.fit_transform(X, y, **options)
             else:
                 values = step.fit(X, y, **options).transform(X)
             X = check_rows_kept(step, X, values)
-        return chain, X
-
-    def grown(self, X: Table, weight: Array | None) -> tuple[Self, Table]:
-        """Return a chain whose table features have met these rows, and the transformed rows."""
-        chain = self
-        for step in self.transformers:
-            if is_growing(step):
-                chain = chain._with_step(step, step := grown(step, X, weight))
-            X = _transformed(step, X)
-        return chain, X
-
-    def merged_with(self, other: Self) -> Self:
-        """Return a chain whose transformers serve the rows of both."""
-        ours, theirs, chain = self.transformers, other.transformers, self
-        if len(ours) != len(theirs):
-            raise ValueError(f"The models' transformers differ: {ours} and {theirs}.")
-        for step, other_step in zip(ours, theirs, strict=True):
-            chain = chain._with_step(step, merged_features(step, other_step))
-        return chain
+            steps.append(step)
+        return self.with_steps(steps, self.learner), X
 
     def transform(self, X: Table) -> Table:
         for step in self.transformers:
-            X = _transformed(step, X)
+            X = _transform(step, X)
         return X
 
-    def _with_step(self, old: Any, new: Any) -> Self:
-        if not isinstance(self.estimator, Pipeline):
-            return replace(self, estimator=new) if self.estimator is old else self
-        pipeline = copy(self.estimator)
-        pipeline.steps = [
-            (name, Chain(step)._with_step(old, new).estimator) for name, step in pipeline.steps
-        ]
-        return replace(self, estimator=pipeline)
+
+def _is_active(step: Any) -> bool:
+    return step is not None and step != "passthrough"
 
 
-def _transformed(step: Any, X: Table) -> Table:
+def _transform(step: Any, X: Table) -> Table:
     try:
         return check_rows_kept(step, X, step.transform(X))
     except ValueError as error:
-        if not is_growing(step):
+        if not isinstance(step, TableFeatures):
             error.add_note(f"{type(step).__name__} was fitted on the first task, and is frozen.")
         raise
 
@@ -262,10 +252,18 @@ class SequenceState(TaskState):
     """Descriptions of the learner's parameters at the last call."""
 
     @property
+    def chain(self) -> Chain:
+        return Chain(self.model)
+
+    @property
     def stages(self) -> tuple[Any, ...]:
-        if not (chain := Chain(self.model)).keeps_stand_ins:
+        chain = self.chain
+        if not chain.keeps_stand_ins:
             return super().stages
         return tuple(chain.with_learner(stage).estimator for stage in stages_of(chain.learner))
 
     def snapshot(self) -> Any:
-        return Chain(self.model).for_predicting().estimator
+        """Return the model without what its learner needs only to go on learning."""
+        if not isinstance(self.chain.learner, BaseContinualLearner):
+            return self.model
+        return self.chain.with_learner(for_predicting(self.chain.learner)).estimator

@@ -1,14 +1,16 @@
 """Joining models that learned apart."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from os import PathLike
 from typing import Any
 
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, clone
 
+from ..features import merged_features
 from ..linear import ContinualRidge, ContinualRidgeClassifier, merged_learners
 from ..stand_ins import StandInEstimator, merged_stand_ins
-from ._task_sequence import TaskSequence, merged_sequences
+from ._task_sequence import TaskSequence
 
 
 def merge(models: Iterable[Any]) -> Any:
@@ -44,12 +46,29 @@ def merge(models: Iterable[Any]) -> Any:
         raise ValueError("merge takes a list of one or more fitted models.")
     if any(isinstance(model, str | PathLike) for model in models):
         raise TypeError("merge takes models, and not the names of files. Open each with load.")
-    if all(isinstance(model, TaskSequence) for model in models):
-        return merged_sequences(models, _merged)
-    return _merged(models)
+    if not all(isinstance(model, TaskSequence) for model in models):
+        return _merge_learners(models)
+
+    # Sequences get columns and transformers that serve the rows of all, and a merged learner.
+    first, *others = models = [model._as_of_now() for model in models]
+    transformers, columns = first._state.chain.transformers, first._state.columns
+    for other in others:
+        if other.task_column != first.task_column:
+            raise ValueError("The models differ in task_column. Give them the same.")
+        if not first._takes_new_columns():
+            columns.check_same(other._state.columns)
+        columns = columns.joined(other._state.columns) if columns.is_frame else columns
+        theirs = other._state.chain.transformers
+        if len(transformers) != len(theirs):
+            raise ValueError(f"The models' transformers differ: {transformers} and {theirs}.")
+        transformers = list(map(merged_features, transformers, theirs))
+    learner = _merge_learners([model._state.chain.learner for model in models])
+    model, tasks = first._state.chain.with_steps(transformers, learner), tuple(learner.tasks_)
+    state = replace(first._state, model=model.estimator, columns=columns, tasks=tasks, snapshots=())
+    return clone(first)._with_state(state)
 
 
-def _merged(learners: list[Any]) -> Any:
+def _merge_learners(learners: list[Any]) -> Any:
     if not any(isinstance(learner, StandInEstimator) for learner in learners):
         return merged_learners(learners)
     if any(isinstance(learner, ContinualRidge | ContinualRidgeClassifier) for learner in learners):

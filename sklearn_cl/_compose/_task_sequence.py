@@ -1,7 +1,8 @@
 """The meta-estimator that gives any incremental learner, or Pipeline, a sense of tasks."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Iterable, Iterator, Mapping
+from copy import copy
 from dataclasses import replace
 from functools import partial
 from numbers import Integral
@@ -9,44 +10,79 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import MetaEstimatorMixin, clone
+from sklearn.compose import TransformedTargetRegressor
 from sklearn.dummy import DummyClassifier
 from sklearn.utils import Tags, get_tags
+from sklearn.utils.metaestimators import available_if
 
+from .._core import docstrings
 from .._core.backend import TaskRows
 from .._core.checks import describe, has_learned
-from .._core.classifier import BaseContinualClassifier
-from .._core.items import with_targets
+from .._core.classifier import BaseContinualClassifier, relabel_stage
+from .._core.rows import gather_arguments, together
 from .._core.state import fitted
 from .._core.stateful import state_of, takes_new_columns
-from .._core.tables import (
-    as_lazy_table,
-    column_names,
-    drop_column,
-    get_column,
-    read_pair,
-    take_pair,
-)
+from .._core.tables import as_lazy_table, as_table, column_names, drop_column, get_column, take_pair
+from .._core.task_estimator import TaskEstimator
 from .._core.task_ids import split_by_task
 from .._sklearn_compat import HasMethods
 from .._storage import stored_estimator
-from .._typing import Table
-from ..features import reads_tables, warn_of_unknown_columns
+from .._typing import Array, Table
+from ..features import TableFeatures, reads_tables, warn_of_unknown_columns
 from ..stand_ins import ContinualClassifier
 from ._chain import (
     Chain,
     SequenceState,
     all_classes,
-    check_incremental,
+    ask_stage,
     classes_of,
-    described,
+    describe_parameters,
     follow_parameters,
     teach,
 )
-from ._responses import RespondingSequence
+
+# A learner that lacks one of these says why.
+_OF_SOME_LEARNERS = {
+    "predict_proba",
+    "predict_interval",
+    "novelty_score",
+    "drift_report",
+    "unlearn",
+}
+
+_ARGUMENTS = """
+X : array-like, sparse matrix or data frame
+    The rows, in any form that the first step takes.
+task_id : scalar or array-like of shape (n_samples,)
+    The task of all rows or of each, unless ``task_column`` gives it.
+classes : array-like of shape (n_classes,)
+    All classes, which scikit-learn's classifiers need at the first call.
+sample_weight : array-like of shape (n_samples,)
+    Goes to the learner, and in learning also to those transformers whose ``fit`` takes it.
+return_std : bool
+    Whether to ask the learner for standard deviations too.
+"""
+_RESULTS = """
+predictions : ndarray
+    One entry per row. Under ``return_std``, a pair of such arrays.
+score : float
+    Accuracy for most classifiers, and R² for most regressors.
+contributions : data frame or ndarray
+    Of the columns that the learner gets from the transformers.
+report : DriftReport
+    Its columns are those that the learner gets from the transformers.
+stand_ins : Bunch
+    ``X``, ``y``, ``expected``, ``sample_weight``, ``task_id`` and ``is_validation``.
+"""
+documented = partial(docstrings.documented, arguments=_ARGUMENTS, results=_RESULTS)
+
+
+def _if_learner_has(method: str) -> Any:
+    return available_if(lambda sequence: hasattr(sequence._learner(), method))
 
 
 @stored_estimator
-class TaskSequence(MetaEstimatorMixin, RespondingSequence):
+class TaskSequence(MetaEstimatorMixin, TaskEstimator):
     """Learn task after task with any ``partial_fit`` estimator, or a Pipeline ending in one.
 
     Transformers are fitted on the first task's rows and then frozen, so they neither see
@@ -96,15 +132,15 @@ class TaskSequence(MetaEstimatorMixin, RespondingSequence):
     array([[1.]])
     """
 
-    _parameter_constraints = RespondingSequence._parameter_constraints | {
+    _parameter_constraints = TaskEstimator._parameter_constraints | {
         "estimator": [HasMethods(["fit"])],
         "task_column": [str, Integral, None],
     }
 
     estimator_ = fitted(lambda state: state.model)
-    classes_ = fitted(lambda state: classes_of(Chain(state.model).learner))
-    history_ = fitted(lambda state: Chain(state.model).learner.history_)
-    memory_bytes_ = fitted(lambda state: Chain(state.model).learner.memory_bytes_)
+    classes_ = fitted(lambda state: classes_of(state.chain.learner))
+    history_ = fitted(lambda state: state.chain.learner.history_)
+    memory_bytes_ = fitted(lambda state: state.chain.learner.memory_bytes_)
 
     def __init__(
         self,
@@ -117,33 +153,17 @@ class TaskSequence(MetaEstimatorMixin, RespondingSequence):
         self.task_column = task_column
         self.keep_snapshots = keep_snapshots
 
+    @documented("self")
     def fit(
         self, X: Table, y: Any = None, *, task_id: Any = None, sample_weight: Any = None
     ) -> Self:
         """Forget everything, then learn the tasks one after another.
 
-        Parameters
-        ----------
-        X : array-like, sparse matrix or data frame
-            Whatever the first step takes.
-        y : array-like, default=None
-            The targets. scikit-learn's classifiers are told all its classes in advance. None
-            takes them from a torch Dataset whose items are pairs (x, y).
-        task_id : scalar or array-like of shape (n_samples,), default=None
-            The task of all rows or of each, unless ``task_column`` gives it.
-        sample_weight : array-like of shape (n_samples,), default=None
-            Goes to the learner, and to those transformers whose ``fit`` takes it.
-
-        Returns
-        -------
-        self : object
-            The estimator, unchanged if the call failed.
+        scikit-learn's classifiers are told all the classes in y in advance.
         """
-        chain, (X, y) = Chain(self.estimator), with_targets(X, y)
-        is_told = y is not None and chain.must_be_told_classes
-        classes = all_classes(chain.learner, y) if is_told else None
-        return self._learn_call(X, y, task_id, sample_weight, classes=classes, is_fit=True)
+        return self._learn_call(X, y, task_id, sample_weight, is_fit=True)
 
+    @documented("self")
     def partial_fit(
         self,
         X: Table,
@@ -153,26 +173,7 @@ class TaskSequence(MetaEstimatorMixin, RespondingSequence):
         classes: Any = None,
         sample_weight: Any = None,
     ) -> Self:
-        """Learn more rows. Only the first call fits the transformers.
-
-        Parameters
-        ----------
-        X : array-like, sparse matrix or data frame
-            Whatever the first step takes.
-        y : array-like, default=None
-            The targets. None takes them from a torch Dataset whose items are pairs (x, y).
-        task_id : scalar or array-like of shape (n_samples,), default=None
-            The task of all rows or of each, unless ``task_column`` gives it.
-        classes : array-like of shape (n_classes,), default=None
-            All classes, which scikit-learn's classifiers need at the first call.
-        sample_weight : array-like of shape (n_samples,), default=None
-            Goes to the learner, and to those transformers whose ``fit`` takes it.
-
-        Returns
-        -------
-        self : object
-            The estimator, unchanged if the call failed.
-        """
+        """Learn more rows. Only the first call fits the transformers."""
         if self._state is None and has_learned(learner := Chain(self.estimator).learner):
             warnings.warn(
                 f"The {type(learner).__name__} in this TaskSequence is fitted, but the sequence "
@@ -183,6 +184,284 @@ class TaskSequence(MetaEstimatorMixin, RespondingSequence):
             )
         return self._learn_call(X, y, task_id, sample_weight, classes=classes)
 
+    def _learn_tasks(self, state: SequenceState, tasks: list[TaskRows], is_fit: bool) -> Any:
+        """Nothing is skipped as a repeat: our learners notice one, and to others it is a pass."""
+        template = Chain(self.estimator).learner
+        keeps_snapshots = is_fit if self.keep_snapshots == "auto" else bool(self.keep_snapshots)
+        keeps_snapshots &= not state.chain.keeps_stand_ins
+        classes = tasks[0].classes
+        if is_fit and state.chain.must_be_told_classes:
+            classes = all_classes(template, tasks[0].y)
+
+        learned = None
+        for task in tasks:
+            started, task = self._start_task(learned or state, task, keeps_snapshots)
+            learner = started.chain.copy_learner()
+            follow_parameters(learner, template, started.learner_params)
+
+            # Rows of no weight are left out, or a transformer might learn from them.
+            is_all = len(task.rows) == len(task.weight)
+            X, y = (task.X, task.y) if is_all else take_pair(task.X, task.y, task.rows)
+            X, weight = self._inputs(X), task.weight[task.rows] if task.is_weighted else None
+            chain, X = started.chain.fit_transformers(X, y, weight, is_frozen=started.is_frozen)
+
+            before = state_of(learner)
+            teach(learner, X, y, task.id, classes, weight)
+            if state_of(learner) is not before:  # or else it skipped the rows
+                learned = replace(
+                    started,
+                    model=chain.with_learner(learner).estimator,
+                    tasks=tuple(learner.tasks_) if chain.keeps_stand_ins else started.tasks,
+                    is_frozen=True,
+                    learner_params=describe_parameters(template),
+                )
+        return learned
+
+    # Questions that go to the learner
+
+    @_if_learner_has("predict")
+    @documented("predictions")
+    def predict(self, X: Table, return_std: bool = False) -> Any:
+        """Transform the rows, and return the learner's ``predict``."""
+        return self._ask("predict", X, return_std=True) if return_std else self._ask("predict", X)
+
+    @_if_learner_has("predict_proba")
+    @documented("probabilities")
+    def predict_proba(self, X: Table) -> Array:
+        """Transform the rows, and return the learner's ``predict_proba``."""
+        return self._ask("predict_proba", X)
+
+    @_if_learner_has("decision_function")
+    @documented("scores")
+    def decision_function(self, X: Table) -> Array:
+        """Transform the rows, and return the learner's ``decision_function``."""
+        return self._ask("decision_function", X)
+
+    @_if_learner_has("predict")
+    @documented("staged_predictions")
+    def staged_predict(self, X: Table) -> Iterator[Array]:
+        """Yield what ``predict`` gave after each task."""
+        return self._ask_stages("predict", X)
+
+    @_if_learner_has("predict_proba")
+    @documented("staged_probabilities")
+    def staged_predict_proba(self, X: Table) -> Iterator[Array]:
+        """Yield what ``predict_proba`` gave after each task."""
+        return self._ask_stages("predict_proba", X)
+
+    @_if_learner_has("decision_function")
+    @documented("staged_scores")
+    def staged_decision_function(self, X: Table) -> Iterator[Array]:
+        """Yield what ``decision_function`` gave after each task."""
+        return self._ask_stages("decision_function", X)
+
+    @_if_learner_has("predict_interval")
+    @documented("intervals")
+    def predict_interval(self, X: Table, coverage: float = 0.9) -> Array:
+        """Transform the rows, and return the learner's ``predict_interval``."""
+        return self._ask("predict_interval", X, coverage)
+
+    @_if_learner_has("predict_quantiles")
+    @documented("values")
+    def predict_quantiles(self, X: Table, quantiles: Any) -> Array:
+        """Transform the rows, and return the learner's ``predict_quantiles``."""
+        return self._ask("predict_quantiles", X, quantiles)
+
+    @_if_learner_has("explain")
+    @documented("contributions")
+    def explain(self, X: Table) -> Any:
+        """Transform the rows, and return the learner's ``explain``."""
+        return self._ask("explain", X)
+
+    @_if_learner_has("novelty_score")
+    @documented("novelty")
+    def novelty_score(self, X: Table) -> Array:
+        """Transform the rows, and return the learner's ``novelty_score``."""
+        return self._ask("novelty_score", X)
+
+    @_if_learner_has("drift_report")
+    @documented("report")
+    def drift_report(self, X: Table, y: Any = None) -> Any:
+        """Transform the rows, and return the learner's ``drift_report``.
+
+        Parameters
+        ----------
+        y : array-like, default=None
+            Their targets, if they are known yet.
+        """
+        return self._ask("drift_report", *together(X, y))
+
+    @documented("score")
+    def score(self, X: Table, y: Any = None, sample_weight: Any = None) -> float:
+        """Return the learner's own score, over all rows together."""
+        X, y, sample_weight = gather_arguments(X, y, sample_weight)
+        options = {} if sample_weight is None else {"sample_weight": sample_weight}
+        return self._ask("score", X, y, **options)
+
+    @_if_learner_has("stand_ins")
+    @documented("stand_ins")
+    def stand_ins(self) -> Any:
+        """Return the learner's ``stand_ins``, which are of the transformed rows."""
+        return self._as_of_now()._state.chain.learner.stand_ins()
+
+    def _ask(self, method: str, X: Table, *args: Any, **options: Any) -> Any:
+        state = self._as_of_now()._state
+        return getattr(state.chain.learner, method)(self._transform(state, X), *args, **options)
+
+    def _ask_stages(self, method: str, X: Table) -> Iterator[Array]:
+        state = self._as_of_now()._state
+        stages, classes = state.stages, classes_of(state.chain.learner)
+        inputs: Iterable[Table]
+        if any(isinstance(step, TableFeatures) for step in state.chain.transformers):
+            # They have grown, so each stage has its own.
+            inputs = (self._transform(replace(state, model=stage), X) for stage in stages)
+        else:
+            inputs = [self._transform(state, X)] * len(stages)
+        pairs = zip(stages, inputs, strict=True)
+        return (ask_stage(Chain(stage).learner, method, rows, classes) for stage, rows in pairs)
+
+    # Changes that go to the learner
+
+    @_if_learner_has("unlearn")
+    @documented("self")
+    def unlearn(self, X: Table, y: Any, task_id: Any = None, *, sample_weight: Any = None) -> Self:
+        """Transform the rows, and have the learner unlearn them. All snapshots are dropped.
+
+        Every argument must be as it was when they were learned. What the transformers took from
+        the first task stays.
+
+        Parameters
+        ----------
+        y : array-like
+            Their targets.
+        """
+        X, y, task_id, sample_weight = together(X, y, task_id, sample_weight)
+        with self._writers_turn():
+            now = self._as_of_now()
+            state, learner = now._state, now._state.chain.copy_learner()
+            rows, ids = now._transform(state, X), now._task_ids(as_table(X), task_id)
+            learner.unlearn(rows, y, ids, sample_weight=sample_weight)
+            model = state.chain.with_learner(learner).estimator
+            self._state = replace(state, model=model, tasks=tuple(learner.tasks_), snapshots=())
+        return self
+
+    @_if_learner_has("forget")
+    @documented("self")
+    def forget(self, task_id: Any) -> Self:
+        """Have the learner forget a task. What the transformers took from the first task stays.
+
+        Parameters
+        ----------
+        task_id : scalar or list
+            One of ``tasks_``, or several.
+        """
+        return self._change_stand_ins("forget", task_id)
+
+    @_if_learner_has("forget")
+    @documented("self")
+    def refit(self) -> Self:
+        """Fit the learner again on its stand-ins, under its parameters as they are now."""
+        return self._change_stand_ins("refit")
+
+    def _change_stand_ins(self, method: str, *args: Any) -> Self:
+        with self._writers_turn():
+            now = self._as_of_now()
+            state, template = now._state, Chain(now.estimator).learner
+            now._check_parameters(state)
+            learner = state.chain.copy_learner()
+            follow_parameters(learner, template, state.learner_params)
+            getattr(learner, method)(*args)
+            self._state = replace(
+                state,
+                model=state.chain.with_learner(learner).estimator,
+                tasks=tuple(learner.tasks_),
+                learner_params=describe_parameters(template),
+            )
+        return self
+
+    @_if_learner_has("relabel")
+    @documented("self")
+    def relabel(self, mapping: Mapping[Any, Any]) -> Self:
+        """Rename, merge or retire the learner's classes, in the snapshots too."""
+        with self._writers_turn():
+            state = self._as_of_now()._state
+            learner = copy(state.chain.learner).relabel(mapping)
+            snapshots = tuple(
+                stage.with_learner(relabel_stage(stage.learner, learner, mapping)).estimator
+                for stage in map(Chain, state.snapshots)
+            )
+            model = state.chain.with_learner(learner).estimator
+            self._state = replace(state, model=model, snapshots=snapshots)
+        return self
+
+    # Reading the arguments
+
+    def _first_state(self, X: Table) -> SequenceState:
+        learner = Chain(self.estimator).learner
+        if isinstance(learner, TransformedTargetRegressor):
+            raise TypeError(
+                "TransformedTargetRegressor has no partial_fit. Give TaskSequence its regressor, "
+                "and transform y yourself, the same way for every task: "
+                "model.partial_fit(X, np.log1p(y), task_id), then np.expm1(model.predict(X))."
+            )
+        if not hasattr(learner, "partial_fit"):
+            raise TypeError(
+                f"{type(learner).__name__} has no partial_fit, so it cannot learn task after "
+                "task. Use an incremental estimator, such as ContinualRidgeClassifier."
+            )
+        params = describe_parameters(learner)
+        return SequenceState(model=clone(self.estimator), learner_params=params)
+
+    def _read(self, state: SequenceState, X: Table, y: Any) -> tuple[SequenceState, Table, Any]:
+        return *self._read_rows(state, as_lazy_table(X)), as_table(y)
+
+    def _read_rows(self, state: SequenceState, X: Table) -> tuple[SequenceState, Table]:
+        if not X.shape[0]:  # the first step has its own error for that
+            return state, X
+        chain, columns = state.chain, state.columns
+        if columns is None or not chain.may_be_misled_by_types:
+            return self._read_columns(state, X, lambda X: X)
+        conform = partial(columns.conformed, transform=lambda X: chain.transform(self._inputs(X)))
+        return self._read_columns(state, X, conform)
+
+    def _task_ids(self, X: Table, task_id: Any) -> Any:
+        if self.task_column is None:
+            return task_id
+        ids = get_column(X, self.task_column)
+        if task_id is not None and _rows_by_task(task_id, X) != _rows_by_task(ids, X):
+            raise ValueError(
+                f"task_id disagrees with task_column={self.task_column!r}. Give only one."
+            )
+        return ids
+
+    def _inputs(self, X: Table) -> Table:
+        return X if self.task_column is None else drop_column(X, self.task_column)
+
+    def _transform(self, state: SequenceState, X: Table) -> Table:
+        """Return rows that are not being learned as the learner takes them."""
+        X = as_lazy_table(self._as_frame_if_records(state, X))
+        chain, column = state.chain, self.task_column
+        names, columns = column_names(X), state.columns
+        assert columns is not None
+        lacks_task_column = names and isinstance(column, str) and column not in names
+        if not lacks_task_column:
+            X = self._inputs(self._read_rows(state, X)[1])
+        elif chain.may_be_misled_by_types and (others := columns.without(str(column), names)):
+            X = others.conformed(X, chain.transform)
+        if columns.extended(X) is not columns:  # a stage is expected to meet later columns
+            warn_of_unknown_columns(chain.first_step, X)
+        return chain.transform(X)
+
+    # What it takes over from its steps
+
+    def _learner(self) -> Any:
+        return Chain(getattr(self, "estimator_", self.estimator)).learner
+
+    def __getattr__(self, name: str) -> Any:
+        if name in _OF_SOME_LEARNERS and "estimator" in vars(self):
+            getattr(self._learner(), name)  # raises the learner's own error
+        return object.__getattribute__(self, name)
+
     def _structure(self) -> dict[str, str]:
         chain = Chain(self.estimator)
         return {
@@ -192,35 +471,15 @@ class TaskSequence(MetaEstimatorMixin, RespondingSequence):
         }
 
     def _descriptions(self) -> dict[str, dict[str, str]]:
-        return super()._descriptions() | {
-            "learner_params": described(Chain(self.estimator).learner)
-        }
+        params = describe_parameters(Chain(self.estimator).learner)
+        return super()._descriptions() | {"learner_params": params}
 
     def _for_serving(self) -> Self:
-        now = self._as_of_now()
-        if not (chain := Chain(now._state.model)).keeps_stand_ins:
+        state = self._as_of_now()._state
+        if not state.chain.keeps_stand_ins:
             return super()._for_serving()
-        model = chain.with_learner(chain.learner._for_serving()).estimator
-        return now._with_state(replace(now._state, model=model))
-
-    def _first_state(self, X: Table) -> SequenceState:
-        learner = Chain(self.estimator).learner
-        check_incremental(learner)
-        return SequenceState(model=clone(self.estimator), learner_params=described(learner))
-
-    def _read(self, state: SequenceState, X: Table, y: Any) -> tuple[SequenceState, Table, Any]:
-        X, y = read_pair(X, y)
-        state, X = self._read_rows(state, X)
-        return state, X, y
-
-    def _read_rows(self, state: SequenceState, X: Table) -> tuple[SequenceState, Table]:
-        if not X.shape[0]:  # the first step has its own error for that
-            return state, X
-        chain, columns = Chain(state.model), state.columns
-        if columns is None or not chain.may_be_misled_by_types:
-            return self._read_columns(state, X, lambda X: X)
-        conform = partial(columns.conformed, transform=lambda X: chain.transform(self._inputs(X)))
-        return self._read_columns(state, X, conform)
+        model = state.chain.with_learner(state.chain.learner._for_serving()).estimator
+        return self._with_state(replace(state, model=model))
 
     def _takes_new_columns(self) -> bool:
         first = Chain(self.estimator).first_step
@@ -229,59 +488,6 @@ class TaskSequence(MetaEstimatorMixin, RespondingSequence):
     def _matches_labels_by_name(self) -> bool:
         learner = Chain(self.estimator).learner
         return isinstance(learner, BaseContinualClassifier | ContinualClassifier)
-
-    def _task_ids(self, X: Table, task_id: Any) -> Any:
-        if self.task_column is None:
-            return task_id
-        ids = get_column(X, self.task_column)
-        if task_id is not None and _grouped(task_id, X) != _grouped(ids, X):
-            raise ValueError(
-                f"task_id disagrees with task_column={self.task_column!r}. Give only one."
-            )
-        return ids
-
-    def _learn_tasks(self, state: SequenceState, tasks: list[TaskRows], is_fit: bool) -> Any:
-        keeps_snapshots = is_fit if self.keep_snapshots == "auto" else self.keep_snapshots
-        keeps_snapshots = bool(keeps_snapshots) and not Chain(self.estimator).keeps_stand_ins
-        learned = None
-        for task in tasks:
-            started, task = self._start_task(learned or state, task, keeps_snapshots)
-            learned = self._teach(started, task) or learned
-        return learned
-
-    def _teach(self, state: SequenceState, task: TaskRows) -> Any:
-        chain, template = Chain(state.model).detached(), Chain(self.estimator).learner
-        follow_parameters(chain.learner, template, state.learner_params)
-        # Rows of no weight are left out, or a transformer might learn from them.
-        is_all = len(task.rows) == len(task.weight)
-        X, y = (task.X, task.y) if is_all else take_pair(task.X, task.y, task.rows)
-        X, weight = self._inputs(X), task.weight[task.rows] if task.is_weighted else None
-        chain, X = chain.grown(X, weight) if state.is_frozen else chain.fitted(X, y, weight)
-        before = state_of(chain.learner)
-        teach(chain.learner, X, y, task.id, task.classes, weight)
-        if state_of(chain.learner) is before:  # class_weight has left the rows no weight
-            return None
-        params = described(template)
-        tasks = tuple(chain.learner.tasks_) if chain.keeps_stand_ins else state.tasks
-        return replace(
-            state, model=chain.estimator, tasks=tasks, is_frozen=True, learner_params=params
-        )
-
-    def _inputs(self, X: Table) -> Table:
-        return X if self.task_column is None else drop_column(X, self.task_column)
-
-    def _transformed(self, state: SequenceState, X: Table) -> Table:
-        X = as_lazy_table(self._as_frame_if_records(state, X))
-        chain, column = Chain(state.model), self.task_column
-        names, columns = column_names(X), state.columns
-        assert columns is not None
-        if not (names and isinstance(column, str)) or column in names:
-            X = self._inputs(self._read_rows(state, X)[1])
-        elif chain.may_be_misled_by_types and (others := columns.without(column, names)):
-            X = others.conformed(X, chain.transform)
-        if columns.extended(X) is not columns:  # a stage is expected to meet later columns
-            warn_of_unknown_columns(chain.first_step, X)
-        return chain.transform(X)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -301,13 +507,13 @@ class TaskSequence(MetaEstimatorMixin, RespondingSequence):
 def freeze_transformers(model: TaskSequence, X: Table, y: Any) -> None:
     """Fit the transformers of a new model as its first call would, and learn nothing yet."""
     state, X, y = model._read_pair(None, X, y)
-    chain, _ = Chain(state.model).fitted(model._inputs(X), y, None)
+    chain, _ = state.chain.fit_transformers(model._inputs(X), y, None, is_frozen=False)
     model._state = replace(state, model=chain.estimator, is_frozen=True)
 
 
 def transformed(model: TaskSequence, X: Table) -> Table:
     """Return rows as the model's learner takes them."""
-    return model._transformed(model._state, X)
+    return model._transform(model._state, X)
 
 
 def fitted_jointly(model: TaskSequence, X: Table, y: Any) -> TaskSequence:
@@ -320,23 +526,5 @@ def fitted_jointly(model: TaskSequence, X: Table, y: Any) -> TaskSequence:
     return joint._with_state(replace(state, model=estimator.fit(joint._inputs(X), y)))
 
 
-def merged_sequences(
-    models: list[TaskSequence], merge_learners: Callable[..., Any]
-) -> TaskSequence:
-    first, *others = models = [model._as_of_now() for model in models]
-    chain, columns = Chain(first._state.model), first._state.columns
-    for other in others:
-        if other.task_column != first.task_column:
-            raise ValueError("The models differ in task_column. Give them the same.")
-        if not first._takes_new_columns():
-            columns.check_same(other._state.columns)
-        columns = columns.joined(other._state.columns) if columns.is_frame else columns
-        chain = chain.merged_with(Chain(other._state.model))
-    learner = merge_learners([Chain(model._state.model).learner for model in models])
-    model, tasks = chain.with_learner(learner).estimator, tuple(learner.tasks_)
-    state = replace(first._state, model=model, columns=columns, tasks=tasks, snapshots=())
-    return clone(first)._with_state(state)
-
-
-def _grouped(task_id: Any, X: Table) -> list[tuple[Any, list[int]]]:
+def _rows_by_task(task_id: Any, X: Table) -> list[tuple[Any, list[int]]]:
     return [(task, rows.tolist()) for task, rows in split_by_task(task_id, X.shape[0])]

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
+from scipy.optimize import minimize
 from scipy.special import expit, log_expit
 
 from .._storage import record
@@ -24,7 +25,6 @@ _SLOPE_PULL = 1.0
 # differs from all rows' by at most this much in total variation.
 _LEAST_ROWS = 10
 _MAX_SHIFT = 0.1
-_NEWTON_STEPS = 30
 # What is left of a margin, where an offset would overturn the prediction.
 _SLIVER = 1e-3
 
@@ -89,7 +89,9 @@ class MarginCounts:
             is_known &= np.abs(own / count - shares).sum() / 2 <= _MAX_SHIFT
         if not (temperature and is_known.any()):
             return None
-        rows = np.flatnonzero(is_known)[-1 if shares is not None and len(own) == 2 else 0 :]
+        rows = np.flatnonzero(is_known)
+        if shares is not None and len(own) == 2:  # whose margins mirror each other
+            rows = rows[-1:]
         logits = totals[rows] / np.maximum(n_rows[rows], 1e-300) / temperature
         # Among many classes the margins hang on the temperature, which so must stay.
         is_free = shares is None or len(own) == 2
@@ -136,11 +138,8 @@ def agreeing(logits: Array, scores: Array, is_multilabel: bool) -> Array:
         return np.where((logits > 0) == (scores > 0), logits, _SLIVER * scores)
     if scores.shape[1] < 2:
         return logits
-    best, logits, ordered = (
-        (np.arange(len(scores)), scores.argmax(axis=1)),
-        logits.copy(),
-        np.sort(scores),
-    )
+    best = np.arange(len(scores)), scores.argmax(axis=1)
+    logits, ordered = logits.copy(), np.sort(scores)
     own, logits[best] = logits[best], -np.inf
     lead = np.minimum(ordered[:, -1] - ordered[:, -2], 1e6)
     logits[best] = np.maximum(own, logits.max(axis=1) + _SLIVER * lead)
@@ -157,27 +156,25 @@ def _margins(scores: Array, temperature: float) -> Array:
 
 
 def _logistic_fit(logits: Array, n_rows: Array, n_own: Array, is_free: bool) -> tuple[float, Array]:
-    """Fit one factor on the logits, and an offset for each of their rows, by Newton's method."""
-    pull = _OFFSET_PULL if is_free else _PULL_AMONG_MANY
+    """Fit an offset for each class, and if ``is_free`` one factor on all logits.
 
-    def loss(factor: float, offsets: Array) -> float:
-        z = factor * logits + offsets[:, None]
-        fit = np.sum(n_own * log_expit(z) + (n_rows - n_own) * log_expit(-z))
-        return float(pull * offsets @ offsets + _SLOPE_PULL * np.log(factor) ** 2) / 2 - fit
+    Each array has a row for each class, and a column for each bin of margins.
+    """
+    pulls = np.r_[_SLOPE_PULL, np.full(len(logits), _OFFSET_PULL if is_free else _PULL_AMONG_MANY)]
+    # Classes differ widely in their rows. In these units the loss bends alike along each unknown.
+    bends = n_own * (n_rows - n_own) / np.maximum(n_rows, 1e-300)
+    units = (np.r_[np.sum(bends * logits**2), bends.sum(axis=1)] + 1) ** -0.5
+    units[0] *= is_free
 
-    factor, offsets = 1.0, np.zeros(len(logits))
-    for _ in range(_NEWTON_STEPS):
-        chances = expit(factor * logits + offsets[:, None])
-        errors, bends = n_rows * chances - n_own, n_rows * chances * (1 - chances)
-        slopes, own = errors.sum(axis=1) + pull * offsets, bends.sum(axis=1) + pull
-        cross = np.sum(bends * logits, axis=1)
-        slope = np.sum(errors * logits) + _SLOPE_PULL * np.log(factor) / factor
-        bend = np.sum(bends * logits**2) + _SLOPE_PULL / factor**2
-        step = is_free * (slope - cross @ (slopes / own)) / (bend - cross @ (cross / own))
-        steps, now = (slopes - cross * step) / own, loss(factor, offsets)
-        trials = ((factor - size * step, offsets - size * steps) for size in 0.5 ** np.arange(12))
-        better = next((t for t in trials if t[0] > 0 and loss(*t) < now - 1e-4), None)
-        if better is None:
-            break
-        factor, offsets = better
-    return float(factor), offsets
+    def loss_and_gradient(point: Array) -> tuple[float, Array]:
+        unknowns = units * point  # the log of the factor, and then the offsets
+        scaled = np.exp(unknowns[0]) * logits
+        z = scaled + unknowns[1:, None]
+        loss = -np.sum(n_own * log_expit(z) + (n_rows - n_own) * log_expit(-z))
+        errors = n_rows * expit(z) - n_own
+        gradient = np.r_[np.sum(errors * scaled), errors.sum(axis=1)] + pulls * unknowns
+        return loss + pulls @ unknowns**2 / 2, units * gradient
+
+    start = np.zeros(len(units))
+    best = units * minimize(loss_and_gradient, start, jac=True, method="L-BFGS-B").x
+    return float(np.exp(best[0])), best[1:]

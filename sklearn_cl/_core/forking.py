@@ -6,6 +6,8 @@ fork, and parent and child each start a new one when they next need it.
 """
 
 import os
+import sys
+from functools import lru_cache
 from typing import Any
 
 from threadpoolctl import ThreadpoolController
@@ -14,9 +16,15 @@ _PAUSE_SOFT = 1
 _without_pause: list[Any] = []
 
 
+@lru_cache(maxsize=1)
+def _openmp_libraries(n_modules: int) -> list[Any]:
+    """The search is slow, and only an import brings a new library, so it waits for one."""
+    return ThreadpoolController().select(prefix="libgomp").lib_controllers
+
+
 def _release_threads() -> None:
     _without_pause.clear()
-    for library in ThreadpoolController().select(prefix="libgomp").lib_controllers:
+    for library in _openmp_libraries(len(sys.modules)):
         if hasattr(library.dynlib, "omp_pause_resource_all"):
             library.dynlib.omp_pause_resource_all(_PAUSE_SOFT)
         else:

@@ -4,7 +4,6 @@ torch is not imported here: whoever holds a Dataset has imported it already.
 """
 
 import math
-import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from numbers import Integral, Number
@@ -12,7 +11,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from .._typing import Array
+from .._typing import Array, imported_class
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,7 +94,7 @@ class ItemRows:
 
 
 def is_tensor(values: Any) -> bool:
-    return _is_instance(values, "torch", "Tensor")
+    return isinstance(values, imported_class("torch.Tensor"))
 
 
 def tensor_as_array(tensor: Any) -> Array:
@@ -106,13 +105,13 @@ def tensor_as_array(tensor: Any) -> Array:
 
 def lazily(X: Any) -> Any:
     """Return a Dataset, or a list of its (x, y) items, as ``ItemRows``, and all else as it is."""
-    if _is_instance(X, "torch.utils.data", "DataLoader"):
+    if isinstance(X, imported_class("torch.utils.data.DataLoader")):
         raise TypeError(
             "X is a DataLoader, but the estimator makes its own batches. Pass loader.dataset, and "
             "give the estimator batch_size and n_jobs."
         )
-    is_dataset = _is_instance(X, "torch.utils.data", "Dataset")
-    is_iterable = _is_instance(X, "torch.utils.data", "IterableDataset")
+    is_dataset = isinstance(X, imported_class("torch.utils.data.Dataset"))
+    is_iterable = isinstance(X, imported_class("torch.utils.data.IterableDataset"))
     if is_iterable or (is_dataset and not hasattr(X, "__len__")):
         raise TypeError(
             "X is a Dataset without a length or an index, so its items cannot be shuffled. Give it "
@@ -131,9 +130,9 @@ def with_targets(X: Any, y: Any) -> tuple[Any, Any]:
     targets, names = [], dict[int, str]()
     for source, index in X.places.tolist():
         dataset, inner = X.datasets[source], index
-        while _is_read_by(dataset, "torch.utils.data.dataset", "Subset"):
+        while _is_read_by(dataset, "torch.utils.data.dataset.Subset"):
             dataset, inner = dataset.dataset, dataset.indices[inner]
-        is_folder = _is_read_by(dataset, "torchvision.datasets.folder", "DatasetFolder")
+        is_folder = _is_read_by(dataset, "torchvision.datasets.folder.DatasetFolder")
         if is_folder and dataset.target_transform is None:  # which spares decoding the images
             target = dataset.samples[inner][1]
             names |= dict(enumerate(dataset.classes)) if target not in names else {}
@@ -162,7 +161,7 @@ def _as_row(x: Any, index: int) -> Array:
     if is_tensor(x):
         return tensor_as_array(x)
     row = np.asarray(x)
-    if _is_instance(x, "PIL.Image", "Image"):  # as torchvision's ToTensor gives it
+    if isinstance(x, imported_class("PIL.Image.Image")):  # as torchvision's ToTensor gives it
         row = np.moveaxis(np.atleast_3d(row), -1, 0)
         return row / np.float32(255) if row.dtype == np.uint8 else row
     if row.dtype.kind not in "biuf":
@@ -174,16 +173,11 @@ def _as_row(x: Any, index: int) -> Array:
 
 
 def _has_shape(x: Any) -> bool:
-    is_image = _is_instance(x, "PIL.Image", "Image")
+    is_image = isinstance(x, imported_class("PIL.Image.Image"))
     return is_image or (not isinstance(x, Number) and getattr(x, "ndim", 0) > 0)
 
 
-def _is_instance(value: Any, module: str, name: str) -> bool:
-    """Recognise a class of a library that may not be installed, or not yet imported."""
-    return isinstance(value, getattr(sys.modules.get(module), name, ()))
-
-
-def _is_read_by(dataset: Any, module: str, name: str) -> bool:
+def _is_read_by(dataset: Any, path: str) -> bool:
     """A subclass with a ``__getitem__`` of its own may give other labels."""
-    cls = getattr(sys.modules.get(module), name, None)
-    return cls is not None and type(dataset).__getitem__ is cls.__getitem__
+    cls = imported_class(path)
+    return bool(cls) and type(dataset).__getitem__ is cls.__getitem__

@@ -46,11 +46,12 @@ def together(X: Any, *by_row: Any) -> tuple[Any, ...]:
     order. Such an X is computed once, with the others, and then stays in Dask's memory.
     """
     given = [each for each in by_row if is_dask(X) and (is_dask(each) or np.ndim(each))]
-    if not given or not _may_reorder(X, is_probed=any(map(is_dask, given))):
+    shuffles = _shuffles(X) if given else set()
+    if not shuffles and not (any(map(is_dask, given)) and _is_random(X)):
         lazy = [each for each in by_row if is_dask(each)]
         computed = iter(import_module("dask").compute(*lazy) if lazy else ())
         return X, *(next(computed) if is_dask(each) else gathered(each) for each in by_row)
-    if not all(is_dask(each) and _shuffles(each) == _shuffles(X) for each in given):
+    if not all(is_dask(each) and _shuffles(each) == shuffles for each in given):
         raise ValueError(
             "X has been joined, sorted or shuffled in Dask, so the order of its rows changes each "
             "time it is computed, and y, task_id or sample_weight does not share that step. Take "
@@ -72,16 +73,15 @@ def _shuffles(collection: Any) -> set[str]:
     return {name for name in names if re.search("shuffle(?!-partition)|p2p", name)}
 
 
-def _may_reorder(X: Any, is_probed: bool) -> bool:
-    """The user's own function may be at random too, which two runs of a partition show."""
-    if _shuffles(X):
-        return True
+def _is_random(X: Any) -> bool:
+    """The user's own function may reorder rows too, which two runs of a partition show."""
     dask = import_module("dask")
     digest = dask.delayed(dask.base.tokenize)(np.ravel(X.to_delayed())[0])
-    return is_probed and digest.compute() != digest.compute()
+    return bool(digest.compute() != digest.compute())
 
 
 def _assembled(like: Any, chunks: list[Any]) -> Any:
+    """Return a Dask collection of the same kind as ``like``, made of these delayed chunks."""
     if not _is_dask_array(like):
         return import_module("dask.dataframe").from_delayed(chunks, like._meta, verify_meta=False)
     places = np.ndindex(*like.numblocks)

@@ -21,15 +21,18 @@ from .._sklearn_compat import check_feature_names, check_n_features, renewed_req
 from .._storage import (
     FORMAT,
     STATE,
+    TooNewError,
     estimator_class,
     estimator_name,
     from_plain,
     new_estimator,
     ridge_in_place_of,
+    stored_by,
     to_plain,
-    upgraded,
+    upgrade,
 )
 from .._typing import Table
+from .._version import __version__
 from .columns import Columns, labels_of
 from .rows import header_of
 from .state import State, fitted
@@ -40,6 +43,12 @@ AnyState = TypeVar("AnyState", bound=State)
 # The locks live outside the estimators, which can then be copied and pickled.
 _LOCKS: WeakValueDictionary[int, Any] = WeakValueDictionary()
 _LOCKS_GUARD = threading.Lock()
+
+_OPENS_AS_RIDGE = (
+    "This {0} was stored by an earlier release, and opens as the {1} that it is. It keeps exact "
+    "sums of its rows' features, from which rows can be recovered while they are fewer than the "
+    "features. For a model that keeps stand-ins, fit a new {0}."
+)
 
 
 class _FeatureNames(fitted):
@@ -129,30 +138,30 @@ class StatefulEstimator(BaseEstimator):
             # Descriptions depend on other libraries' versions, so loading makes them anew.
             for field, now in self._current_descriptions().items():
                 plain[field] = {k: v for k, v in plain[field].items() if now.get(k) != v}
-        return {"format": FORMAT, "params": params, "fitted": fitted}
+        return {"written_by": __version__, "format": FORMAT, "params": params, "fitted": fitted}
 
     def __setstate__(self, stored: dict[str, Any]) -> None:
-        stored = upgraded(stored)
-        if ridge := ridge_in_place_of(type(self), stored["params"]):
-            warnings.warn(
-                f"This {type(self).__name__} was stored by an earlier release, and opens as the "
-                f"{ridge} that it is. It keeps exact sums of its rows' features, from which rows "
-                "can be recovered while they are fewer than the features. For a model that keeps "
-                f"stand-ins, fit a new {type(self).__name__}.",
-                UserWarning,
-                stacklevel=2,
-            )
-            self.__class__ = estimator_class(ridge)
-        if estimator_name(self):
-            type(self).__init__(self, **stored["params"])  # parameters added since get defaults
-        else:
-            self._adopt_params(stored["params"])
-        fitted = dict(stored["fitted"])
-        plain = fitted.pop(STATE, None)
-        self.__dict__.update(renewed_requests(fitted))
-        if plain is not None:
-            described = {k: now | plain[k] for k, now in self._current_descriptions().items()}
-            self._state = from_plain(plain | described)
+        with stored_by(stored.get("written_by")):
+            stored = upgrade(stored)
+            params, fitted = stored["params"], dict(stored["fitted"])
+            if ridge := ridge_in_place_of(type(self), params):
+                warning = _OPENS_AS_RIDGE.format(type(self).__name__, ridge)
+                warnings.warn(warning, UserWarning, stacklevel=2)
+                self.__class__ = estimator_class(ridge)
+
+            if estimator_name(self) is None:
+                self._adopt_params(params)
+            else:
+                try:
+                    type(self).__init__(self, **params)  # parameters added since get defaults
+                except TypeError as error:
+                    raise TooNewError(f"takes other parameters ({error})") from None
+
+            plain = fitted.pop(STATE, None)
+            self.__dict__.update(renewed_requests(fitted))
+            if plain is not None:
+                described = {k: now | plain[k] for k, now in self._current_descriptions().items()}
+                self._state = from_plain(plain | described)
 
     def __copy__(self) -> Self:
         copy = type(self).__new__(type(self))

@@ -6,15 +6,17 @@ A class registers itself here, so this package imports no learner.
 from typing import Any
 
 from ._api import load, save
-from ._formats import FORMAT, ridge_in_place_of, upgraded
+from ._formats import FORMAT, ridge_in_place_of, upgrade
 from ._json import storable_id
 from ._records import (
     STATE,
+    TooNewError,
     estimator_class,
     estimator_name,
     from_plain,
     record,
     register_on_demand,
+    stored_by,
     stored_estimator,
     to_plain,
 )
@@ -23,6 +25,7 @@ from ._values import booster_of, packed_booster
 __all__ = [
     "FORMAT",
     "STATE",
+    "TooNewError",
     "booster_of",
     "estimator_class",
     "estimator_name",
@@ -35,13 +38,27 @@ __all__ = [
     "ridge_in_place_of",
     "save",
     "storable_id",
+    "stored_by",
     "stored_estimator",
     "to_plain",
-    "upgraded",
+    "upgrade",
 ]
 
 
 def new_estimator(name: str) -> Any:
     """Pickles name this function, and no class. It must keep its name and its place."""
-    cls = estimator_class(name)
-    return cls.__new__(cls)
+    try:
+        return object.__new__(estimator_class(name))
+    except TooNewError as error:
+        return _UnknownEstimator(error)
+
+
+class _UnknownEstimator:
+    """Puts its error off until the pickle's state has come, which says what version wrote it."""
+
+    def __init__(self, error: TooNewError) -> None:
+        self._error = error
+
+    def __setstate__(self, stored: dict[str, Any]) -> None:
+        with stored_by(stored.get("written_by")):
+            raise self._error

@@ -7,7 +7,7 @@ from typing import Any
 from .._version import __version__
 from ._container import damaged, read_file, write_file
 from ._json import Decoder, Encoder, ObjectError
-from ._records import estimator_name
+from ._records import TooNewError, estimator_name, stored_by
 
 
 def save(estimator: Any, path: str | os.PathLike[str], *, predict_only: bool = False) -> None:
@@ -103,7 +103,10 @@ def load(path: str | os.PathLike[str], /, **objects: Any) -> Any:
     path = Path(path)
     header, arrays = read_file(path)
     try:
-        estimator = Decoder(arrays, objects).decode_all(header["estimator"])
+        with stored_by(header.get("written_by")):
+            estimator = Decoder(arrays, objects).decode_all(header["estimator"])
+    except TooNewError:
+        raise
     except ObjectError as error:
         raise ValueError(str(error)) from error.__cause__
     except (ArithmeticError, AttributeError, LookupError, RuntimeError, TypeError, ValueError) as e:

@@ -18,6 +18,7 @@ import numpy as np
 
 from .._typing import Array
 from ._formats import FORMAT, check_format
+from ._records import stored_by
 
 # As in PNG, a transfer in text mode spoils these bytes at once.
 _MAGIC = b"\x89SKCL\r\n\x1a"
@@ -50,6 +51,7 @@ def write_file(path: Path, header: dict[str, Any], arrays: Sequence[Array]) -> N
 
 
 def read_file(path: Path) -> tuple[dict[str, Any], list[Array]]:
+    """Return the header and the arrays, once the file is known to be whole."""
     with path.open("rb") as file:
         prefix = file.read(_PREFIX.size)
         if not prefix or not _MAGIC.startswith(prefix[: len(_MAGIC)]):
@@ -58,10 +60,21 @@ def read_file(path: Path) -> tuple[dict[str, Any], list[Array]]:
                 "is a pickle that you trust, open it with pickle or joblib."
             )
         n_bytes = os.fstat(file.fileno()).st_size - _DIGEST_BYTES
-        if n_bytes < _PREFIX.size or _checksum(file, n_bytes) != file.read():
+        digest = hashlib.sha256()
+        file.seek(0)
+        for start in range(0, n_bytes, _CHUNK_BYTES):
+            digest.update(file.read(min(_CHUNK_BYTES, n_bytes - start)))
+        if n_bytes < _PREFIX.size or digest.digest() != file.read():
             raise damaged(path, "its checksum does not match, so it was cut short or altered")
+
         _, version, header_bytes = _PREFIX.unpack(prefix)
-        check_format(version)
+        file.seek(_PREFIX.size)
+        # Whatever a later format changes, its header starts with the version that wrote it.
+        writer = re.match(r'{"written_by": "(.*?)"', file.read(100).decode("ascii", "replace"))
+        with stored_by(writer[1] if writer else None):
+            check_format(version)
+
+        # The header's claims are checked before anything is allocated for them.
         n_bytes -= _PREFIX.size + header_bytes
         if n_bytes < 0:
             raise damaged(path, "its header claims to be longer than the file")
@@ -71,7 +84,13 @@ def read_file(path: Path) -> tuple[dict[str, Any], list[Array]]:
             claimed = sum(map(_claimed_bytes, header["arrays"]))
             if claimed != n_bytes:
                 raise ValueError(f"it claims {claimed:,} bytes of arrays, and holds {n_bytes:,}")
-            return header, [_read_array(file, **spec) for spec in header["arrays"]]
+            arrays = []
+            for spec in header["arrays"]:
+                flat = np.empty(math.prod(spec["shape"]), spec["dtype"])
+                file.readinto(flat.view(np.uint8).data)
+                flat = flat.astype(flat.dtype.newbyteorder("="), copy=False)
+                arrays.append(flat.reshape(spec["shape"], order=spec["order"]))
+            return header, arrays
         except (KeyError, RecursionError, TypeError, ValueError) as error:
             raise damaged(path, f"its header is wrong: {error}") from error
 
@@ -80,25 +99,11 @@ def damaged(path: Path, reason: str) -> ValueError:
     return ValueError(f"{path} is damaged: {reason}. Restore it from a copy.")
 
 
-def _checksum(file: BinaryIO, n_bytes: int) -> bytes:
-    digest = hashlib.sha256()
-    file.seek(0)
-    for start in range(0, n_bytes, _CHUNK_BYTES):
-        digest.update(file.read(min(_CHUNK_BYTES, n_bytes - start)))
-    return digest.digest()
-
-
 def _claimed_bytes(spec: dict[str, Any]) -> int:
     is_shape = all(type(size) is int and size >= 0 for size in spec["shape"])
     if not is_shape or not PLAIN_DTYPE.fullmatch(spec["dtype"]):
         raise ValueError(f"{spec} describes no plain array")
     return math.prod(spec["shape"]) * np.dtype(spec["dtype"]).itemsize
-
-
-def _read_array(file: Any, dtype: str, shape: list[int], order: Any) -> Array:
-    flat = np.empty(math.prod(shape), dtype)
-    file.readinto(flat.view(np.uint8))
-    return flat.astype(flat.dtype.newbyteorder("="), copy=False).reshape(shape, order=order)
 
 
 # Replacing a file in one step, so that a crash leaves the old one whole.

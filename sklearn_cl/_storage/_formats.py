@@ -1,32 +1,56 @@
 """The number of the stored format, and the migrations from older ones."""
 
 import datetime as dt
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from scipy import fft
 
 from .._typing import Array
-
-# From format 1, which held a fitted estimator attribute by attribute, to format 2.
-#
-# This works on plain data alone, so that it stays right whatever becomes of the classes.
+from ._records import RECORD, STATE, TooNewError
 
 Plain = dict[str, Any]
 
-_RECORD = "__record__"
+# A change to a record's name or fields needs a new number, one more step in ``upgrade``, and new
+# test fixtures beside the old ones.
+FORMAT = 4
+
+
+def check_format(version: int) -> None:
+    if version > FORMAT:
+        raise TooNewError(f"reads formats up to {FORMAT}, and not format {version}")
+
+
+def upgrade(stored: Plain) -> Plain:
+    """Bring an estimator's ``format``, ``params`` and ``fitted`` to the present format.
+
+    The steps work on plain data alone, so that they stay right whatever becomes of the classes.
+    """
+    check_format(stored["format"])
+    steps = {1: _to_format_2, 2: _to_format_3, 3: _to_format_4}
+    for version in range(stored["format"], FORMAT):
+        stored = steps[version](stored)
+    return stored | {"format": FORMAT}
+
+
+def _record(name: str, /, **fields: Any) -> Plain:
+    return {RECORD: name} | fields
+
+
+# From format 1, which held a fitted estimator attribute by attribute, to format 2.
+
 _PENALTY_OF_CURVATURE = {"identity": "l2", "diagonal": "ewc"}
 _DERIVED = ("classes_", "memory_bytes_", "n_features_out")
 
 
-def to_format_2(stored: Plain) -> Plain:
+def _to_format_2(stored: Plain) -> Plain:
     old = dict(stored["fitted"])
     if "replay_size" in stored["params"]:  # a net, which goes on as it was set up
         added = {"rehearsal": False, "max_groups": 512, "min_group_size": 20}
         stored = stored | {"params": stored["params"] | added}
     if "estimator_" in old:
-        state = _sequence(old)
+        state = _record("sequence_state", **_tasks(old), model=old.pop("estimator_"))
+        state |= {name: old.pop(name) for name in ("is_frozen", "learner_params")}
     elif "random_weights_" in old:
         state = _record("relu_state", columns=_columns(old), weights=old.pop("random_weights_"))
     elif "penalty_" in old:
@@ -37,11 +61,7 @@ def to_format_2(stored: Plain) -> Plain:
         return stored
     # What is left are the routing requests, and attributes that the user has set.
     others = {name: value for name, value in old.items() if name not in _DERIVED}
-    return stored | {"fitted": others | {"__state__": state}}
-
-
-def _record(name: str, /, **fields: Any) -> Plain:
-    return {_RECORD: name} | fields
+    return stored | {"fitted": others | {STATE: state}}
 
 
 def _columns(old: Plain) -> Plain:
@@ -61,16 +81,6 @@ def _tasks(old: Plain) -> Plain:
         "tasks": tuple(old.pop("tasks_")),
         "snapshots": old.pop("snapshots"),
     }
-
-
-def _sequence(old: Plain) -> Plain:
-    return _record(
-        "sequence_state",
-        **_tasks(old),
-        model=old.pop("estimator_"),
-        is_frozen=old.pop("is_frozen"),
-        learner_params=old.pop("learner_params"),
-    )
 
 
 def _learner(old: Plain) -> Plain:
@@ -151,43 +161,41 @@ def _net_penalty(memory: Plain | None) -> Plain:
     whole = memory["whole"]
     if whole is None:
         return _record("net.kfac", outputs=memory["outputs"])
-    penalty = _PENALTY_OF_CURVATURE.get(whole[_RECORD], whole[_RECORD])
+    penalty = _PENALTY_OF_CURVATURE.get(whole[RECORD], whole[RECORD])
     return _record(f"net.{penalty}", curvature=whole, inherited=memory["inherited"])
 
 
-# From format 2 to format 3. This works on plain data alone, as the step from format 1 does.
-
-_RECORD, _STATE = "__record__", "__state__"
+# From format 2 to format 3, which reads more notations, and keeps no rows of a ridge.
 
 
-def to_format_3(stored: Plain) -> Plain:
-    if (state := stored["fitted"].get(_STATE)) is None:
+def _to_format_3(stored: Plain) -> Plain:
+    if (state := stored["fitted"].get(STATE)) is None:
         return stored
     state = _with_notations(state)
-    if state[_RECORD] == "ridge_state":  # which could hold its rows' features one by one
+    if state[RECORD] == "ridge_state":  # which could hold its rows' features one by one
         is_count_sketch = stored["params"]["sketch"] == "count"
         state = state | {"memories": tuple(_rotated(m, is_count_sketch) for m in state["memories"])}
-    return stored | {"fitted": stored["fitted"] | {_STATE: state}}
+    return stored | {"fitted": stored["fitted"] | {STATE: state}}
 
 
 def _with_notations(plain: Any) -> Any:
     """A column's categories were hashed as they were spelled, and must go on being so."""
     if type(plain) is tuple:
         return tuple(map(_with_notations, plain))
-    if type(plain) is not dict or _RECORD not in plain:
+    if type(plain) is not dict or RECORD not in plain:
         return plain
-    if plain[_RECORD] != "table_column":
+    if plain[RECORD] != "table_column":
         return {field: _with_notations(value) for field, value in plain.items()}
     is_zoned = plain["is_zoned"] if plain["kind"] == "date" else None
-    notation = {_RECORD: "notation", "is_zoned": is_zoned, "is_verbatim": plain["kind"] != "empty"}
+    notation = {RECORD: "notation", "is_zoned": is_zoned, "is_verbatim": plain["kind"] != "empty"}
     return plain | {"notation": notation | {"decimal_mark": "." if plain["low"] else None}}
 
 
 def _rotated(memory: Plain, is_count_sketch: bool) -> Plain:
     curvature = memory.get("curvature", {})
-    if memory[_RECORD] == "linear.exact" and curvature["is_factor"]:
+    if memory[RECORD] == "linear.exact" and curvature["is_factor"]:
         curvature = curvature | {"matrix": _principal_rows(curvature["matrix"])}
-    elif memory[_RECORD] == "linear.sketch" and is_count_sketch:
+    elif memory[RECORD] == "linear.sketch" and is_count_sketch:
         mixed = (fft.idct(_principal_rows(b), axis=0, norm="ortho") for b in curvature["blocks"])
         curvature = curvature | {"blocks": tuple(mixed)}
     else:
@@ -203,13 +211,13 @@ def _principal_rows(rows: Array) -> Array:
 # model predicts as it did, and are marked to be drawn afresh.
 
 
-def to_format_4(stored: Plain) -> Plain:
+def _to_format_4(stored: Plain) -> Plain:
     if "replay_size" in stored["params"]:
         return _with_method(stored)
     if "max_stand_ins" not in stored["params"]:
         return stored
     stored = stored | {"params": _with_group_size(stored["params"])}
-    if (state := stored["fitted"].get(_STATE)) is None:
+    if (state := stored["fitted"].get(STATE)) is None:
         return stored
     batches = (*state["store"]["batches"], *map(_batch_of_rows, state["store"]["waiting"]))
     state = state | {
@@ -218,12 +226,12 @@ def to_format_4(stored: Plain) -> Plain:
         "store": _record("store", batches=batches),
         "shuffled": _fold_bias(state),
     }
-    return stored | {"fitted": stored["fitted"] | {_STATE: state}}
+    return stored | {"fitted": stored["fitted"] | {STATE: state}}
 
 
 def _with_method(stored: Plain) -> Plain:
     """A net's last layer was always trained. Regressors have no such parameter."""
-    params, state = stored["params"], stored["fitted"].get(_STATE)
+    params, state = stored["params"], stored["fitted"].get(STATE)
     if "class_weight" in params:
         stored = stored | {"params": params | {"head": "trained"}}
     if state is None:
@@ -232,7 +240,7 @@ def _with_method(stored: Plain) -> Plain:
     began = {name: text.strip("'").lower() for name, text in state["structure"].items()}
     given = {"penalty": params["penalty"] or "none", "loss": params["loss"], "head": "trained"}
     method = _record("net_method", **{name: began.get(name, now) for name, now in given.items()})
-    return stored | {"fitted": stored["fitted"] | {_STATE: state | {"method": method}}}
+    return stored | {"fitted": stored["fitted"] | {STATE: state | {"method": method}}}
 
 
 def _with_group_size(settings: Plain) -> Plain:
@@ -302,32 +310,3 @@ def ridge_in_place_of(cls: type, params: Plain) -> str | None:
     """Return the name of the ridge that a stored estimator of this class is, if it is one."""
     names = (RIDGES.get(each.__name__) for each in cls.__mro__ if "penalty" in params)
     return next(filter(None, names), None)
-
-
-# The number of the stored format, and the steps that lead to it from older ones.
-#
-# A change to a record's name or fields needs a new ``FORMAT``, an entry in ``MIGRATIONS``, and
-# new test fixtures beside the old ones.
-
-FORMAT = 4
-MIGRATIONS: dict[int, Callable[[dict[str, Any]], dict[str, Any]]] = {
-    1: to_format_2,
-    2: to_format_3,
-    3: to_format_4,
-}
-"""For each old format, the function that turns an estimator's plain state into the next."""
-
-
-def check_format(version: int) -> None:
-    if version > FORMAT:
-        raise ValueError(
-            f"This model is stored in format {version}, and this release reads formats up to "
-            f"{FORMAT}. Upgrade sklearn_cl."
-        )
-
-
-def upgraded(stored: dict[str, Any]) -> dict[str, Any]:
-    check_format(stored["format"])
-    for version in range(stored["format"], FORMAT):
-        stored = MIGRATIONS[version](stored)
-    return stored | {"format": FORMAT}

@@ -4,7 +4,7 @@ An object with the key ``"$"`` is an ``"array"``, an ``"estimator"`` with its ``
 ``fitted`` state, an object to be ``"supplied"``, or one of the small types in ``_values.py``. One
 with the key ``"__record__"`` is an instance of a class that is registered with ``@record``. All
 that has been learned is the one record under ``"__state__"`` in ``fitted``. A pickle holds the same
-``format``, ``params`` and ``fitted``, and names one function, ``new_estimator``.
+``written_by``, ``format``, ``params`` and ``fitted``, and names one function, ``new_estimator``.
 """
 
 import math
@@ -26,10 +26,11 @@ from sklearn.utils.metadata_routing import MetadataRequest
 from .._sklearn_compat import CACHES
 from .._typing import Array
 from ._container import PLAIN_DTYPE
-from ._formats import upgraded
+from ._formats import upgrade
 from ._records import (
     RECORD,
     STATE,
+    TooNewError,
     estimator_class,
     estimator_name,
     has_plain_state,
@@ -73,10 +74,6 @@ def known_class(name: str) -> Any:
 def type_name(value: Any) -> str:
     own = value.__name__ if isinstance(value, np.ufunc) else getattr(value, "__qualname__", None)
     return own or type(value).__qualname__
-
-
-def is_function(value: Any) -> bool:
-    return isroutine(value) or isinstance(value, np.ufunc)
 
 
 class Encoder:
@@ -127,11 +124,13 @@ class Encoder:
             keys = estimator.get_params(deep=False) if hasattr(estimator, "get_params") else ()
             params = {key: value for key, value in state.items() if key in keys}
             fitted = {key: value for key, value in state.items() if key not in keys}
+
         prefix = f"{name}__" if name else ""
         node["params"] = {key: self._param(value, prefix + key) for key, value in params.items()}
         state = fitted.pop(STATE, None)
         node["fitted"] = self._fitted(fitted, prefix, cls, {})
         if state is not None:
+            # What the owner can make anew is stored only if it is plain data.
             record, state = record_class(state[RECORD]), dict(self._for_file(state))
             sources = getattr(record, "copied_from", {})
             keys = record.dispensable(state) if hasattr(record, "dispensable") else ()
@@ -178,7 +177,8 @@ class Encoder:
                 "could take only one. If it was changed after fitting, set it back. Otherwise "
                 "store this model with pickle."
             )
-        return {KIND: "supplied", "name": name, "was": was, "is_function": is_function(value)}
+        is_function = isroutine(value) or isinstance(value, np.ufunc)
+        return {KIND: "supplied", "name": name, "was": was, "is_function": is_function}
 
     def _for_file(self, plain: dict[str, Any]) -> dict[str, Any]:
         convert = is_record(plain) and getattr(record_class(plain[RECORD]), "for_file", None)
@@ -240,7 +240,14 @@ class Decoder:
             case "array":
                 return self._arrays[node["index"]]
             case "supplied":
-                return self._noting_change(node, self._supplied(node["name"]))
+                name, was, value = node["name"], node["was"], self._supplied(node["name"])
+                # Only warn, as the function may have been renamed. A module has a check of its
+                # own, and what a net has learned does not hang on ``transform``.
+                is_free = name.rpartition("__")[2] in {"module", "transform"}
+                if node["is_function"] and type_name(value) != was and not is_free:
+                    change = f"{name} was {was}, and is now {type_name(value)}."
+                    warnings.warn(f"{change} It must compute the same.", UserWarning, stacklevel=2)
+                return value
             case "estimator":
                 return self._estimator(node)
             case "dispensable":
@@ -248,8 +255,10 @@ class Decoder:
                     return self._decode(node["of"])
                 except Exception:  # another library's version may fail in any way
                     return None
-            case kind:
+            case kind if kind in CODECS:
                 return CODECS[kind].join(*self._decode(node["of"]))
+            case kind:
+                raise TooNewError(f"has no kind of value {kind!r}")
 
     def _estimator(self, node: dict[str, Any]) -> Any:
         if not node["known"]:
@@ -269,7 +278,7 @@ class Decoder:
         params: dict[str, Any] = self._decode(node["params"])
         fitted: dict[str, Any] = self._decode(node["fitted"])
         if has_plain_state(estimator):
-            stored = upgraded({"format": node["format"], "params": params, "fitted": fitted})
+            stored = upgrade({"format": node["format"], "params": params, "fitted": fitted})
             if STATE in stored["fitted"]:
                 cache = self._caches.setdefault(node["name"], {})
                 stored["fitted"][STATE] = _with_code(stored["fitted"][STATE], params, cache)
@@ -282,18 +291,6 @@ class Decoder:
         else:
             vars(estimator).update(params | fitted)
         return estimator
-
-    def _noting_change(self, node: dict[str, Any], value: Any) -> Any:
-        """Only warn, as the function may have been renamed.
-
-        A module has a check of its own, and what a net has learned does not hang on ``transform``.
-        """
-        name, was = node["name"], node["was"]
-        is_free = name.rpartition("__")[2] in {"module", "transform"}
-        if node["is_function"] and type_name(value) != was and not is_free:
-            message = f"{name} was {was}, and is now {type_name(value)}. It must compute the same."
-            warnings.warn(message, UserWarning, stacklevel=2)
-        return value
 
     def _source(self, name: str) -> str | None:
         return next((each for each in (name, *_parents(name)) if each in self._objects), None)
@@ -322,6 +319,8 @@ def _with_code(plain: Any, params: dict[str, Any], cache: dict[Any, Any]) -> Any
     convert = getattr(record_class(plain[RECORD]), "from_file", None)
     try:
         return convert(plain, params, cache) if convert else plain
+    except TooNewError:
+        raise
     except ValueError as error:
         raise ObjectError(str(error)) from error.__cause__
 

@@ -1,8 +1,34 @@
 """The classes that a stored model may name, and their instances as plain data."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import fields
 from typing import Any, TypeVar
+
+from .._version import __version__
+
+
+class TooNewError(ValueError):
+    """A stored model needs something that this release lacks. The argument says what."""
+
+    written_by: str | None = None
+
+    def __str__(self) -> str:
+        return (
+            f"This model was stored by sklearn_cl {self.written_by or 'of an unknown version'}, "
+            f"and this is sklearn_cl {__version__}, which {self.args[0]}. Upgrade sklearn_cl."
+        )
+
+
+@contextmanager
+def stored_by(version: str | None) -> Iterator[None]:
+    """Let a ``TooNewError`` name the version that wrote the model which is being opened."""
+    try:
+        yield
+    except TooNewError as error:
+        error.written_by = version
+        raise
+
 
 # The names are part of the format, and the places of the classes are not.
 
@@ -43,16 +69,14 @@ def register_on_demand(load: Callable[[], Any]) -> Callable[[], Any]:
     return load
 
 
-def record_name(value: Any) -> str | None:
-    return _RECORD_NAMES.get(type(value))
-
-
-def record_fields(cls: Any) -> list[str]:
+def _field_names(cls: Any) -> list[str]:
     return list(cls._fields) if issubclass(cls, tuple) else [field.name for field in fields(cls)]
 
 
 def record_class(name: str) -> Any:
-    return _find(RECORDS, name, "record", "Import the code that defines it, or upgrade")
+    return _find(
+        RECORDS, name, f"has no record {name!r} (if it is your own, import its code first)"
+    )
 
 
 def estimator_name(value: Any) -> str | None:
@@ -62,14 +86,14 @@ def estimator_name(value: Any) -> str | None:
 
 
 def estimator_class(name: str) -> Any:
-    return _find(ESTIMATORS, name, "estimator", "Upgrade")
+    return _find(ESTIMATORS, name, f"has no estimator {name!r}")
 
 
-def _find(table: dict[str, type], name: str, what: str, remedy: str) -> type:
+def _find(table: dict[str, type], name: str, lack: str) -> type:
     for load in () if name in table else _LOADERS:
         load()
     if name not in table:
-        raise ValueError(f"This release has no {what} {name!r}. {remedy} sklearn_cl.")
+        raise TooNewError(lack)
     return table[name]
 
 
@@ -85,9 +109,9 @@ def has_plain_state(estimator: Any) -> bool:
 
 
 def to_plain(value: Any) -> Any:
-    name = record_name(value)
+    name = _RECORD_NAMES.get(type(value))
     if name is not None:
-        fields = record_fields(type(value))
+        fields = _field_names(type(value))
         return {RECORD: name} | {field: to_plain(getattr(value, field)) for field in fields}
     return tuple(map(to_plain, value)) if type(value) is tuple else value
 
@@ -99,5 +123,5 @@ def is_record(plain: Any) -> bool:
 def from_plain(plain: Any) -> Any:
     if is_record(plain):
         cls = record_class(plain[RECORD])
-        return cls(**{k: from_plain(plain[k]) for k in record_fields(cls) if k in plain})
+        return cls(**{k: from_plain(plain[k]) for k in _field_names(cls) if k in plain})
     return tuple(map(from_plain, plain)) if type(plain) is tuple else plain

@@ -18,6 +18,7 @@ from sklearn.compose import make_column_selector
 from sklearn.utils.metadata_routing import MetadataRequest
 
 from .._sklearn_compat import list_requests, make_requests
+from .._typing import imported_class
 
 
 class Codec(NamedTuple):
@@ -31,9 +32,8 @@ def _is(*types: type) -> Callable[[Any], bool]:
     return lambda value: type(value) in types
 
 
-def _is_named(library: str, name: str) -> Callable[[Any], bool]:
-    """Recognise a type of a library that may not be installed, or not yet imported."""
-    return lambda v: (type(v).__module__.partition(".")[0], type(v).__name__) == (library, name)
+def _is_of(path: str) -> Callable[[Any], bool]:
+    return lambda value: type(value) is imported_class(path)
 
 
 def _from(library: str, name: str) -> Callable[..., Any]:
@@ -49,10 +49,6 @@ def _random_state(*state: Any) -> np.random.RandomState:
     generator = np.random.RandomState(0)
     generator.set_state(state)
     return generator
-
-
-def _objects(shape: tuple[int, ...], *items: Any) -> Any:
-    return np.fromiter(items, object).reshape(shape)
 
 
 def _csr(is_array: bool, shape: tuple[int, int], *parts: Any) -> Any:
@@ -106,7 +102,7 @@ CODECS = {
     "objects": Codec(
         lambda v: isinstance(v, np.ndarray) and v.dtype == object,
         lambda v: [v.shape, *v.flat],
-        _objects,
+        lambda shape, *items: np.fromiter(items, object).reshape(shape),
     ),
     "dtype": Codec(lambda v: isinstance(v, np.dtype) and not v.names, lambda v: [v.str], np.dtype),
     "scalar_type": Codec(
@@ -136,29 +132,29 @@ CODECS = {
         lambda pattern, i, e: make_column_selector(pattern, dtype_include=i, dtype_exclude=e),
     ),
     "requests": Codec(_is(MetadataRequest), lambda v: [list_requests(v)], make_requests),
-    "index": Codec(_is_named("pandas", "Index"), lambda v: [v.tolist()], _from("pandas", "Index")),
+    "index": Codec(_is_of("pandas.Index"), lambda v: [v.tolist()], _from("pandas", "Index")),
     "series": Codec(
-        lambda v: _is_named("pandas", "Series")(v) and isinstance(v.dtype, np.dtype),
+        lambda v: _is_of("pandas.Series")(v) and isinstance(v.dtype, np.dtype),
         lambda v: [v.to_numpy(), v.index.tolist(), None, v.name],
         _from("pandas", "Series"),
     ),
-    "booster": Codec(_is_named("lightgbm", "Booster"), lambda v: [packed_booster(v)], booster_of),
-    "device": Codec(_is_named("torch", "device"), lambda v: [str(v)], _from("torch", "device")),
+    "booster": Codec(_is_of("lightgbm.Booster"), lambda v: [packed_booster(v)], booster_of),
+    "device": Codec(_is_of("torch.device"), lambda v: [str(v)], _from("torch", "device")),
     "optimizer": Codec(
         lambda v: isinstance(v, type) and v.__module__.startswith("torch.optim."),
         lambda v: [v.__name__],
         _optimizer,
     ),
     "period": Codec(
-        _is_named("pandas", "Period"),
+        _is_of("pandas.Period"),
         lambda v: [v.start_time.isoformat(), v.freqstr],
         _from("pandas", "Period"),
     ),
     "timestamp": Codec(
-        _is_named("pandas", "Timestamp"), lambda v: [v.isoformat()], _from("pandas", "Timestamp")
+        _is_of("pandas.Timestamp"), lambda v: [v.isoformat()], _from("pandas", "Timestamp")
     ),
     "interval": Codec(
-        _is_named("pandas", "Interval"),
+        _is_of("pandas.Interval"),
         lambda v: [v.left, v.right, v.closed],
         _from("pandas", "Interval"),
     ),

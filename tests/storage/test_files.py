@@ -66,7 +66,8 @@ def test_a_wrong_header_under_a_right_checksum_gives_a_model_or_a_value_error(pa
         outcome = type(load(path)).__name__
     except ValueError as error:
         outcome = str(error)
-    assert any(word in outcome for word in ("ContinualRidgeClassifier", "damaged", "of yours"))
+    expected = "ContinualRidgeClassifier", "damaged", "of yours", "Upgrade"
+    assert any(word in outcome for word in expected)
 
 
 @pytest.mark.parametrize(
