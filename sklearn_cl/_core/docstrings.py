@@ -154,7 +154,7 @@ def documented(
         for name, parameter in inspect.signature(function).parameters.items():
             if name in own:
                 entries.append(own[name])
-            elif name != "self":
+            elif name not in {"self", "cls"}:
                 has_default = parameter.default is not parameter.empty
                 default = f", default={parameter.default!r}" if has_default else ""
                 entries.append(shared[name].replace("\n", default.replace("'", '"') + "\n", 1))
