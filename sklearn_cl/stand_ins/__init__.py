@@ -1,6 +1,7 @@
 """Stand-ins for each task's rows, and the two estimators that are refitted on them.
 
-``_estimator.py`` tells the story of a call. Import the estimators from ``sklearn_cl``.
+``learn_tasks`` in ``_partial_fit.py`` tells the story of a call. Import the estimators from
+``sklearn_cl``.
 """
 
 from ._classifier import ContinualClassifier

@@ -9,7 +9,6 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 
-from .._core.backend import TaskRows
 from .._core.classifier import accuracy_on, margins
 from .._core.labels import Labels, is_multilabel, read_indicators, read_labels, relabelled
 from .._core.state import fitted
@@ -17,10 +16,13 @@ from .._sklearn_compat import StrOptions
 from .._storage import stored_estimator
 from .._typing import Array, Seed, Table
 from ..reading import ColumnList, TypedTable
-from ._docs import stand_in_docs
+from ._docs import documented, stand_in_docs
+from ._editing import relabel_classes
 from ._estimator import StandInEstimator
+from ._queries import tables_by_stage
+from ._refit import refit
 from ._rows import MOST_CHANCES, RETIRED, Rows
-from ._state import StandInState
+from ._state import StandInState, check_has_stand_ins
 from .learning import Model
 
 
@@ -105,6 +107,7 @@ class ContinualClassifier(ClassifierMixin, StandInEstimator):
         self.random_state = random_state
         self.verbose = verbose
 
+    @documented("self")
     def partial_fit(
         self,
         X: Table,
@@ -118,153 +121,66 @@ class ContinualClassifier(ClassifierMixin, StandInEstimator):
 
         Parameters
         ----------
-        X : data frame, array-like, sparse matrix or sequence of str
-            The rows.
         y : array-like of shape (n_samples,) or (n_samples, n_labels)
             The labels. They may be new, and may all be the same. A multilabel target has a
             column of 0 and 1 for each label. A frame's are matched by name, an array may append
             new ones, and a late label is false on all earlier rows.
-        task_id : scalar or array-like of shape (n_samples,), default=None
-            The task of all rows or of each. A new id starts a task, and a known one adds
-            rows to it. Calls without an id share one task, which decays at every call.
-        classes : array-like of shape (n_classes,), default=None
-            Never required. Once it is given, a label outside it is an error.
-        sample_weight : array-like of shape (n_samples,), default=None
-            How much each row counts in the fit. A row of weight 0 is left out. A greater weight
-            does not make its values shared.
-
-        Returns
-        -------
-        self : object
-            The estimator, unchanged if the call failed.
         """
-        return self._learn_tasks(X, y, task_id, sample_weight, classes=classes)
+        return self._learn_call(X, y, task_id, sample_weight, classes=classes)
 
+    @documented("labels")
     def predict(self, X: Table) -> Array:
-        """Predict among all classes met so far, whichever task the rows come from.
-
-        Parameters
-        ----------
-        X : data frame, array-like, sparse matrix or sequence of str
-            The rows.
-
-        Returns
-        -------
-        y : ndarray of shape (n_samples,) or (n_samples, n_labels)
-            The labels, or for a multilabel target 0 and 1 in the order of ``classes_``.
-        """
+        """Predict among all classes met so far, whichever task the rows come from."""
         state, table = self._read_query(X)
         return _predictions(state.model, table, state.labels)
 
     @available_if(_gives_probabilities)
+    @documented("probabilities")
     def predict_proba(self, X: Table) -> Array:
         """Estimate the probability of each class.
 
         The default learner is calibrated on the validation fold. Another estimator's are its own.
-
-        Parameters
-        ----------
-        X : data frame, array-like, sparse matrix or sequence of str
-            The rows.
-
-        Returns
-        -------
-        probabilities : ndarray of shape (n_samples, n_classes)
-            Columns follow ``classes_``.
         """
         state, table = self._read_query(X)
         return _probabilities(state.model, table, state.labels)
 
+    @documented("scores")
     def decision_function(self, X: Table) -> Array:
-        """Score each class, by the estimator's own decisions or else by its log probabilities.
-
-        Parameters
-        ----------
-        X : data frame, array-like, sparse matrix or sequence of str
-            The rows.
-
-        Returns
-        -------
-        scores : ndarray of shape (n_samples, n_classes) or (n_samples,)
-            Columns follow ``classes_``. With two classes there is one score per row,
-            positive for ``classes_[1]``. For a multilabel target, a label applies where its
-            score is positive.
-        """
+        """Score each class, by the estimator's own decisions or else by its log probabilities."""
         state, table = self._read_query(X)
         return _decisions(state.model, table, state.labels)
 
+    @documented("staged_predictions")
     def staged_predict(self, X: Table) -> Iterator[Array]:
-        """Yield for each task what ``predict`` gives after a refit on the tasks up to it.
-
-        Parameters
-        ----------
-        X : data frame, array-like, sparse matrix or sequence of str
-            The rows.
-
-        Returns
-        -------
-        stages : iterator of ndarray
-            One array of labels per entry of ``tasks_``.
-        """
+        """Yield for each task what ``predict`` gives after a refit on the tasks up to it."""
         state, table = self._read_query(X)
-        return (_predictions(m, state.for_stage(table, m), state.labels) for m in state.stages)
+        return (_predictions(*stage, state.labels) for stage in tables_by_stage(state, table))
 
     @available_if(_gives_probabilities)
+    @documented("staged_probabilities")
     def staged_predict_proba(self, X: Table) -> Iterator[Array]:
-        """Yield for each task what ``predict_proba`` gives after a refit on the tasks up to it.
-
-        Parameters
-        ----------
-        X : data frame, array-like, sparse matrix or sequence of str
-            The rows.
-
-        Returns
-        -------
-        stages : iterator of ndarray
-            One array per entry of ``tasks_``. Columns follow the final ``classes_``, and
-            a class that had not yet arrived has probability 0.
-        """
+        """Yield for each task what ``predict_proba`` gives after a refit on the tasks up to it."""
         state, table = self._read_query(X)
-        return (_probabilities(m, state.for_stage(table, m), state.labels) for m in state.stages)
+        return (_probabilities(*stage, state.labels) for stage in tables_by_stage(state, table))
 
+    @documented("staged_scores")
     def staged_decision_function(self, X: Table) -> Iterator[Array]:
-        """Yield for each task what ``decision_function`` gives after a refit on those up to it.
-
-        Parameters
-        ----------
-        X : data frame, array-like, sparse matrix or sequence of str
-            The rows.
-
-        Returns
-        -------
-        stages : iterator of ndarray
-            One array per entry of ``tasks_``. Columns follow the final ``classes_``, and
-            a class that had not yet arrived scores below all that had.
-        """
+        """Yield for each task what ``decision_function`` gives after a refit on those up to it."""
         state, table = self._read_query(X)
-        return (_decisions(m, state.for_stage(table, m), state.labels) for m in state.stages)
+        return (_decisions(*stage, state.labels) for stage in tables_by_stage(state, table))
 
+    @documented("self")
     def relabel(self, mapping: Mapping[Any, Any]) -> Self:
         """Rename, merge or retire classes in the stand-ins, and refit.
 
         Classes that get one name become one. A retired class is never predicted, and its rows
         still count as examples of no class. If its name comes again, that is a new class.
-
-        Parameters
-        ----------
-        mapping : dict
-            From an old label to its new one, or to None to retire it. Other labels stay.
-
-        Returns
-        -------
-        self : object
-            The estimator, unchanged if the call failed.
         """
         with self._writers_turn():
             now = self._as_of_now()
-            now._state.check_whole("relabel")
-            state = now._state.relabelled(relabelled(now._state.labels, mapping))
-            self._state = now._with_parameters(state).refitted()
+            check_has_stand_ins(now._state, "relabel")
+            state = relabel_classes(now._state, relabelled(now._state.labels, mapping))
+            self._state = refit(now._apply_parameters(state))
         return self
 
     def _read_targets(self, state: StandInState, y: Any) -> tuple[StandInState, Array]:
@@ -272,28 +188,6 @@ class ContinualClassifier(ClassifierMixin, StandInEstimator):
             return replace(state, labels=state.labels or Labels()), read_labels(y)
         labels, indicators = read_indicators(state.labels, y)
         return replace(state, labels=labels), indicators
-
-    def _prepare(self, state: Any, X: Table, y: Array, classes: Any, is_stream: bool) -> Any:
-        if classes is None or state.labels.is_multilabel:  # whose columns are its classes
-            return state
-        return replace(state, labels=state.labels.declare(classes))
-
-    def _counted(self, state: Any, task: TaskRows) -> tuple[StandInState, TaskRows]:
-        if not isinstance(class_weight := state.settings.class_weight, dict):
-            return state, task
-        y = task.y[task.rows]
-        labels = state.labels if state.labels.is_multilabel else state.labels.admit(y)
-        is_counted = labels.weights(class_weight)[labels.encode(y)] > 0
-        return replace(state, labels=labels), task._replace(rows=task.rows[is_counted])
-
-    def _encoded(self, state: StandInState, y: Array) -> tuple[StandInState, Array, Array]:
-        assert state.labels is not None
-        if state.labels.is_multilabel:
-            order = np.argsort(state.labels.by_output)
-            return state, y[:, order], state.labels.by_output[order]
-        labels = state.labels.admit(y)
-        classes, codes = np.unique(labels.by_output[labels.encode(y)], return_inverse=True)
-        return replace(state, labels=labels), codes, classes
 
     def _shown_targets(self, state: StandInState, rows: Rows) -> dict[str, Array | None]:
         assert state.labels is not None

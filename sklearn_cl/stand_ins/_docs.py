@@ -1,13 +1,14 @@
 """What the two estimators share of their docstrings and their view in a notebook."""
 
+from functools import partial
 from html import escape
 from typing import Any
 
 import pandas as pd
 
-from .._core.docstrings import shared_docs
+from .._core import docstrings
 
-stand_in_docs = shared_docs(
+stand_in_docs = docstrings.shared_docs(
     estimator="""
     estimator : estimator, default=None
         What is cloned and refitted on the stand-ins, such as LightGBM, a forest or a Pipeline. It
@@ -79,6 +80,19 @@ stand_in_docs = shared_docs(
         The number of columns met so far.
     feature_names_in_ : ndarray of shape (n_features,)
         Their names, if X had string column names.
+    """,
+)
+
+documented = partial(
+    docstrings.documented,
+    arguments="""
+    X : data frame, array-like, sparse matrix or sequence of str
+        The rows.
+    y : array-like of shape (n_samples,) or (n_samples, n_targets)
+        The labels, or for a regressor one or several targets.
+    sample_weight : array-like of shape (n_samples,)
+        How much each row counts in the fit. A row of weight 0 is left out. A greater weight
+        does not make its values shared.
     """,
 )
 

@@ -14,8 +14,9 @@ from .._core.state import fitted
 from .._storage import stored_estimator
 from .._typing import Array, Seed, Table
 from ..reading import ColumnList
-from ._docs import stand_in_docs
+from ._docs import documented, stand_in_docs
 from ._estimator import StandInEstimator
+from ._queries import noise_of, tables_by_stage
 from ._state import StandInState
 
 
@@ -57,7 +58,7 @@ class ContinualRegressor(RegressorMixin, StandInEstimator):
     """
 
     n_outputs_ = fitted(lambda state: state.n_targets)
-    noise_variance_ = fitted(lambda state: of_targets(state.noise.variance[None])[0])
+    noise_variance_ = fitted(lambda state: of_targets(noise_of(state).variance[None])[0])
     score = r2_on
 
     def __init__(
@@ -91,38 +92,19 @@ class ContinualRegressor(RegressorMixin, StandInEstimator):
         self.random_state = random_state
         self.verbose = verbose
 
+    @documented("self")
     def partial_fit(
         self, X: Table, y: Any, task_id: Any = None, *, sample_weight: Any = None
     ) -> Self:
-        """Make stand-ins for these rows, and refit on the stand-ins of all calls.
+        """Make stand-ins for these rows, and refit on the stand-ins of all calls."""
+        return self._learn_call(X, y, task_id, sample_weight)
 
-        Parameters
-        ----------
-        X : data frame, array-like, sparse matrix or sequence of str
-            The rows.
-        y : array-like of shape (n_samples,) or (n_samples, n_targets)
-            The targets.
-        task_id : scalar or array-like of shape (n_samples,), default=None
-            The task of all rows or of each. A new id starts a task, and a known one adds
-            rows to it. Calls without an id share one task, which decays at every call.
-        sample_weight : array-like of shape (n_samples,), default=None
-            How much each row counts in the fit. A row of weight 0 is left out. A greater weight
-            does not make its values shared.
-
-        Returns
-        -------
-        self : object
-            The estimator, unchanged if the call failed.
-        """
-        return self._learn_tasks(X, y, task_id, sample_weight)
-
+    @documented()
     def predict(self, X: Table, return_std: bool = False) -> Any:
         """Predict the targets, whichever task the rows come from.
 
         Parameters
         ----------
-        X : data frame, array-like, sparse matrix or sequence of str
-            The rows.
         return_std : bool, default=False
             Whether to return the standard deviation of a new y too. It follows the noise of each
             row, as ``predict_quantiles`` does.
@@ -138,9 +120,11 @@ class ContinualRegressor(RegressorMixin, StandInEstimator):
         values = state.model.values(table)
         if not return_std:
             return of_targets(values)
-        std = state.noise.spread * state.noise.factors(table.aligned(state.model.header), values)
+        noise = noise_of(state)
+        std = noise.spread * noise.factors(table.aligned(state.model.header), values)
         return of_targets(values), of_targets(std)
 
+    @documented("values")
     def predict_quantiles(self, X: Table, quantiles: Any) -> Array:
         """Return the values that these shares of new targets stay below. They do not cross.
 
@@ -148,18 +132,6 @@ class ContinualRegressor(RegressorMixin, StandInEstimator):
         Gaussian. They spread with the noise of each row, and far outside the columns' ranges. For
         rows of a later date than all learned, they spread as the latest tasks' forecasts would have
         needed. The first call after a refit costs a few more fits.
-
-        Parameters
-        ----------
-        X : data frame, array-like, sparse matrix or sequence of str
-            The rows.
-        quantiles : array-like of shape (n_quantiles,)
-            Each between 0 and 1, such as ``[0.1, 0.5, 0.9]``.
-
-        Returns
-        -------
-        values : ndarray of shape (n_samples, n_quantiles) or (n_samples, n_targets, n_quantiles)
-            In the order of ``quantiles``.
         """
         shares = np.ravel(np.asarray(quantiles, object)).tolist()
         for share in shares or [quantiles]:
@@ -167,51 +139,27 @@ class ContinualRegressor(RegressorMixin, StandInEstimator):
                 raise ValueError(f"quantiles must lie between 0 and 1, such as 0.9. Got {share!r}.")
         state, table = self._read_query(X)
         model, table = state.model, table.aligned(state.model.header)
-        values = state.noise.quantiles(table, model.values(table), np.array(shares, float))
+        values = noise_of(state).quantiles(table, model.values(table), np.array(shares, float))
         return of_targets(np.maximum(values, np.reshape(model.floors, (-1, 1))))
 
+    @documented("intervals")
     def predict_interval(self, X: Table, coverage: float = 0.9) -> Array:
         """Return intervals that hold about this share of new targets.
 
         They run between two quantiles, with as many targets below as above.
-
-        Parameters
-        ----------
-        X : data frame, array-like, sparse matrix or sequence of str
-            The rows.
-        coverage : float, default=0.9
-            The share, between 0 and 1.
-
-        Returns
-        -------
-        intervals : ndarray of shape (n_samples, 2) or (n_samples, n_targets, 2)
-            The lower and the upper end.
         """
         check_coverage(coverage)
         return self.predict_quantiles(X, [(1 - coverage) / 2, (1 + coverage) / 2])
 
+    @documented("staged_predictions")
     def staged_predict(self, X: Table) -> Iterator[Array]:
-        """Yield for each task what ``predict`` gives after a refit on the tasks up to it.
-
-        Parameters
-        ----------
-        X : data frame, array-like, sparse matrix or sequence of str
-            The rows.
-
-        Returns
-        -------
-        stages : iterator of ndarray
-            One prediction per entry of ``tasks_``.
-        """
+        """Yield for each task what ``predict`` gives after a refit on the tasks up to it."""
         state, table = self._read_query(X)
-        return (of_targets(m.values(state.for_stage(table, m))) for m in state.stages)
+        return (of_targets(model.values(own)) for model, own in tables_by_stage(state, table))
 
     def _read_targets(self, state: StandInState, y: Any) -> tuple[StandInState, Array]:
         y = read_targets(y, state.n_targets, self)
         return replace(state, n_targets=y.shape[1]), y
-
-    def _encoded(self, state: StandInState, y: Array) -> tuple[StandInState, Array, None]:
-        return state, y + 0.0, None  # which turns -0.0 into 0.0
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

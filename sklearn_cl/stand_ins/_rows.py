@@ -1,6 +1,6 @@
 """Rows with their targets, real or made up, and the compact form in which stand-ins are kept."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any, NamedTuple, Self
@@ -25,6 +25,7 @@ MOST_CHANCES = 50_000_000
 MIXED_OUTPUT = "\x1e"
 """Starts the name of an output that mixes the codes of many classes or targets."""
 _SEPARATOR = "\x1f"
+BITS_OF_TARGETS = 8
 
 
 class MeanColumn(NamedTuple):
@@ -62,6 +63,8 @@ def output_name(label: Any) -> str:
 
 @dataclass(frozen=True, eq=False)
 class Rows:
+    """Real rows during a call, or stand-ins out of their batch."""
+
     table: TypedTable
     y: Array
     """A place in ``classes`` or ``RETIRED`` for each row, or a column for each target or label."""
@@ -155,7 +158,7 @@ def read_rows(
     X: Table, labelling: Labelling, schema: Schema, choices: Choices
 ) -> tuple[Schema, Rows]:
     """Type the cells of X, and note in the schema what they are the first to show."""
-    (schema, table), (y, classes, weight, period) = schema.learning(X, choices), labelling
+    (schema, table), (y, classes, weight, period) = schema.learn(X, choices), labelling
     arrays = table.values, y, weight, *(bag.matrix.data for bag in table.bags)
     if any(np.any(each > LARGEST_NUMBER) or np.any(each < -LARGEST_NUMBER) for each in arrays):
         raise ValueError("The squares of X, y or the weights would overflow. Scale them down.")
@@ -163,15 +166,15 @@ def read_rows(
 
 
 def joined(parts: Sequence[Rows]) -> Rows:
+    """Stack the parts, under all their columns and classes."""
     named = [part.classes for part in parts if part.classes is not None and len(part.classes)]
-    classes = (
-        reduce(lambda a, b: np.union1d(*in_one_type(a, b)), named) if named else parts[0].classes
-    )
+    classes = parts[0].classes
+    if named:
+        classes = reduce(lambda a, b: np.union1d(*in_one_type(a, b)), named)
     is_large = classes is not None and sum(map(len, parts)) * len(classes) > MOST_CHANCES
     has_expected = not is_large and any(part.expected is not None for part in parts)
-    parts = [
-        (p if has_expected else replace(p, expected=None)).with_classes(classes) for p in parts
-    ]
+    parts = parts if has_expected else [replace(part, expected=None) for part in parts]
+    parts = [part.with_classes(classes) for part in parts]
     return Rows(
         stacked([part.table for part in parts]),
         np.concatenate([part.y for part in parts]),
@@ -181,6 +184,9 @@ def joined(parts: Sequence[Rows]) -> Rows:
         in_name_order({name for part in parts for name in part.given}),
         np.concatenate([part.expected_outputs() for part in parts]) if has_expected else None,
     )
+
+
+# Hashes of rows, which order them, seed their draws and tell a repeated call
 
 
 def content_order(rows: Rows) -> tuple[Array, int]:
@@ -193,41 +199,33 @@ def content_order(rows: Rows) -> tuple[Array, int]:
     return np.lexsort((*ties, hashes)), int(hashes.sum())
 
 
-DIGEST_BITS, BITS_OF_TARGETS = 40, 8
+def fingerprint_of(rows: Rows) -> Array:
+    """Return two sums of hashes: of the cells, and of those with the targets and the weights.
+
+    They add up over a call's parts, and are never stored. Neither the order of rows and columns nor
+    how the cells were typed has a say.
+    """
+    table, cells = rows.table, np.zeros(len(rows), np.uint64)
+    for name, levels, column in zip(table.names, table.levels, table.values.T, strict=True):
+        is_present = ~np.isnan(column)
+        own = column[is_present]
+        bits = own.view(np.uint64) if levels is None else name_hashes(levels)[own.astype(int)]
+        cells[is_present] += mixed(bits + np.uint64(key_of(name)))
+    for bag in table.bags:
+        cells += _bag_hashes(bag) * np.uint64(key_of(bag.name) | 1)
+    if rows.classes is None:
+        y = _dense_hashes(rows.y)
+    else:
+        names = name_hashes(list(map(output_name, rows.classes.tolist())))
+        y = names[rows.y] if rows.has_one_class_per_row else rows.y @ names
+    targets = mixed(mixed(cells + y) + rows.weight.view(np.uint64))
+    return np.array([mixed(cells).sum(), targets.sum()])
 
 
-class Fingerprint(NamedTuple):
-    """Sums of hashes of some rows, which add up over a call's parts, and are never stored."""
-
-    of_cells: int
-    of_targets: int
-
-    @classmethod
-    def of(cls, rows: Rows) -> Self:
-        """Neither the order of rows and columns nor how the cells were typed has a say."""
-        table, cells = rows.table, np.zeros(len(rows), np.uint64)
-        for name, levels, column in zip(table.names, table.levels, table.values.T, strict=True):
-            is_present = ~np.isnan(column)
-            own = column[is_present]
-            bits = own.view(np.uint64) if levels is None else name_hashes(levels)[own.astype(int)]
-            cells[is_present] += mixed(bits + np.uint64(key_of(name)))
-        for bag in table.bags:
-            cells += _bag_hashes(bag) * np.uint64(key_of(bag.name) | 1)
-        if rows.classes is None:
-            y = _dense_hashes(rows.y)
-        else:
-            names = name_hashes(list(map(output_name, rows.classes.tolist())))
-            y = names[rows.y] if rows.has_one_class_per_row else rows.y @ names
-        targets = mixed(mixed(cells + y) + rows.weight.view(np.uint64))
-        return cls(int(mixed(cells).sum()), int(targets.sum()))
-
-    def joined(self, other: Self) -> Self:
-        return type(self)(*((a + b) % 2**64 for a, b in zip(self, other, strict=True)))
-
-    @property
-    def digest(self) -> int:
-        """So few bits tell a repeat, and confirm little of a guess at the rows, least of y."""
-        return self.of_cells >> 32 << BITS_OF_TARGETS | self.of_targets >> 64 - BITS_OF_TARGETS
+def digest_from(fingerprint: Array) -> int:
+    """Keep 32 and 8 bits, which tell a repeat, and confirm little of a guess at the rows or y."""
+    of_cells, of_targets = fingerprint.tolist()
+    return (of_cells >> 32) << BITS_OF_TARGETS | of_targets >> (64 - BITS_OF_TARGETS)
 
 
 def name_hashes(names: Sequence[str]) -> Array:
@@ -258,6 +256,9 @@ def _dense_hashes(values: Array) -> Array:
     return hashes
 
 
+# The form in which stand-ins are kept
+
+
 @record("coded_values")
 class Coded(NamedTuple):
     """Values as small integers into the distinct ones."""
@@ -270,14 +271,8 @@ class Coded(NamedTuple):
         distinct, codes = np.unique(values, return_inverse=True)
         return cls(distinct, narrowed(codes.reshape(values.shape)))
 
-    def decoded(self) -> Array:
-        return self.distinct[self.codes]
-
-    def mapped(self, new: Callable[[Array], Array]) -> Self:
-        distinct = new(self.distinct)
-        if (np.diff(distinct) > 0).all():
-            return self._replace(distinct=distinct)
-        return self.of(distinct[self.codes])
+    def decoded(self, wanted: Array | slice = slice(None)) -> Array:
+        return self.distinct[self.codes[wanted]]
 
     def take(self, rows: Array) -> Self:
         codes = self.codes[rows]
@@ -350,21 +345,13 @@ class Batch:
     @classmethod
     def of(cls, rows: Rows, is_validation: Array, **changes: Any) -> Self:
         """``changes`` are for fields that do not follow from these rows."""
-        table = rows.table.compacted()
-        counts: dict[str, Any] = {
-            "n_rows": len(rows),
-            "periods": tuple(np.unique(rows.period).tolist()),
-        }
-        columns = [Coded.of(column) for column in table.values.T]
+        changes.setdefault("n_rows", len(rows))
+        changes.setdefault("periods", tuple(np.unique(rows.period).tolist()))
         expected = rows.expected
         if expected is not None and rows.classes is not None:
             expected = expected.astype(np.float16)
         return cls(
-            header=replace(table, values=np.empty((0, len(columns))), bags=()),
-            codes=_varying_codes(columns, len(rows)),
-            pooled_values=np.concatenate([np.empty(0), *(column.distinct for column in columns)]),
-            starts=np.cumsum([0, *(len(column.distinct) for column in columns)])[:-1],
-            bags=tuple(map(CodedBag.of, table.bags)),
+            **_pack_table(rows.table),
             y=Coded.of(rows.y),
             expected=None if expected is None else Coded.of(expected),
             classes=rows.classes,
@@ -372,21 +359,18 @@ class Batch:
             period=Coded.of(rows.period),
             given=rows.given,
             is_validation=is_validation,
-            **(counts | changes),
+            **changes,
         )
 
     def with_table(self, table: TypedTable) -> Self:
         """Return the same stand-ins with other cells."""
-        new = Batch.of(replace(self.rows(), table=table), self.is_validation)
-        fields = "header", "codes", "pooled_values", "starts", "bags"
-        return replace(self, **{name: getattr(new, name) for name in fields})
+        return replace(self, **_pack_table(table))
 
     def reweighed(self, factors: Array) -> Self:
         """Multiply the weights, and drop the stand-ins that get none."""
         if (factors == 1).all():
             return self
         kept = np.flatnonzero(factors)
-        weight = Coded.of((self.weight.decoded() * factors)[kept])
         # The cells stay coded, as decoding them all would cost more than the rest of a call.
         pools = np.split(self.pooled_values, self.starts[1:]) if len(self.starts) else []
         columns = [Coded(*each).take(kept) for each in zip(pools, self._all_codes().T, strict=True)]
@@ -395,17 +379,16 @@ class Batch:
         for place, column in enumerate(columns):
             left[: len(column.distinct), place] = column.distinct
         table = replace(self.header, values=left).compacted()
-        pools = [table.values[: len(c.distinct), place] for place, c in enumerate(columns)]
+        for column, values in zip(columns, table.values.T, strict=True):
+            column.distinct[:] = values[: len(column.distinct)]
         bags = (bag.decoded() for bag in self.bags)
         return replace(
             self,
+            **_pack_columns(columns, len(kept)),
             header=replace(table, values=self.header.values),
-            codes=_varying_codes(columns, len(kept)),
-            pooled_values=np.concatenate([np.empty(0), *pools]),
-            starts=np.cumsum([0, *map(len, pools)])[:-1],
             bags=tuple(CodedBag.of(b._replace(matrix=b.matrix[kept]).compacted()) for b in bags),
             y=self.y.take(kept),
-            weight=weight,
+            weight=Coded.of((self.weight.decoded() * factors)[kept]),
             period=self.period.take(kept),
             is_validation=self.is_validation[kept],
             expected=self.expected and self.expected.take(kept),
@@ -433,20 +416,15 @@ class Batch:
         return whole
 
     def rows(self, wanted: Array | slice = slice(None)) -> Rows:
+        """Decode all stand-ins, or those at the ``wanted`` places."""
         codes = self._all_codes(wanted)
         values = np.empty(codes.shape)
         for block in block_slices(len(codes), codes.shape[1]):  # whose indices stay in cache
             values[block] = self.pooled_values[self.starts + codes[block]]
-        bags = (bag.decoded() for bag in self.bags)
-        table = replace(
-            self.header,
-            values=values,
-            bags=tuple(b._replace(matrix=b.matrix[wanted]) for b in bags),
-        )
-        y, weight, period = (
-            c.distinct[c.codes[wanted]] for c in (self.y, self.weight, self.period)
-        )
-        expected = self.expected and self.expected.distinct[self.expected.codes[wanted]]
+        bags = tuple(b._replace(matrix=b.matrix[wanted]) for b in map(CodedBag.decoded, self.bags))
+        table = replace(self.header, values=values, bags=bags)
+        y, weight, period = (each.decoded(wanted) for each in (self.y, self.weight, self.period))
+        expected = self.expected and self.expected.decoded(wanted)
         if expected is not None and self.classes is not None:
             expected = expected.astype(np.float32)
             expected /= expected.sum(axis=1, keepdims=True) if y.ndim == 1 else 1
@@ -466,19 +444,29 @@ class Batch:
     @property
     def nbytes(self) -> int:
         arrays = [self.codes, self.pooled_values, self.is_validation, *self.y, *self.weight]
-        arrays += self.expected or ()
+        arrays += [*self.period, *(self.expected or ()), *(self.priority or ())]
         for bag in self.bags:
             arrays += [bag.keys, bag.row_starts, bag.columns, *(bag.entries or ())]
         spellings = sum(len(level) for levels in self.header.spellings for level in levels or ())
-        return (
-            sum(array.nbytes for array in (*arrays, *self.period, *(self.priority or ())))
-            + spellings
-        )
+        return sum(array.nbytes for array in arrays) + spellings
 
 
-def _varying_codes(columns: Sequence[Coded], n_rows: int) -> Array:
-    codes = [column.codes for column in columns if len(column.distinct) != 1]
-    return np.column_stack(codes) if codes else np.empty((n_rows, 0), np.uint8)
+def _pack_table(table: TypedTable) -> dict[str, Any]:
+    """Return the fields of a batch that hold its cells."""
+    table = table.compacted()
+    return _pack_columns([Coded.of(column) for column in table.values.T], len(table)) | {
+        "header": replace(table, values=np.empty((0, len(table.names))), bags=()),
+        "bags": tuple(map(CodedBag.of, table.bags)),
+    }
+
+
+def _pack_columns(columns: Sequence[Coded], n_rows: int) -> dict[str, Any]:
+    varying = [column.codes for column in columns if len(column.distinct) != 1]
+    return {
+        "codes": np.column_stack(varying) if varying else np.empty((n_rows, 0), np.uint8),
+        "pooled_values": np.concatenate([np.empty(0), *(column.distinct for column in columns)]),
+        "starts": np.cumsum([0, *(len(column.distinct) for column in columns)])[:-1],
+    }
 
 
 def narrowed(counts: Array) -> Array:

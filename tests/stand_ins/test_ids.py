@@ -18,6 +18,7 @@ from sklearn.preprocessing import OneHotEncoder
 
 from sklearn_cl import ContinualClassifier, ContinualRegressor, load, merge, save
 from sklearn_cl.stand_ins import _tuned, typed_query
+from sklearn_cl.stand_ins._queries import current_means
 from sklearn_cl.stand_ins._rows import MeanColumn
 from sklearn_cl.stand_ins.drawing._people import among_many_people
 
@@ -176,7 +177,7 @@ def test_means_match_a_plain_computation():
     # A value of one row is summed only once such values have been seen to come back.
     is_lone = history.groupby(["age", "shop"])["z"].transform("size") == 1
     history = history[~(is_lone & (history["age"] == 3))]
-    prior = model._state._means[0].prior
+    prior = current_means(model._state)[0].prior
     assert prior == pytest.approx((0.8**2 + 0.5**2) / 4, rel=0.3)
     for found, decay in zip(means(model, X).T, (0.8, _tuned.DECAY_OF_RECENT), strict=True):
         weight = decay ** history["age"]

@@ -24,9 +24,9 @@ from ._sums import (
     Evidence,
     IdSums,
     Tally,
-    count_returned,
     marks_of,
     outputs_of,
+    pack_sums,
     shortened,
     summed_by,
 )
@@ -84,6 +84,7 @@ class ColumnMeans(NamedTuple):
         return cls(column, outputs, totals, overall, prior)
 
     def sums_of(self, hashes: Array) -> Array:
+        """Return an array of (hashes, all time and of late, the weight and each output)."""
         found = np.zeros((len(hashes), *self.overall.shape), np.float32)
         order = np.argsort(hashes)  # as a search in order is far quicker
         for bits, keys, sums in self.totals:
@@ -92,7 +93,187 @@ class ColumnMeans(NamedTuple):
         return found
 
 
-def _means(sums: Array, overall: Array, prior: float) -> Array:
+def total_by_column(tallies: Sequence[Tally], decay: float) -> tuple[ColumnMeans, ...]:
+    by_column = IdSums(tuple(tallies)).by_column().items()
+    return tuple(ColumnMeans.of(name, own, outputs_of(own), decay) for name, own in by_column)
+
+
+def look_up_means(table: TypedTable, means: Sequence[ColumnMeans]) -> dict[str, Array]:
+    """Return the means of rows that are to be predicted, under their names in a table."""
+    found = dict[str, Array]()
+    for each in (each for each in means if each.column in table.names):
+        hashes, codes = _values_of(table, each.column)
+        by_value = _shrunk_means(each.sums_of(hashes), each.overall, each.prior)
+        found |= _named_columns(each.column, each.outputs, _by_row(by_value, codes))
+    return found
+
+
+class SumContext(NamedTuple):
+    """What it takes of a model to sum up a call's ids, on a Dask worker too."""
+
+    earlier: IdSums
+    decay: float
+    seed: int
+    recent_y: Array | None = None
+    """Of a regression's latest stand-ins, which give a few rows their centre and their scale."""
+    known: TypedTable | None = None
+    """The categories that stand-ins have, which a small call keeps."""
+    copies: float = 1.0
+    """How many of the rows count as one, where they are stand-ins themselves."""
+
+
+def sum_ids(
+    rows: Rows, id_columns: Collection[str], context: SumContext, only_ids: bool = False
+) -> tuple[Rows, dict[str, Array], IdSums]:
+    """Sum y for each id of a call, and unless ``only_ids`` for each category too rare for a name.
+
+    Return the rows with columns of means and without the ids' names, the means that they would
+    have had in a prediction before the call, and the call's sums.
+    """
+    earlier, ids = context.earlier.by_column(), [n for n in rows.table.names if n in id_columns]
+    rows = replace(rows, person=people_of(rows.table, ids))
+    # For each column that is summed, the values that are: all of an id's, or the unnamed ones.
+    columns = dict[str, Array]()
+    for place, name in enumerate(rows.table.names):
+        if (levels := rows.table.levels[place]) and name in ids:
+            columns[name] = np.ones(len(levels), bool)
+        elif levels and not only_ids:
+            known = context.known if len(rows) < _tuned.SMALL_CALL else None
+            is_unnamed = ~is_named(rows, place, context.copies, known)
+            if name in earlier or _loses_much(rows, place, is_unnamed):
+                columns[name] = is_unnamed
+
+    means, means_before, tallies = dict[str, Array](), dict[str, Array](), []
+    if columns:  # neither the folds nor the sums' last digits are to depend on the rows' order
+        order, digest = content_order(rows)
+        ordered, back = rows.take(order), np.argsort(order)
+        rng = np.random.default_rng([context.seed, digest])
+    for name, is_wanted in columns.items():
+        tally, now, before = _sum_column(ordered, name, is_wanted, context, rng)
+        tallies.append(tally)
+        means |= {title: column[back] for title, column in now.items()}
+        means_before |= {title: column[back] for title, column in before.items()}
+    table = rows.table.without_names(ids).with_numbers(means)
+    return replace(rows, table=table), means_before, IdSums(tuple(tallies))
+
+
+def _loses_much(rows: Rows, place: int, is_unnamed: Array) -> bool:
+    """Whether a column's unnamed values have many of the rows, or far more of y's variance."""
+    codes = np.nan_to_num(rows.table.values[:, place], nan=-1).astype(int)
+    is_lost = np.r_[is_unnamed, False][codes]
+    if not is_lost.any():
+        return False
+    y = _summed_outputs(rows, (), None)[1]
+    squares = np.sum((y - y.mean(axis=0)) ** 2, axis=1)
+    share = max(is_lost.mean(), squares[is_lost].sum() / (squares.sum() or 1) - is_lost.mean())
+    return bool(share >= _tuned.UNNAMED_SHARE)
+
+
+def _sum_column(
+    rows: Rows, column: str, is_wanted: Array, context: SumContext, rng: np.random.Generator
+) -> tuple[Tally, dict[str, Array], dict[str, Array]]:
+    """Sum the values that ``is_wanted`` marks.
+
+    Return their tally, the rows' means for learning, and their means before the call.
+    """
+    # The call's own sums: for each value, the weight and then the weighted sum of each output.
+    tallies = [tally for tally in context.earlier.tallies if tally.column == column]
+    hashes, codes = _values_of(rows.table, column)
+    counts = np.bincount(codes[codes >= 0], minlength=len(hashes))
+    is_narrow = len(rows) < _tuned.SMALL_CALL or int(np.sum(counts > 0)) < _tuned.FEW_VALUES
+    counts *= is_wanted
+    outputs, y = _summed_outputs(rows, outputs_of(tallies), context.recent_y if is_narrow else None)
+    # In this unit, weights say as much as so many equal rows would.
+    weight = rows.weight / rows.weight.max()
+    weight *= weight.sum() / np.sum(weight**2) / context.copies
+    terms = weight[:, None] * np.c_[np.ones(len(y)), y]
+    summed = np.where(np.r_[is_wanted, False][codes], codes, -1)
+    own, overall = _sums_by(summed, terms, len(hashes)), terms.sum(axis=0)
+
+    # The same values' sums up to this period.
+    period = int(rows.period.max())
+    before = [tally for tally in tallies if tally.period <= period]
+    past = ColumnMeans.of(column, before, outputs, context.decay, hashes)
+    old = past.sums_of(hashes)
+
+    # A new value of one row is summed only where such values come back, as a sample of them tells.
+    is_lone, is_new = (counts > 0) & (counts <= context.copies), old[:, 0, 0] == 0
+    level = max((tally.level for tally in tallies), default=0)
+    sample = np.unique(np.concatenate([np.empty(0, np.uint32), *(each.marks for each in tallies)]))
+    n_returned = np.sum(positions_in(sample, marks_of(hashes[counts > 0], level)) >= 0) * 2.0**level
+    agreement = _agreement(terms, summed, own, old[:, 0], past.overall[0])
+    found = Evidence(0.0, float(is_lone.sum()), float(n_returned), *agreement)
+    evidence = Evidence.total([found, *(tally.evidence for tally in tallies)])
+    lone_values_return = evidence.n_returned > _tuned.RETURNING_SHARE * evidence.n_lone
+    is_summed = (counts > 0) & (~is_lone | ~is_new | lone_values_return)
+    n_new = float(np.sum(is_summed & is_new))
+    bits = max(int(np.ceil(np.log2(evidence.n_new + n_new + 1))) + SPARE_BITS, LEAST_BITS)
+    tally = Tally(
+        **pack_sums(shortened(hashes[is_summed], bits), own[is_summed], overall),
+        column=column,
+        period=period,
+        bits=bits,
+        outputs=outputs,
+        evidence=found._replace(n_new=n_new),
+        marks=np.unique(marks_of(hashes[is_lone], level)),
+        level=level,
+    )
+    if not len(tally) and not any(map(len, tallies)):
+        return tally, {}, {}
+
+    # The means come from the past, and for a new value from the other folds of this call.
+    means_before = _by_row(_shrunk_means(old, past.overall, past.prior), codes)
+    means = _by_row(_shrunk_means(old, past.overall, evidence.prior), codes)
+    if len(first := np.flatnonzero(np.r_[is_new & (counts > 1), False][codes])):
+        folds = rng.permutation(len(first)) % _tuned.FOLDS
+        cells = np.unique(codes[first] * _tuned.FOLDS + folds, return_inverse=True)[1]
+        others = own[codes[first]] - _sums_by(cells, terms[first], len(first))[cells]
+        means[first] = _shrunk_means(others, overall, evidence.prior)[:, None]
+    # A common value's exact mean would tell which task a stand-in is from.
+    usual = (overall + past.overall[0])[1:] / (overall + past.overall[0])[0]
+    spread = 1 if rows.classes is None else np.sqrt(np.abs(usual) * (1 - np.abs(usual)))
+    blur = _tuned.BLUR_OF_MEANS * np.minimum(counts / _tuned.ROWS_FOR_BLUR, 1)
+    means += _by_row(blur[:, None, None], codes) * spread * rng.standard_normal(means.shape)
+    # The first class's share follows from the others'.
+    start = int(rows.has_one_class_per_row and not outputs[0].startswith(MIXED_OUTPUT))
+    return (
+        tally,
+        _named_columns(column, outputs[start:], means[:, :, start:]),
+        _named_columns(column, outputs[start:], means_before[:, :, start:]),
+    )
+
+
+def _summed_outputs(
+    rows: Rows, known: tuple[str, ...], recent_y: Array | None
+) -> tuple[tuple[str, ...], Array]:
+    """Return the outputs, which start with those ``known``, and an array of (rows, outputs).
+
+    Targets are standardised within the call and any ``recent_y``, so that one wild month spoils no
+    later one. Past a few outputs, each adds a code of its own to a few mixed ones.
+    """
+    if rows.classes is None:
+        names, y, weight = list(map(str, range(rows.y.shape[1]))), rows.y, rows.weight
+        if recent_y is not None:
+            share = max(len(y) / len(recent_y), 1) * weight.mean()
+            y, weight = np.r_[y, recent_y], np.r_[weight, [share] * len(recent_y)]
+        centre = np.average(y, axis=0, weights=weight)
+        spread = np.sqrt(np.average((y - centre) ** 2, axis=0, weights=weight))
+        y = (rows.y - centre) / np.where(spread > 1e-12 * np.abs(centre), spread, np.inf)
+    else:
+        names, y = list(map(output_name, rows.classes.tolist())), rows.y
+    outputs = tuple(dict.fromkeys([*known, *names]))
+    mixed = tuple(f"{MIXED_OUTPUT}{turn + 1}" for turn in range(_tuned.MOST_MEANS))
+    if len(outputs) > _tuned.MOST_MEANS:
+        outputs = tuple(dict.fromkeys([*known, *mixed]))
+    coding = np.array([[name == output for output in outputs] for name in names], float)
+    coding = coding.reshape(len(names), len(outputs))
+    if len(rest := np.flatnonzero(~coding.any(axis=1))):
+        codes = np.sign(normal_rows(name_hashes([names[each] for each in rest]), len(mixed)))
+        coding[rest[:, None], [outputs.index(each) for each in mixed]] = codes
+    return outputs, _by_row(coding, y) if y.ndim == 1 else y @ coding
+
+
+def _shrunk_means(sums: Array, overall: Array, prior: float) -> Array:
     """Return by how much the outputs exceed their overall mean, shrunk towards 0."""
     usual = overall[..., 1:] / np.maximum(overall[..., :1], 1e-30)
     return (sums[..., 1:] - sums[..., :1] * usual) / (sums[..., :1] + prior)
@@ -100,18 +281,18 @@ def _means(sums: Array, overall: Array, prior: float) -> Array:
 
 def _values_of(table: TypedTable, column: str) -> tuple[Array, Array]:
     """Return the hashes of a column's values, and each row's place among them, or -1."""
-    if column not in table.names:
-        return np.empty(0, np.uint64), np.full(len(table), -1)
     place = table.names.index(column)
     codes = np.nan_to_num(table.values[:, place], nan=-1).astype(int)
     return name_hashes(table.levels[place] or ()), codes
 
 
 def _by_row(by_value: Array, codes: Array) -> Array:
+    """Index by the codes. Rows of the code -1 get zeros."""
     return np.concatenate([by_value, np.zeros((1, *by_value.shape[1:]))])[codes]
 
 
-def _columns(column: str, outputs: Sequence[str], means: Array) -> dict[str, Array]:
+def _named_columns(column: str, outputs: Sequence[str], means: Array) -> dict[str, Array]:
+    """Split an array of (rows, all time and of late, outputs) into a table's columns."""
     return {
         MeanColumn(column, bool(is_recent), output).name: means[:, is_recent, place]
         for place, output in enumerate(outputs)
@@ -119,192 +300,8 @@ def _columns(column: str, outputs: Sequence[str], means: Array) -> dict[str, Arr
     }
 
 
-def all_means(sums: IdSums, decay: float) -> tuple[ColumnMeans, ...]:
-    by_column = sums.by_column().items()
-    return tuple(ColumnMeans.of(name, own, outputs_of(own), decay) for name, own in by_column)
-
-
-def looked_up(table: TypedTable, means: Sequence[ColumnMeans]) -> dict[str, Array]:
-    """Return the means of rows that are to be predicted, under their names in a table."""
-    found = dict[str, Array]()
-    for each in means:
-        hashes, codes = _values_of(table, each.column)
-        by_value = _means(each.sums_of(hashes), each.overall, each.prior)
-        found |= _columns(each.column, each.outputs, _by_row(by_value, codes))
-    return found
-
-
-class Summed(NamedTuple):
-    rows: Rows
-    """With means, and with no names in the id columns."""
-    as_asked: dict[str, Array]
-    """The means that they would have had, if they had been predicted before the call."""
-    sums: IdSums
-
-
-class _SummedColumn(NamedTuple):
-    for_learning: dict[str, Array]
-    as_asked: dict[str, Array]
-    tally: Tally
-
-
-class Summing(NamedTuple):
-    """What it takes to sum up a call's ids, on a worker too."""
-
-    earlier: IdSums
-    decay: float
-    seed: int
-    recent_y: Array | None
-    """Of a regression's latest stand-ins, which give a few rows their centre and their scale."""
-    known: TypedTable | None
-    """The categories that stand-ins have, which a small call keeps."""
-    copies: float = 1.0
-
-    def __call__(self, rows: Rows, id_columns: Collection[str], only_ids: bool = False) -> Summed:
-        earlier, ids = self.earlier.by_column(), [n for n in rows.table.names if n in id_columns]
-        rows = replace(rows, person=people_of(rows.table, ids))
-        # For each column that is summed, the values that are: all of an id's, or the unnamed ones.
-        columns = dict[str, Array]()
-        for place, name in enumerate(rows.table.names):
-            if (levels := rows.table.levels[place]) and name in ids:
-                columns[name] = np.ones(len(levels), bool)
-            elif levels and not only_ids:
-                known = self.known if len(rows) < _tuned.SMALL_CALL else None
-                is_unnamed = ~is_named(rows, place, self.copies, known)
-                if name in earlier or self._loses_much(rows, place, is_unnamed):
-                    columns[name] = is_unnamed
-        learned, asked, tallies = dict[str, Array](), dict[str, Array](), []
-        if columns:  # neither the folds nor the sums' last digits are to depend on the rows' order
-            order, digest = content_order(rows)
-            ordered, back = rows.take(order), np.argsort(order)
-            rng = np.random.default_rng([self.seed, digest])
-        for name, is_wanted in columns.items():
-            found = self._column(ordered, rng, name, is_wanted, earlier.get(name, []))
-            learned |= {title: means[back] for title, means in found.for_learning.items()}
-            asked |= {title: means[back] for title, means in found.as_asked.items()}
-            tallies.append(found.tally)
-        table = rows.table.without_names(ids)
-        return Summed(
-            replace(rows, table=table.with_numbers(learned)),
-            asked,
-            IdSums(tuple(tallies)),
-        )
-
-    def _loses_much(self, rows: Rows, place: int, is_unnamed: Array) -> bool:
-        """Whether a column's unnamed values have many of the rows, or far more of y's variance."""
-        codes = np.nan_to_num(rows.table.values[:, place], nan=-1).astype(int)
-        is_lost = np.r_[is_unnamed, False][codes]
-        if not is_lost.any():
-            return False
-        y = self._targets(rows, (), is_narrow=False)[1]
-        squares = np.sum((y - y.mean(axis=0)) ** 2, axis=1)
-        share = max(is_lost.mean(), squares[is_lost].sum() / (squares.sum() or 1) - is_lost.mean())
-        return bool(share >= _tuned.UNNAMED_SHARE)
-
-    def _column(
-        self,
-        rows: Rows,
-        rng: np.random.Generator,
-        column: str,
-        is_wanted: Array,
-        tallies: list[Tally],
-    ) -> _SummedColumn:
-        hashes, codes = _values_of(rows.table, column)
-        period, is_present = int(rows.period.max()), codes >= 0
-        counts = np.bincount(codes[is_present], minlength=len(hashes))
-        is_narrow = len(rows) < _tuned.SMALL_CALL or int(np.sum(counts > 0)) < _tuned.FEW_VALUES
-        counts *= is_wanted
-        outputs, y = self._targets(rows, outputs_of(tallies), is_narrow)
-        # In this unit, weights say as much as so many equal rows would.
-        weight = rows.weight / rows.weight.max()
-        weight *= weight.sum() / np.sum(weight**2) / self.copies
-        terms = weight[:, None] * np.c_[np.ones(len(y)), y]
-        summed = np.where(np.r_[is_wanted, False][codes], codes, -1)
-        own, overall = _sums_by(summed, terms, len(hashes)), terms.sum(axis=0)
-
-        before = [tally for tally in tallies if tally.period <= period]
-        past = ColumnMeans.of(column, before, outputs, self.decay, hashes)
-        old = past.sums_of(hashes)
-        is_lone, is_new = (counts > 0) & (counts <= self.copies), old[:, 0, 0] == 0
-        found = Evidence(
-            0.0,
-            float(is_lone.sum()),
-            count_returned(tallies, hashes[counts > 0]),
-            *_agreement(terms, summed, own, old[:, 0], past.overall[0]),
-        )
-        evidence = Evidence.total([found, *(tally.evidence for tally in tallies)])
-        is_summed = (counts > 0) & (~is_lone | ~is_new | evidence.lone_values_return)
-        n_new = float(np.sum(is_summed & is_new))
-        bits = max(int(np.ceil(np.log2(evidence.n_new + n_new + 1))) + SPARE_BITS, LEAST_BITS)
-        level = max((tally.level for tally in tallies), default=0)
-        tally = Tally.of(
-            shortened(hashes[is_summed], bits),
-            own[is_summed],
-            overall,
-            column=column,
-            period=period,
-            bits=bits,
-            outputs=outputs,
-            evidence=found._replace(n_new=n_new),
-            marks=np.unique(marks_of(hashes[is_lone], level)),
-            level=level,
-        )
-        if not len(tally) and not any(map(len, tallies)):
-            return _SummedColumn({}, {}, tally)
-
-        as_asked = _by_row(_means(old, past.overall, past.prior), codes)
-        means = _by_row(_means(old, past.overall, evidence.prior), codes)
-        if len(first := np.flatnonzero(np.r_[is_new & (counts > 1), False][codes])):
-            folds = rng.permutation(len(first)) % _tuned.FOLDS
-            cells = np.unique(codes[first] * _tuned.FOLDS + folds, return_inverse=True)[1]
-            others = own[codes[first]] - _sums_by(cells, terms[first], len(first))[cells]
-            means[first] = _means(others, overall, evidence.prior)[:, None]
-        # A common value's exact mean would tell which task a stand-in is from.
-        usual = (overall + past.overall[0])[1:] / (overall + past.overall[0])[0]
-        spread = 1 if rows.classes is None else np.sqrt(np.abs(usual) * (1 - np.abs(usual)))
-        blur = _tuned.BLUR_OF_MEANS * np.minimum(counts / _tuned.ROWS_FOR_BLUR, 1)
-        means += _by_row(blur[:, None, None], codes) * spread * rng.standard_normal(means.shape)
-        # The first class's share follows from the others'.
-        is_implied = rows.has_one_class_per_row and not outputs[0].startswith(MIXED_OUTPUT)
-        shown = slice(int(is_implied), None)
-        return _SummedColumn(
-            _columns(column, outputs[shown], means[:, :, shown]),
-            _columns(column, outputs[shown], as_asked[:, :, shown]),
-            tally,
-        )
-
-    def _targets(
-        self, rows: Rows, known: tuple[str, ...], is_narrow: bool
-    ) -> tuple[tuple[str, ...], Array]:
-        """Return the outputs, which start with those ``known``, and the rows' value of each.
-
-        Values are standardised within the call, so that one wild month spoils no later one. Past a
-        few outputs, each adds a code of its own to a few mixed ones.
-        """
-        if rows.classes is None:
-            names, y, weight = list(map(str, range(rows.y.shape[1]))), rows.y, rows.weight
-            if is_narrow and self.recent_y is not None:
-                share = max(len(y) / len(self.recent_y), 1) * weight.mean()
-                y, weight = np.r_[y, self.recent_y], np.r_[weight, [share] * len(self.recent_y)]
-            centre = np.average(y, axis=0, weights=weight)
-            spread = np.sqrt(np.average((y - centre) ** 2, axis=0, weights=weight))
-            y = (rows.y - centre) / np.where(spread > 1e-12 * np.abs(centre), spread, np.inf)
-        else:
-            names, y = list(map(output_name, rows.classes.tolist())), rows.y
-        outputs = tuple(dict.fromkeys([*known, *names]))
-        mixed = tuple(f"{MIXED_OUTPUT}{turn + 1}" for turn in range(_tuned.MOST_MEANS))
-        if len(outputs) > _tuned.MOST_MEANS:
-            outputs = tuple(dict.fromkeys([*known, *mixed]))
-        coding = np.array([[name == output for output in outputs] for name in names], float)
-        if len(rest := np.flatnonzero(~coding.reshape(len(names), len(outputs)).any(axis=1))):
-            codes = np.sign(normal_rows(name_hashes([names[each] for each in rest]), len(mixed)))
-            coding[rest[:, None], [outputs.index(each) for each in mixed]] = codes
-        coding = coding.reshape(len(names), len(outputs))
-        return outputs, np.r_[coding, np.zeros((1, len(outputs)))][y] if y.ndim == 1 else y @ coding
-
-
 def _sums_by(codes: Array, terms: Array, n_codes: int) -> Array:
-    """Rows of the code -1 are left out."""
+    """Sum the rows of ``terms`` by their codes. Rows of the code -1 are left out."""
     return np.column_stack([np.bincount(codes + 1, each, n_codes + 1)[1:] for each in terms.T])
 
 

@@ -5,15 +5,14 @@ taken for one of them, while each hash fits millions of all possible phone or ca
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from ..._storage import record
 from ..._typing import Array
-from ...reading import positions_in
 from .. import _tuned
 from .._rows import Coded, narrowed
 
@@ -52,16 +51,11 @@ class Evidence(NamedTuple):
         return cls(*np.array([cls(), *parts]).sum(axis=0).tolist())
 
     @property
-    def lone_values_return(self) -> bool:
-        return self.n_returned > _tuned.RETURNING_SHARE * self.n_lone
-
-    @property
     def prior(self) -> float:
         """The weight of the overall mean in each value's: the noise over the values' variance."""
         least, most = _tuned.PRIOR_ROWS
-        likeness = (self.agreement + _tuned.PRIOR_PAIRS / (1 + _tuned.USUAL_PRIOR)) / (
-            self.n_pairs + _tuned.PRIOR_PAIRS
-        )
+        agreement = self.agreement + _tuned.PRIOR_PAIRS / (1 + _tuned.USUAL_PRIOR)
+        likeness = agreement / (self.n_pairs + _tuned.PRIOR_PAIRS)
         return float(1 / np.clip(likeness, 1 / (1 + most), 1 / (1 + least)) - 1)
 
 
@@ -87,14 +81,6 @@ class Tally:
     level: int
     """That sample has one value in two to this power."""
 
-    @classmethod
-    def of(cls, keys: Array, sums: Array, overall: Array, **fields: object) -> Self:
-        keys, sums = summed_by(keys, sums)
-        sums, overall = (np.round(each / STEP) * STEP + 0.0 for each in (sums, overall))
-        is_kept = sums[:, 0] > 0
-        gaps = narrowed(np.diff(keys[is_kept], prepend=np.uint64(0)))
-        return cls(gaps=gaps, sums=Coded.of(sums[is_kept]), overall=overall, **fields)  # type: ignore[arg-type]
-
     def __len__(self) -> int:
         return len(self.gaps)
 
@@ -113,13 +99,18 @@ class Tally:
             matrix[1 + place, 1:] = [output == each for each in outputs]
         return matrix
 
-    def with_sums(self, keys: Array, sums: Array, overall: Array, **changes: object) -> "Tally":
-        names = "column", "period", "bits", "outputs", "evidence", "marks", "level"
-        return Tally.of(keys, sums, overall, **{n: getattr(self, n) for n in names} | changes)
-
     @property
     def nbytes(self) -> int:
         return sum(array.nbytes for array in (self.gaps, *self.sums, self.marks))
+
+
+def pack_sums(keys: Array, sums: Array, overall: Array) -> dict[str, Any]:
+    """Add up the rows of ``sums`` by short hash, round them, and return the fields of a tally."""
+    keys, sums = summed_by(keys, sums)
+    sums, overall = (np.round(each / STEP) * STEP + 0.0 for each in (sums, overall))
+    is_kept = sums[:, 0] > 0
+    gaps = narrowed(np.diff(keys[is_kept], prepend=np.uint64(0)))
+    return {"gaps": gaps, "sums": Coded.of(sums[is_kept]), "overall": overall}
 
 
 def outputs_of(tallies: Sequence[Tally]) -> tuple[str, ...]:
@@ -133,13 +124,6 @@ def marks_of(hashes: Array, level: int) -> Array:
     return (zeros << np.uint64(LEAST_BITS) | shortened(hashes, LEAST_BITS)).astype(np.uint32)
 
 
-def count_returned(tallies: Sequence[Tally], hashes: Array) -> float:
-    """Estimate how many of these values have been lone in an earlier call."""
-    level = max((tally.level for tally in tallies), default=0)
-    known = np.unique(np.concatenate([np.empty(0, np.uint32), *(each.marks for each in tallies)]))
-    return float(np.sum(positions_in(known, marks_of(hashes, level)) >= 0) * 2.0**level)
-
-
 @record("id_sums")
 @dataclass(frozen=True, eq=False)
 class IdSums:
@@ -151,25 +135,16 @@ class IdSums:
             columns[tally.column].append(tally)
         return dict(columns)
 
-    def where(self, is_kept: Callable[[Tally], bool]) -> Self:
-        return type(self)(tuple(filter(is_kept, self.tallies)))
-
-    def without(self, periods: Collection[int]) -> Self:
-        return self.where(lambda tally: tally.period not in periods)
-
-    def joined(self, other: Self) -> Self:
+    def joined(self, other: "IdSums") -> "IdSums":
         if not other.tallies:
             return self
-        return type(self)(self.tallies + other.tallies)._folded()._bounded()
+        return IdSums(_within_limits(_fold_alike(self.tallies + other.tallies)))
 
-    def renumbered(self, new: Callable[[Array], Array]) -> Self:
-        """Periods that get one number become one."""
-        periods = new(np.array([tally.period for tally in self.tallies], int)).tolist()
-        pairs = zip(self.tallies, periods, strict=True)
-        moved = (each if each.period == new else replace(each, period=new) for each, new in pairs)
-        return type(self)(tuple(moved))._folded()
+    def renumber(self, numbers: Array) -> "IdSums":
+        """Give each period its entry in ``numbers``. Periods that get one number become one."""
+        return _fold_alike([replace(t, period=int(numbers[t.period])) for t in self.tallies])
 
-    def relabelled(self, names: Mapping[str, str | None]) -> Self:
+    def relabel(self, names: Mapping[str, str | None]) -> "IdSums":
         """Outputs that get one name are added up, and those that get None are dropped."""
         tallies = []
         for tally in self.tallies:
@@ -178,50 +153,49 @@ class IdSums:
             if outputs != tally.outputs:
                 matrix = tally.placing(outputs, names)
                 sums, overall = tally.sums.decoded() @ matrix, tally.overall @ matrix
-                tally = tally.with_sums(tally.keys, sums, overall, outputs=outputs)
+                tally = replace(tally, **pack_sums(tally.keys, sums, overall), outputs=outputs)
             tallies.append(tally)
-        return type(self)(tuple(tallies))
+        return IdSums(tuple(tallies))
 
-    def _folded(self) -> Self:
-        """Add up the tallies of a column and a period, if their hashes are equally long."""
-        alike = defaultdict[tuple[str, int, int], list[Tally]](list)
-        for tally in self.tallies:
-            alike[tally.column, tally.period, tally.bits].append(tally)
-        return type(self)(
-            tuple(each[0] if len(each) == 1 else _sum(each) for each in alike.values())
+
+def _fold_alike(tallies: Sequence[Tally]) -> IdSums:
+    """Add up the tallies of a column and a period, if their hashes are equally long."""
+    groups = defaultdict[tuple[str, int, int], list[Tally]](list)
+    for tally in tallies:
+        groups[tally.column, tally.period, tally.bits].append(tally)
+    for alike in (group for group in groups.values() if len(group) > 1):
+        outputs, level = outputs_of(alike), max(tally.level for tally in alike)
+        sums = pack_sums(
+            np.concatenate([tally.keys for tally in alike]),
+            np.vstack([tally.sums.decoded() @ tally.placing(outputs) for tally in alike]),
+            np.sum([tally.overall @ tally.placing(outputs) for tally in alike], axis=0),
         )
-
-    def _bounded(self) -> Self:
-        """Thin each column's sample to its size, and past the limit the oldest sums."""
-        levels = {}
-        for column, own in self.by_column().items():
-            zeros = np.sort(np.concatenate([each.marks for each in own]) >> LEAST_BITS)[::-1]
-            needed = int(zeros[_tuned.LONE_SAMPLE]) + 1 if len(zeros) > _tuned.LONE_SAMPLE else 0
-            levels[column] = max(needed, *(each.level for each in own))
-        tallies, excess = list(self.tallies), sum(map(len, self.tallies)) - _tuned.MOST_SUMS
-        for place in np.argsort([tally.period for tally in tallies], kind="stable"):
-            tally = tallies[place]
-            if (level := levels[tally.column]) > tally.level:
-                marks = tally.marks[tally.marks >> LEAST_BITS >= level]
-                tally = replace(tally, marks=marks, level=level)
-            if excess > 0:  # the values with the fewest rows go first
-                sums = tally.sums.decoded()
-                kept = np.argsort(sums[:, 0], kind="stable")[excess:]
-                excess -= len(tally)
-                tally = tally.with_sums(tally.keys[kept], sums[kept], tally.overall)
-            tallies[place] = tally
-        return type(self)(tuple(tallies))
+        evidence = Evidence.total([tally.evidence for tally in alike])
+        marks = np.unique(np.concatenate([tally.marks for tally in alike]))
+        marks = marks[marks >> LEAST_BITS >= level]
+        alike[0] = replace(
+            alike[0], **sums, outputs=outputs, evidence=evidence, marks=marks, level=level
+        )
+    return IdSums(tuple(group[0] for group in groups.values()))
 
 
-def _sum(tallies: Sequence[Tally]) -> Tally:
-    outputs, level = outputs_of(tallies), max(tally.level for tally in tallies)
-    marks = np.unique(np.concatenate([tally.marks for tally in tallies]))
-    return tallies[0].with_sums(
-        np.concatenate([tally.keys for tally in tallies]),
-        np.vstack([tally.sums.decoded() @ tally.placing(outputs) for tally in tallies]),
-        np.sum([tally.overall @ tally.placing(outputs) for tally in tallies], axis=0),
-        outputs=outputs,
-        evidence=Evidence.total([tally.evidence for tally in tallies]),
-        marks=marks[marks >> LEAST_BITS >= level],
-        level=level,
-    )
+def _within_limits(kept: IdSums) -> tuple[Tally, ...]:
+    """Thin each column's sample of lone values to its size, and past the limit the oldest sums."""
+    levels = {}
+    for column, own in kept.by_column().items():
+        zeros = np.sort(np.concatenate([each.marks for each in own]) >> LEAST_BITS)[::-1]
+        needed = int(zeros[_tuned.LONE_SAMPLE]) + 1 if len(zeros) > _tuned.LONE_SAMPLE else 0
+        levels[column] = max(needed, *(each.level for each in own))
+    tallies, excess = list(kept.tallies), sum(map(len, kept.tallies)) - _tuned.MOST_SUMS
+    for place in np.argsort([tally.period for tally in tallies], kind="stable"):
+        tally = tallies[place]
+        if (level := levels[tally.column]) > tally.level:
+            marks = tally.marks[tally.marks >> LEAST_BITS >= level]
+            tally = replace(tally, marks=marks, level=level)
+        if excess > 0:  # the values with the fewest rows go first
+            sums = tally.sums.decoded()
+            left = np.argsort(sums[:, 0], kind="stable")[excess:]
+            excess -= len(tally)
+            tally = replace(tally, **pack_sums(tally.keys[left], sums[left], tally.overall))
+        tallies[place] = tally
+    return tuple(tallies)

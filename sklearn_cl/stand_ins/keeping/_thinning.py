@@ -17,9 +17,14 @@ from ..drawing import has_trees, quotas, sample_of
 from ..learning import VALUES, Inputs, Targets, boosted
 
 
-def thinned_batches(batches: Sequence[Batch], limit: int, seed: int) -> tuple[Batch, ...]:
+def thin_batches(batches: Sequence[Batch], limit: int, seed: int) -> tuple[Batch, ...]:
     """Keep ``limit`` of all stand-ins."""
-    ends, priorities = np.cumsum(list(map(len, batches))), list(map(_priority, batches))
+    # A batch's priorities are worked out at its first thinning, from its own stand-ins alone.
+    priorities = [
+        batch.priority or Coded.of(hardness(batch.rows()) * batch.n_rows / max(len(batch), 1))
+        for batch in batches
+    ]
+    ends = np.cumsum(list(map(len, batches)))
     strata = np.concatenate([_strata(batch.y.decoded(), batch.classes) for batch in batches])
     factors = thinning_factors(
         np.unique(strata, return_inverse=True)[1],
@@ -30,19 +35,8 @@ def thinned_batches(batches: Sequence[Batch], limit: int, seed: int) -> tuple[Ba
         np.concatenate([b.y.codes.reshape(len(b), -1)[:, 0] if len(b) else [] for b in batches]),
         np.repeat(np.arange(len(batches)), np.diff(ends, prepend=0)),
     )
-    return tuple(
-        replace(batch, priority=priority).reweighed(own)
-        for batch, priority, own in zip(
-            batches, priorities, np.split(factors, ends[:-1]), strict=True
-        )
-    )
-
-
-def _priority(batch: Batch) -> Coded:
-    """It is worked out at a batch's first thinning, from its own stand-ins alone."""
-    if batch.priority is not None:
-        return batch.priority
-    return Coded.of(hardness(batch.rows()) * batch.n_rows / max(len(batch), 1))
+    parts = zip(batches, priorities, np.split(factors, ends[:-1]), strict=True)
+    return tuple(replace(batch, priority=priority).reweighed(own) for batch, priority, own in parts)
 
 
 def hardness(rows: Rows) -> Array:
@@ -57,13 +51,8 @@ def hardness(rows: Rows) -> Array:
     learned = inputs.take(sample := sample_of(targets, _tuned.ROWS_FOR_HARDNESS))
     if inputs.bags or not has_trees(learned, targets.n_outputs):
         return even
-    trees = boosted(
-        learned,
-        targets.take(sample),
-        learned.varying(),
-        _tuned.TEACHER_TREES,
-        _tuned.HARDNESS_ROUNDS,
-    )
+    settings = _tuned.TEACHER_TREES, _tuned.HARDNESS_ROUNDS
+    trees = boosted(learned, targets.take(sample), learned.varying(), *settings)
     squares = np.sum(targets.loss(trees.scores(inputs))[1] ** 2, axis=1)
     sizes = np.sqrt(squares / (squares.mean() or 1) + _tuned.LEAST_HARDNESS**2)
     # Few levels give few distinct weights, which are then stored in a byte each.
@@ -76,18 +65,13 @@ def _strata(y: Array, classes: Array | None) -> Array:
     if classes is None:
         return np.zeros(len(y), bool)
     if y.ndim == 2:
-        y = np.argmin(
-            np.c_[np.where(y, y.sum(axis=0), np.inf), np.full(len(y), len(y) + 1)], axis=1
-        )
+        counts = np.where(y, y.sum(axis=0), np.inf)
+        y = np.argmin(np.c_[counts, np.full(len(y), len(y) + 1)], axis=1)
     return np.r_[classes.astype(str), [""]][y]
 
 
 def thinning_factors(
-    strata: Array,
-    priorities: Array,
-    limit: int,
-    rng: np.random.Generator,
-    *keys: Array,
+    strata: Array, priorities: Array, limit: int, rng: np.random.Generator, *keys: Array
 ) -> Array:
     """Return a factor on each row's weight, which is 0 for all but ``limit`` of them.
 

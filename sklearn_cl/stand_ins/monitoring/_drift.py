@@ -46,6 +46,8 @@ class Sizes(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Reference:
+    """What has been ordinary, by the stand-ins. A probe is a yes-or-no question about a cell."""
+
     rows: Rows
     schema: Schema
     is_clock: Array
@@ -62,23 +64,19 @@ class Reference:
         names = [*means.names[: len(table.names)], *targets]
         is_rescaled = self._is_rescaled(np.column_stack([table.values, *targets.values()]))
         is_rescaled[: len(table.names)] &= ~table.is_category & ~table.is_date
+        # Where some columns have changed with the seasons, others may begin to.
+        least_gap = _tuned.DRIFT_SHARE * self._gaps.max(initial=0)
         allowance = Allowance(
-            # Where some columns have changed with the seasons, others may begin to.
-            np.maximum(
-                _tuned.DRIFT_FACTOR * self._gaps, _tuned.DRIFT_SHARE * self._gaps.max(initial=0)
-            ),
+            np.maximum(_tuned.DRIFT_FACTOR * self._gaps, least_gap),
             _tuned.DRIFT_FACTOR * np.fmax.reduce(earlier_errors, initial=0),
             [name for name, is_named in zip(names, is_rescaled, strict=True) if is_named],
         )
         return compare_batch(len(table), means, self._probes(table), errors, allowance)
 
-    # What has been ordinary
-
     @cached_property
     def _periods(self) -> list[Array]:
         """Mark the rows of each of the latest spans of time: tasks, or parts of the only one."""
-        rows = self.rows
-        spans = rows.period
+        rows, spans = self.rows, self.rows.period
         if (spans == spans[0]).all() and self.is_clock.any():
             days = rows.table.values[:, self.is_clock][:, 0]
             spans = np.searchsorted(np.nanquantile(days, [1 / 3, 2 / 3]), days)
@@ -164,9 +162,8 @@ class Reference:
                 asked = values[common[(counts[common] >= least) & (values[common] >= 0)]]
             else:
                 shares = np.linspace(0, 1, _N_PROBES)[1:-1] * counts.sum()
-                places = np.unique(
-                    np.minimum(np.searchsorted(np.cumsum(counts), shares), len(values) - 2)
-                )
+                cuts = np.searchsorted(np.cumsum(counts), shares)
+                places = np.unique(np.minimum(cuts, len(values) - 2))
                 between = (values[places] + values[places + 1]) / 2
                 # Pooling draws the ends in, so the outer thresholds leave room.
                 room = (values[-1] - values[0]) / 2 or 1e-9 * abs(values[0]) or 1e-300
@@ -179,10 +176,8 @@ class Reference:
 
     def _probes(self, table: TypedTable) -> Probes:
         """The last probe of a column asks for gaps, unless they only tell that it came late."""
-        schema = self.schema
-        late = {
-            str(c.name) for c in schema.columns if schema.container == FRAME and not c.is_required
-        }
+        columns = self.schema.columns if self.schema.container == FRAME else ()
+        late = {str(column.name) for column in columns if not column.is_required}
         for block in block_slices(len(table), 4 * _N_PROBES):
             for place, (name, asked) in enumerate(self._questions.items()):
                 if place < len(table.names):
@@ -191,10 +186,8 @@ class Reference:
                     answers = cells == asked if table.levels[place] is not None else cells > asked
                 else:
                     matrix = table.bags[place - len(table.names)].matrix[block]
-                    is_there, answers = (
-                        np.diff(matrix.indptr)[:, None] > 0,
-                        matrix[:, asked].toarray() != 0,
-                    )
+                    is_there = np.diff(matrix.indptr)[:, None] > 0
+                    answers = matrix[:, asked].toarray() != 0
                 holds, is_asked = np.zeros((2, len(answers), _N_PROBES + 1))
                 holds[:, : len(asked)], is_asked[:, : len(asked)] = answers, is_there
                 holds[:, -1:], is_asked[:, -1] = ~is_there, name not in late

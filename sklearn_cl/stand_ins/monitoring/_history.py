@@ -32,27 +32,14 @@ class TaskRecord(NamedTuple):
     origin: Any = 0.0
     """From where y is measured in those, so that their squares lose no digits."""
 
-    @classmethod
-    def of(cls, model: Model | None, rows: Rows, means: Mapping[str, Array]) -> "TaskRecord":
-        """The errors of a few rows would give them away, so those are only counted."""
-        if model is None or (n_rows := len(rows)) < _LEAST_ROWS:
-            return cls(len(rows))
-        rows = replace(rows, table=model.with_means(rows.table, means))
-        if n_rows > _MOST_ROWS:
-            rows = rows.take(content_order(rows)[0][spaced(n_rows, _MOST_ROWS)])
-        try:
-            return _scored(model, rows).rounded()._replace(n_rows=n_rows)
-        except ValueError:  # a Pipeline's encoder may refuse a category that it has yet to learn
-            return cls(n_rows)
-
     def joined(self, other: "TaskRecord") -> "TaskRecord":
+        """Return the record of both sets of rows."""
+        n_rows = self.n_rows + other.n_rows
         if not (np.any(self.sums) and np.any(other.sums)):
-            return (self if np.any(self.sums) else other)._replace(
-                n_rows=self.n_rows + other.n_rows
-            )
+            return (self if np.any(self.sums) else other)._replace(n_rows=n_rows)
         (weight, errors, total, squares), gap = other.sums, other.origin - self.origin
         moved = [weight, errors, total + gap * weight, squares + gap * (2 * total + gap * weight)]
-        return self._replace(n_rows=self.n_rows + other.n_rows, sums=self.sums + moved)
+        return self._replace(n_rows=n_rows, sums=self.sums + moved)
 
     def rounded(self) -> "TaskRecord":
         """With exact sums, whoever knows all rows but one could work that one out."""
@@ -62,12 +49,9 @@ class TaskRecord(NamedTuple):
         origin = self.origin
         if np.ndim(origin):  # a regression's, whose mean then goes into the origin
             means[3] -= means[2] ** 2
-            origin = origin + means[2]
-            size = np.sqrt(np.maximum(means[3], 0))
-            origin, means[2] = (
-                rounded(origin, step_below(np.where(size > 0, size / 30, np.abs(origin) / 100))),
-                0,
-            )
+            mean, spread = origin + means[2], np.sqrt(np.maximum(means[3], 0))
+            step = step_below(np.where(spread > 0, spread / 30, np.abs(mean) / 100))
+            origin, means[2] = rounded(mean, step), 0
         sums = to_digits(weight, _DIGITS) * to_digits(means, _DIGITS)
         return self._replace(sums=sums, origin=origin)
 
@@ -87,12 +71,27 @@ class TaskRecord(NamedTuple):
         return {"score": float(1 - shares.mean()), "loss": float(errors.mean())}
 
 
-def _scored(model: Model, rows: Rows) -> TaskRecord:
+def score_rows(model: Model | None, rows: Rows, means: Mapping[str, Array]) -> TaskRecord:
+    """Score a model on real rows that it has yet to learn, given the ``means`` of their ids."""
+    n_rows = len(rows)
+    if model is None or n_rows < _LEAST_ROWS:  # the errors of a few rows would give them away
+        return TaskRecord(n_rows)
+    rows = replace(rows, table=model.with_means(rows.table, means))
+    if n_rows > _MOST_ROWS:
+        rows = rows.take(content_order(rows)[0][spaced(n_rows, _MOST_ROWS)])
+    try:
+        return TaskRecord(n_rows, *_error_sums(model, rows)).rounded()
+    except ValueError:  # a Pipeline's encoder may refuse a category that it has yet to learn
+        return TaskRecord(n_rows)
+
+
+def _error_sums(model: Model, rows: Rows) -> tuple[Array, Array | float]:
+    """Return the exact ``sums`` and ``origin`` of a record."""
     weight = rows.weight
     if rows.classes is None:
         origin = np.average(rows.y, axis=0, weights=weight)
         y, errors = rows.y - origin, (rows.y - model.values(rows.table)) ** 2
-        return TaskRecord(0, weight @ np.array([np.ones_like(y), errors, y, y**2]), origin)
+        return weight @ np.array([np.ones_like(y), errors, y, y**2]), origin
     assert model.classes is not None
     classes = np.union1d(model.classes, rows.classes)
     chances, truth = model.expected(rows.table, classes), rows.as_outputs(classes)
@@ -104,4 +103,4 @@ def _scored(model: Model, rows: Rows) -> TaskRecord:
         is_right = ((chances > 0.5) == truth).all(axis=1)
     losses = -np.log(np.maximum(of_truth, _LEAST_CHANCE)).mean(axis=1)
     by_row = [np.ones(len(rows)), np.sum((truth - chances) ** 2, axis=1), losses, is_right]
-    return TaskRecord(0, (np.array(by_row) @ weight)[:, None])
+    return (np.array(by_row) @ weight)[:, None], 0.0

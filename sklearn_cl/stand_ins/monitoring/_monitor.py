@@ -23,7 +23,7 @@ from ..keeping import ColumnMeans
 from ..learning import DAY, Blend, Choice, Inputs, Model, Scaling, Trainer, TrainingSet
 from ._drift import Reference
 from ._history import TaskRecord
-from ._noise import Noise, Residuals
+from ._noise import Noise, Residuals, fit_noise, widen_for_forecasts
 
 # A rule of thumb: a date that spans under three years in a period tells when rows were made.
 _CLOCK_SPAN = 3 * 365 * DAY
@@ -61,45 +61,35 @@ class Monitor:
     @cached_property
     def held_out(self) -> Residuals:
         """Of the validation fold, under a fit on the others. Without a fold, of a constant."""
-        rows, fold = self.data.rows, self.data.is_validation
-        if fold.sum() >= _tuned.LEAST_VALIDATION and (found := self._residuals(~fold, fold)):
-            sizes = self.fold_bias.residual_size * self._size_on_real_rows(
-                found, np.flatnonzero(fold)
-            )
-            return found._replace(values=found.values * sizes)
-        truth = rows.as_outputs(rows.classes)
-        mean = np.broadcast_to(np.average(truth, axis=0, weights=rows.weight), truth.shape)
-        return Residuals(rows.table, mean, truth - mean, rows.weight)
+        rows, fold, teachers = self.data.rows, self.data.is_validation, self.data.teachers
+        found = self._residuals(~fold, fold) if fold.sum() >= _tuned.LEAST_VALIDATION else None
+        if found is None:
+            truth = rows.as_outputs(rows.classes)
+            mean = np.broadcast_to(np.average(truth, axis=0, weights=rows.weight), truth.shape)
+            return Residuals(rows.table, mean, truth - mean, rows.weight)
 
-    def _size_on_real_rows(self, found: Residuals, fold: Array) -> Array | float:
-        """Return how large the errors on real rows are, over those on these stand-ins.
-
-        A teacher's chance errors count against a fit on stand-ins where it has averaged them out,
-        and on real rows where it has learned them.
-        """
-        teachers, rows = self.data.teachers, self.data.rows.take(fold)
-        if rows.classes is not None or rows.expected is None:
-            return 1.0
-        errors = np.average((rows.expected - found.predictions) ** 2, axis=0, weights=rows.weight)
-        change = (2 * teachers.share_kept(errors) - 1) * _tuned.VARIANCE_SHARE * teachers.variance
-        return np.sqrt(np.maximum(1 + change / np.maximum(found.variance, 1e-300), 0.25))
+        # Scale them to the errors on real rows. A teacher's chance errors count against a fit on
+        # stand-ins where it has averaged them out, and on real rows where it has learned them.
+        sizes = self.fold_bias.residual_size
+        if rows.classes is None and rows.expected is not None:
+            squares = (rows.expected[fold] - found.predictions) ** 2
+            share_kept = teachers.share_kept(np.average(squares, axis=0, weights=found.weight))
+            change = (2 * share_kept - 1) * _tuned.VARIANCE_SHARE * teachers.variance
+            ratio = 1 + change / np.maximum(found.variance, 1e-300)
+            sizes = sizes * np.sqrt(np.maximum(ratio, 0.25))
+        return found._replace(values=found.values * sizes)
 
     @cached_property
     def noise(self) -> Noise:
-        table, trainer = self.data.rows.table, self.trainer
-        noise = Noise.of(
-            self.held_out, table, self._is_clock, trainer.seed, trainer.settings.n_threads
-        )
-        noise = noise.with_contrast(self.held_out, self.fold_bias.contrast)
-        return noise.with_forecasts(
-            self.held_out, self._forecasts() if self._is_clock.any() else []
-        )
+        table, contrast = self.data.rows.table, self.fold_bias.contrast
+        noise = fit_noise(self.held_out, table, self._is_clock, contrast, self.trainer)
+        trials = self._forecasts() if self._is_clock.any() else []
+        return widen_for_forecasts(noise, self.held_out, trials) if trials else noise
 
     def _forecasts(self) -> list[Residuals]:
         """Of the latest periods' rows that lay ahead in time, under a fit on the periods before."""
         rows, trials = self.data.rows, []
-        days = rows.table.values[:, self._is_clock]
-        periods = rows.period
+        days, periods = rows.table.values[:, self._is_clock], rows.period
         if (periods == periods[0]).all():
             periods = days[:, 0] > np.nanmedian(days[:, 0])
         for period in np.unique(periods)[1:][-_tuned.TRIAL_FORECASTS :]:
@@ -111,6 +101,7 @@ class Monitor:
         return trials
 
     def _residuals(self, is_learned: Array, is_scored: Array) -> Residuals | None:
+        """Fit on some stand-ins and predict others, unless the former lack a class."""
         learned, scored = (self.data.take(np.flatnonzero(s)) for s in (is_learned, is_scored))
         classes, rows = self.data.rows.classes, scored.rows
         if not len(learned.rows) or learned.outline != self.data.outline:
@@ -120,6 +111,7 @@ class Monitor:
 
     @cached_property
     def _is_clock(self) -> Array:
+        """Mark the date columns that tell when rows were made, as a date of birth does not."""
         rows = self.data.rows
         is_clock, latest = rows.table.is_date, rows.table.values[rows.period == rows.period.max()]
         spans = [np.ptp(ordinary_range(each, LEAST_DATE_RANGE)) for each in latest[:, is_clock].T]
@@ -133,12 +125,12 @@ class Monitor:
         scaling, search = self._neighbours
         known, distances = table.aligned(self.model.header), np.empty(len(table))
         # N-grams and categories that no stand-in has lead away from all of them.
-        lost, shares = np.zeros(len(table)), []
-        own = {bag.name: np.diff(bag.matrix.indptr) for bag in table.bags}
+        lost = np.zeros(len(table))
+        n_grams = {bag.name: np.diff(bag.matrix.indptr) for bag in table.bags}
         for bag in known.bags:
-            counts = own.get(bag.name, np.zeros(len(table)))
-            shares.append(np.diff(bag.matrix.indptr) / np.maximum(counts, 1))
-            lost += _tuned.TEXT_LENGTH**2 * (counts > 0) * 2 * (1 - shares[-1] ** 0.5)
+            counts = n_grams.get(bag.name, np.zeros(len(table)))
+            known_share = np.diff(bag.matrix.indptr) / np.maximum(counts, 1)
+            lost += _tuned.TEXT_LENGTH**2 * (counts > 0) * 2 * (1 - known_share**0.5)
         inputs = Inputs.of(known)
         for block in block_slices(len(table), 4 * len(inputs.sources)):
             squares = search.kneighbors(_points(scaling, inputs.take(block)))[0] ** 2
@@ -147,18 +139,15 @@ class Monitor:
 
     @cached_property
     def _neighbours(self) -> tuple[Scaling, Any]:
-        rows, sample = self.data.rows, np.sort(self._sample[: _tuned.REFERENCE_ROWS])
-        inputs = Inputs.of(rows.table.take(sample))
-        is_used = ~self._is_clock[inputs.sources] | (
-            inputs.sources != np.arange(len(inputs.sources))
-        )
-        is_used &= ~MeanColumn.mask(rows.table)[inputs.sources]
-        scaling = Scaling.of(
-            inputs, is_used & (inputs.varying() | ~rows.table.is_date[inputs.sources])
-        )
-        search = NearestNeighbors(
-            n_neighbors=min(_tuned.NEIGHBOURS, len(sample)), algorithm="brute"
-        )
+        """Index a sample of the stand-ins, without their means and a clock's own value."""
+        table, sample = self.data.rows.table, np.sort(self._sample[: _tuned.REFERENCE_ROWS])
+        inputs = Inputs.of(table.take(sample))
+        is_date_part = inputs.sources != np.arange(len(inputs.sources))
+        is_used = ~self._is_clock[inputs.sources] | is_date_part
+        is_used &= ~MeanColumn.mask(table)[inputs.sources]
+        scaling = Scaling.of(inputs, is_used & (inputs.varying() | ~table.is_date[inputs.sources]))
+        n_neighbours = min(_tuned.NEIGHBOURS, len(sample))
+        search = NearestNeighbors(n_neighbors=n_neighbours, algorithm="brute")
         return scaling, search.fit(_points(scaling, inputs))
 
     @cached_property
@@ -196,8 +185,13 @@ class Monitor:
         if truth is not None:
             outputs = self.model.expected(table, classes)
             residuals = truth.as_outputs(classes) - outputs
-            errors = BatchErrors(outputs, residuals, self._expected_error(outputs))
-            targets = dict(zip(target_names, truth.y.T, strict=True)) if classes is None else {}
+            usual_error = float(self.held_out.variance.sum())
+            if classes is None:
+                targets = dict(zip(target_names, truth.y.T, strict=True))
+            else:  # a classifier may also err as much as its probabilities on the batch say
+                doubt = np.sum(outputs * (1 - outputs), axis=1).mean()
+                usual_error = max(usual_error, float(doubt))
+            errors = BatchErrors(outputs, residuals, usual_error)
         earlier = [each.squared_error for each in self.records[-_tuned.DRIFT_PERIODS :]]
         if errors is not None and np.isnan(earlier).all() and self._is_clock.any():
             earlier = self._errors_of_forecasts
@@ -206,13 +200,6 @@ class Monitor:
     @cached_property
     def _errors_of_forecasts(self) -> list[float]:
         return [float(trial.variance.sum()) for trial in self._forecasts()]
-
-    def _expected_error(self, outputs: Array) -> float:
-        """A classifier may err as much as on the fold, or as its probabilities on the batch say."""
-        on_fold = float(self.held_out.variance.sum())
-        if self.data.rows.classes is None:
-            return on_fold
-        return max(on_fold, float(np.sum(outputs * (1 - outputs), axis=1).mean()))
 
     @cached_property
     def _reference(self) -> Reference:
@@ -228,17 +215,15 @@ def _points(scaling: Scaling, inputs: Inputs) -> Any:
     return sparse.hstack([X, zeros], "csr") if sparse.issparse(X) else np.hstack([X, zeros])
 
 
-# Each column's contribution to each row's outputs, as an array of (rows, outputs, columns).
-#
-# The default's trees and LightGBM give Shapley values of their own. Any other estimator is asked
-# about rows that turn, column by column, from a stand-in into the row. The mean steps estimate
-# those.
-
-
 def contributions(
     model: Model, table: TypedTable, classes: Array | None, background: Callable[[], TypedTable]
 ) -> Array:
-    """The columns are those of the model's header, and the outputs as in ``Model.scores``."""
+    """Return an array of (rows, outputs as in ``Model.scores``, columns of the model's header).
+
+    The default's trees and LightGBM give Shapley values of their own. Any other estimator is asked
+    about rows that turn, column by column, from a ``background`` stand-in into the row. The mean
+    steps estimate those values.
+    """
     table = table.aligned(model.header)
     parts = model.learner.contributions(table)
     if parts is None:
@@ -248,40 +233,29 @@ def contributions(
         return parts
     by_column = parts.transpose(0, 2, 1).reshape(-1, parts.shape[1])
     by_class = model.in_classes(model.by_own_class(by_column), classes, 0.0)
-    return by_class.reshape(len(table), n_slots_of(table), len(classes)).transpose(0, 2, 1)
-
-
-def n_slots_of(table: TypedTable) -> int:
-    return len(table.names) + len(table.bags)
+    return by_class.reshape(len(table), parts.shape[2], len(classes)).transpose(0, 2, 1)
 
 
 def _by_sampling(
     ask: Callable[[TypedTable], Array], table: TypedTable, starts: TypedTable
 ) -> Array:
     """Each order of the columns is also walked backwards, which cancels much of the chance."""
-    width, rng, blocks = n_slots_of(table), np.random.default_rng(0), []
-    starts = starts.take(
-        np.arange(min(len(starts), max(_tuned.EXPLAINING_STEPS // (width + 1), 2)))
-    )
-    turns = np.array([rng.permutation(width) for _ in range(len(starts))]).reshape(
-        len(starts), width
-    )
+    n_cells, rng, blocks = len(table.names), np.random.default_rng(0), []
+    width = n_cells + len(table.bags)
+    n_starts = min(len(starts), max(_tuned.EXPLAINING_STEPS // (width + 1), 2))
+    starts = starts.take(np.arange(n_starts))
+    turns = np.array([rng.permutation(width) for _ in range(n_starts)]).reshape(n_starts, width)
     turns[1::2] = width - 1 - turns[:-1:2]
     has_turned = turns[:, None] < np.arange(width + 1)[:, None]
     for block in block_slices(len(table), 8 * has_turned.size):
-        rows = table.take(np.arange(len(table))[block])
-        own = len(starts) + np.arange(len(rows))[:, None, None, None]
-        sources = np.where(has_turned, own, np.arange(len(starts))[:, None, None])
-        mixed = _mixed(stacked([starts, rows]), sources.reshape(-1, width))
+        pool = stacked([starts, table.take(np.arange(len(table))[block])])
+        own = np.arange(n_starts, len(pool))[:, None, None, None]
+        sources = np.where(has_turned, own, np.arange(n_starts)[:, None, None])
+        # Take each cell, and each whole text, from the row of the pool that its source names.
+        of_cells, of_bags = np.hsplit(sources.reshape(-1, width), [n_cells])
+        bags = (b._replace(matrix=b.matrix[of_bags[:, n]]) for n, b in enumerate(pool.bags))
+        mixed = replace(pool, values=np.take_along_axis(pool.values, of_cells, 0), bags=tuple(bags))
         outputs = np.nan_to_num(ask(mixed), neginf=0).reshape(*sources.shape[:3], -1)
         steps = np.take_along_axis(np.diff(outputs, axis=2), turns[None, :, :, None], axis=2)
         blocks.append(steps.mean(axis=1).transpose(0, 2, 1))
     return np.concatenate(blocks)
-
-
-def _mixed(table: TypedTable, sources: Array) -> TypedTable:
-    """Take each cell, and each whole text, from the row that ``sources`` names."""
-    count = len(table.names)
-    bags = (b._replace(matrix=b.matrix[sources[:, count + n]]) for n, b in enumerate(table.bags))
-    values = np.take_along_axis(table.values, sources[:, :count], axis=0)
-    return replace(table, values=values, bags=tuple(bags))

@@ -5,7 +5,7 @@ residuals over that size then give the shape of the noise, which need not be Gau
 """
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import nnls
@@ -14,7 +14,7 @@ from ..._storage import record
 from ..._typing import Array
 from ...reading import TypedTable
 from .. import _tuned
-from ..learning import Inputs, Targets, Trees, boosted, ordinary_days
+from ..learning import Inputs, Targets, Trainer, Trees, boosted, ordinary_days
 
 # Stored models hold the noise at these shares, so they are part of the format.
 _SHARES = (1 - np.cos(np.linspace(0, np.pi, 201))) / 2
@@ -52,83 +52,80 @@ class Noise:
     """For rows after a clock's last day, and each target: the weights of those factors and of the
     prediction's height in theirs, and from where that height is measured."""
 
-    @classmethod
-    def of(
-        cls, held_out: Residuals, learned: TypedTable, is_clock: Array, seed: int, n_threads: int
-    ) -> Self:
-        values = Inputs.of(learned).values[:, : len(learned.names)]
-        bounds = np.array([np.fmin.reduce(values), np.fmax.reduce(values)])
-        for place in np.flatnonzero(learned.is_date):
-            bounds[:, place] = ordinary_days(values[:, place])
-        targets = range(held_out.values.shape[1])
-        sizes = tuple(
-            _size_trees(held_out, target, is_clock, seed, n_threads) for target in targets
-        )
-        noise = cls(held_out.variance, sizes, bounds, is_clock, np.empty(0), np.empty(0))
-        scaled = held_out._replace(values=noise._scaled(held_out))
-        # As in conformal prediction, a new row is one more among those counted.
-        shares = 0.5 + (_SHARES - 0.5) * (1 + _tuned.STAND_INS_PER_ROW / len(scaled.weight))
-        shape = _quantiles(scaled.values, np.clip(shares, 0, 1), scaled.weight)
-        return replace(noise, shape=shape.T, spread=scaled.variance**0.5)
-
-    def with_contrast(self, held_out: Residuals, contrast: float) -> Self:
-        """Raise the factors to a power, and keep the mean square of the noise."""
-        sizes = self._sizes(held_out.table, held_out.predictions)
-        before, after = (held_out.weight @ sizes ** (2 * power) for power in (1, contrast))
-        gain = (before / after) ** 0.5
-        return replace(
-            self, contrast=contrast, shape=self.shape * gain[:, None], spread=self.spread * gain
-        )
-
-    def with_forecasts(self, held_out: Residuals, trials: list[Residuals]) -> Self:
-        """A forecast may also miss the level, which costs most where the prediction is high."""
-        if not trials:
-            return self
-        ends = (1 - _COMPARED_SHARE) / 2, (1 + _COMPARED_SHARE) / 2
-        usual = [np.ptp(np.interp(ends, _SHARES, shape)) / 2 for shape in self.shape]
-        sizes = np.vstack([self._sizes(each.table, each.predictions) for each in trials])
-        sizes **= self.contrast
-        predictions, misses, weight = map(np.concatenate, list(zip(*trials, strict=True))[1:])
-        bases, ahead = held_out.predictions.min(axis=0), []
-        for target, base in enumerate(bases):
-            terms = np.c_[sizes[:, target], np.maximum(predictions[:, target] - base, 0)]
-            miss, roots = np.abs(misses[:, target]), np.sqrt(weight) / sizes[:, target]
-            coef = nnls(terms * roots[:, None], miss * roots)[0]
-            reach = _quantiles(
-                miss / (terms @ coef + 1e-9 * miss.max() + 1e-300), _COMPARED_SHARE, weight
-            )
-            ahead.append([*(coef * reach / (usual[target] or np.inf)), base])
-        return replace(self, ahead=np.array(ahead).T)
-
     def quantiles(self, table: TypedTable, predictions: Array, shares: Array) -> Array:
         """Return an array of shape (rows, targets, shares)."""
         offsets = np.array([np.interp(shares, _SHARES, shape) for shape in self.shape])
         return predictions[..., None] + self.factors(table, predictions)[..., None] * offsets
 
     def factors(self, table: TypedTable, predictions: Array) -> Array:
-        """Errors are taken to grow with a number's distance, once that is over its whole range."""
+        """Return the factor on the noise for each row and target."""
         values, (low, high) = Inputs.of(table).values[:, : len(table.names)], self.bounds
+        # Errors are taken to grow with a number's distance, once that is over its whole range.
         is_number = ~table.is_category & ~table.is_date & (high > low)
         beyond = np.fmax(low - values, values - high)[:, is_number] / (high - low)[is_number]
         is_ahead = (values > high)[:, self.is_clock].any(axis=1, keepdims=True)
         widening = np.fmax.reduce(beyond, axis=1, initial=1, keepdims=True)
-        sizes = self._sizes(table, predictions) ** self.contrast
+        sizes = _relative_sizes(self.sizes, table, predictions) ** self.contrast
         if self.ahead is not None:
             of_size, of_height, base = self.ahead
-            sizes = np.maximum(
-                sizes, is_ahead * (of_size * sizes + of_height * (predictions - base))
-            )
+            forecast = of_size * sizes + of_height * (predictions - base)
+            sizes = np.maximum(sizes, is_ahead * forecast)
         return sizes * widening
 
-    def _scaled(self, residuals: Residuals) -> Array:
-        return residuals.values / self._sizes(residuals.table, residuals.predictions)
 
-    def _sizes(self, table: TypedTable, predictions: Array) -> Array:
-        sizes = np.ones_like(predictions)
-        for target, trees in enumerate(self.sizes):
-            if trees is not None:
-                sizes[:, [target]] = np.exp(trees.scores(_with(table, predictions[:, target])))
-        return sizes
+def fit_noise(
+    held_out: Residuals, learned: TypedTable, is_clock: Array, contrast: float, trainer: Trainer
+) -> Noise:
+    """Learn the size and the shape of the residuals, and the ranges of the ``learned`` columns."""
+    values = Inputs.of(learned).values[:, : len(learned.names)]
+    bounds = np.array([np.fmin.reduce(values), np.fmax.reduce(values)])
+    for place in np.flatnonzero(learned.is_date):
+        bounds[:, place] = ordinary_days(values[:, place])
+
+    targets = range(held_out.values.shape[1])
+    trees = tuple(_fit_size_trees(held_out, target, is_clock, trainer) for target in targets)
+    sizes = _relative_sizes(trees, held_out.table, held_out.predictions)
+    scaled = held_out._replace(values=held_out.values / sizes)
+    # As in conformal prediction, a new row is one more among those counted.
+    shares = 0.5 + (_SHARES - 0.5) * (1 + _tuned.STAND_INS_PER_ROW / len(scaled.weight))
+    shape = _quantiles(scaled.values, np.clip(shares, 0, 1), scaled.weight).T
+
+    # The sizes are to be raised to the contrast, which must keep the mean square of the noise.
+    before, after = (held_out.weight @ sizes ** (2 * power) for power in (1, contrast))
+    gain = (before / after) ** 0.5
+    spread = scaled.variance**0.5 * gain
+    return Noise(
+        held_out.variance, trees, bounds, is_clock, shape * gain[:, None], spread, contrast
+    )
+
+
+def widen_for_forecasts(noise: Noise, held_out: Residuals, trials: list[Residuals]) -> Noise:
+    """A forecast may also miss the level, which costs most where the prediction is high."""
+    ends = (1 - _COMPARED_SHARE) / 2, (1 + _COMPARED_SHARE) / 2
+    usual = [np.ptp(np.interp(ends, _SHARES, shape)) / 2 for shape in noise.shape]
+    sizes = np.vstack([_relative_sizes(noise.sizes, t.table, t.predictions) for t in trials])
+    sizes **= noise.contrast
+    predictions, misses, weight = map(np.concatenate, list(zip(*trials, strict=True))[1:])
+    ahead = []
+    for target, base in enumerate(held_out.predictions.min(axis=0)):
+        terms = np.c_[sizes[:, target], np.maximum(predictions[:, target] - base, 0)]
+        miss, roots = np.abs(misses[:, target]), np.sqrt(weight) / sizes[:, target]
+        coef = nnls(terms * roots[:, None], miss * roots)[0]
+        ratios = miss / (terms @ coef + 1e-9 * miss.max() + 1e-300)
+        reach = _quantiles(ratios, _COMPARED_SHARE, weight)
+        ahead.append([*(coef * reach / (usual[target] or np.inf)), base])
+    return replace(noise, ahead=np.array(ahead).T)
+
+
+def _relative_sizes(
+    by_target: tuple[Trees | None, ...], table: TypedTable, predictions: Array
+) -> Array:
+    """Return how noisy each row's targets are by the trees, and 1 for a target that has none."""
+    sizes = np.ones_like(predictions)
+    for target, trees in enumerate(by_target):
+        if trees is not None:
+            sizes[:, [target]] = np.exp(trees.scores(_with(table, predictions[:, target])))
+    return sizes
 
 
 def _with(table: TypedTable, predictions: Array) -> Inputs:
@@ -136,8 +133,8 @@ def _with(table: TypedTable, predictions: Array) -> Inputs:
     return Inputs(np.c_[values, predictions], np.r_[is_category, False], sources, ())
 
 
-def _size_trees(
-    held_out: Residuals, target: int, is_clock: Array, seed: int, n_threads: int
+def _fit_size_trees(
+    held_out: Residuals, target: int, is_clock: Array, trainer: Trainer
 ) -> Trees | None:
     """They do without the clock, as one day's noise says nothing of the next's."""
     sizes, weight = np.abs(held_out.values[:, [target]]), held_out.weight / held_out.weight.mean()
@@ -149,13 +146,12 @@ def _size_trees(
     sizes = np.clip(sizes / mean, *_tuned.NOISE_SIZES)
     settings = _tuned.NOISE_TREES | {
         "min_data_in_leaf": max(_tuned.NOISE_LEAF, n_rows // 200),
-        "seed": seed % 2**31,
-        "num_threads": n_threads,
+        "seed": trainer.seed % 2**31,
+        "num_threads": trainer.settings.n_threads,
     }
     inputs = _with(held_out.table, held_out.predictions[:, target])
-    return boosted(
-        inputs, Targets.of(sizes, weight), is_used, settings, _tuned.NOISE_ROUNDS
-    ).stored()
+    trees = boosted(inputs, Targets.of(sizes, weight), is_used, settings, _tuned.NOISE_ROUNDS)
+    return trees.stored()
 
 
 def _quantiles(values: Array, shares: Array | float, weight: Array) -> Array:

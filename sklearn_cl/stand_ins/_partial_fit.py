@@ -1,0 +1,248 @@
+"""One ``partial_fit`` or ``fit``, from raw rows to a refit. ``learn_tasks`` tells the story."""
+
+import warnings
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
+from dataclasses import replace
+from datetime import datetime
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+from tqdm.auto import tqdm
+
+from .._core.backend import TaskRows
+from .._core.hashing import LEAST_ROWS, digest_of, tasks_with
+from .._core.rows import RemoteRows, spaced, take_rows
+from .._core.tables import as_table
+from .._core.task_estimator import unless_repeated
+from .._core.task_ids import find_task
+from .._typing import Array, Table
+from ..reading import ID, Choices, Schema, read_choices
+from . import _tuned
+from ._editing import hide_id_columns
+from ._refit import refit
+from ._rows import BITS_OF_TARGETS, Batch, Labelling, digest_from, fingerprint_of, read_rows
+from ._state import StandInState
+from ._timeline import apply_window, n_expired, place_task
+from .keeping import IdSums, Recipe, SumContext, are_dated, draw_batch, moment_of, sum_ids
+from .learning import Model, one_blas_thread, usual_threads
+from .monitoring import TaskRecord, score_rows
+
+
+def learn_tasks(
+    self: Any, first: StandInState, tasks: list[TaskRows], is_fit: bool
+) -> StandInState | None:
+    """Turn each task of a validated call into stand-ins, and then refit once on all stand-ins.
+
+    ``self`` is the estimator, and each task's X is still as the user gave it. Return the state
+    that follows ``first``, or None if each task was a repeat or had no weight.
+    """
+    if not is_fit and self._state and self._state.shuffled:
+        tasks = [task for task in tasks if not _repeats_call_of_format_3(self._state, task)]
+    learned, choices = None, read_choices(self)
+    for given in _in_order_of_time(tasks, first.settings.verbose):
+        # Encode the task's targets, and give it its period: its place in time.
+        state, task = self._start_task(learned or first, given)
+        state, places = _drop_weightless_classes(state, task.y, task.rows)
+        if not len(places):
+            continue
+        state, y, classes = encode_targets(state, task.y[places])
+        state, period = place_task(state, task.position, task.is_new)
+        labelling = Labelling(y, classes, task.weight[places], period)
+        is_large, is_remote = len(places) >= _tuned.ROWS_FOR_REFIT, isinstance(task.X, RemoteRows)
+        if is_remote and is_large:  # Dask's workers take the steps below
+            learned = _learn_on_workers(state, task.X, places, labelling, choices) or learned
+            continue
+
+        # Read the task's rows of X into typed cells, and skip them if they are a repeat.
+        is_whole = len(places) == len(task.weight) and not is_remote
+        X = task.X if is_whole else as_table(take_rows(task.X, places))
+        schema, rows = read_rows(X, labelling, state.schema, choices)
+        digest = digest_from(fingerprint_of(rows)) if len(rows) >= LEAST_ROWS else None
+        if (admitted := _admit(replace(state, schema=schema), period, digest, len(rows))) is None:
+            continue
+        state = hide_id_columns(admitted)
+
+        # Sum y by id. The rows lose their ids, and get the ids' running means as new columns.
+        means_before, sums = dict[str, Array](), IdSums()
+        if rows.table.is_category.any():
+            context = state.store.sum_context(state.decay, state.seed)
+            rows, means_before, sums = sum_ids(rows, state.schema.names_of(ID), context)
+
+        # Earlier small calls' copies are drawn first, so the latest call stays as sharp as it came.
+        store = state.store.draw_from_copies(_mixtures(state, period), state.recipe)
+
+        # Draw and store the stand-ins, and score the old model on the real rows for history_.
+        # Drawing leaves a core idle. But the user's estimator may rely on its thread's settings.
+        n_threads = state.settings.n_threads or usual_threads()
+        is_parallel = is_large and state.template is None and n_threads > 1
+        with one_blas_thread() if is_parallel else nullcontext(), ThreadPoolExecutor(1) as pool:
+            job = pool.submit(score_rows, state.model, rows, means_before) if is_parallel else None
+            if len(rows) >= _tuned.SMALL_CALL:
+                batch = draw_batch(rows, state.recipe, store.n_rows + len(rows))
+                store = store.add((batch,), sums, state.recipe)
+            else:  # too few rows for a model of their own
+                store = store.add_blurred_copies(rows, sums, state.recipe)
+            record = job.result() if job else score_rows(state.model, rows, means_before)
+
+        # Count the rows towards the next refit, and drop the tasks that have left the window.
+        known_classes = None if state.model is None else state.model.classes
+        has_new_class = known_classes is not None and not set(classes) <= set(known_classes)
+        state = _count_rows(replace(state, store=store), period, record, is_large or has_new_class)
+        learned = apply_window(hide_id_columns(state))  # the sums may show that a column holds ids
+
+    # Fit the learner on the stand-ins of all tasks, unless small calls may put that off.
+    if learned is not None and (is_fit or learned.is_refit_due):
+        return refit(learned)
+    return learned
+
+
+def _repeats_call_of_format_3(old: StandInState, task: TaskRows) -> bool:
+    """Format 3 took its digests from the raw X. They go when its stand-ins are drawn afresh."""
+    position, old = find_task(old.tasks, task.id), replace(old, tasks=(*old.tasks, task.id))
+    digest = digest_of(task.X, task.rows, task.y, task.weight)
+    return unless_repeated(old, position, digest, len(task.rows)) is None
+
+
+def _in_order_of_time(tasks: list[TaskRows], verbose: bool) -> Iterator[TaskRows]:
+    """Yield the tasks, by date if all ids are dates, and show a progress bar for each."""
+    if are_dated([task.id for task in tasks]):
+        tasks = sorted(tasks, key=lambda task: moment_of(task.id) or datetime.min)
+    for task in tasks:
+        size = len(task.rows)
+        with tqdm(desc=f"task {task.id}", total=size, unit="row", disable=not verbose) as progress:
+            yield task
+            progress.update(size)
+
+
+def _drop_weightless_classes(
+    state: StandInState, y: Array, places: Array
+) -> tuple[StandInState, Array]:
+    """Keep the places in y to which ``class_weight`` gives some weight, but note all labels."""
+    if state.labels is None or not isinstance(class_weight := state.settings.class_weight, dict):
+        return state, places
+    labels = state.labels if state.labels.is_multilabel else state.labels.admit(y[places])
+    has_weight = labels.weights(class_weight)[labels.encode(y[places])] > 0
+    return replace(state, labels=labels), places[has_weight]
+
+
+def encode_targets(state: StandInState, y: Array) -> tuple[StandInState, Array, Any]:
+    """Note any new classes in the state, and return y and its classes as ``Rows`` holds them."""
+    if state.labels is None:
+        return state, y + 0.0, None  # which turns -0.0 into 0.0
+    if state.labels.is_multilabel:
+        order = np.argsort(state.labels.by_output)
+        return state, y[:, order], state.labels.by_output[order]
+    labels = state.labels.admit(y)
+    classes, codes = np.unique(labels.by_output[labels.encode(y)], return_inverse=True)
+    return replace(state, labels=labels), codes, classes
+
+
+def _admit(
+    state: StandInState, period: int, digest: int | None, n_rows: int
+) -> StandInState | None:
+    """Note the digest of a task's rows. Return None for a repeat, and refuse an expired task."""
+    position = state.periods[period]
+    task = state.tasks[position]
+    if (noted := unless_repeated(state, position, digest, n_rows)) is None:
+        return None
+    if position < n_expired(state):
+        raise ValueError(
+            f"The task {task!r} lies before the window of {state.settings.window} tasks, which "
+            f"starts with {state.tasks[n_expired(state)]!r}. Leave its rows out, or widen the "
+            "window first."
+        )
+    of_cells = tuple((key, each >> BITS_OF_TARGETS) for key, each in state.digests)
+    is_known = task is not None and state.records[position].n_rows
+    if is_known and digest is not None and tasks_with(of_cells, digest >> BITS_OF_TARGETS, [task]):
+        warnings.warn(
+            f"These {n_rows} rows of the task {task!r} have been learned before with other targets "
+            f"or weights, and now count with both. To correct a task, call forget({task!r}), and "
+            "then learn all its rows again.",
+            UserWarning,
+            stacklevel=5,
+        )
+    return noted
+
+
+def _mixtures(state: StandInState, current_period: int) -> list[int | None]:
+    """For each period, give its task's position, or None if it may be drawn with other tasks.
+
+    Tasks drawn together can be forgotten only together, so they must be small, and not in a window.
+    """
+    is_apart = [
+        state.settings.window or each.n_rows >= _tuned.STANDS_ALONE for each in state.records
+    ]
+    is_apart[state.periods[current_period]] = True
+    return [position if is_apart[position] else None for position in state.periods]
+
+
+def _count_rows(
+    state: StandInState, period: int, record: TaskRecord, forces_refit: bool
+) -> StandInState:
+    """Add a call's record to its task's. A refit is due once the rows have grown by some share."""
+    records, position = list(state.records), state.periods[period]
+    records[position] = records[position].joined(record)
+    n_fitted, n_unfitted = state.n_rows - state.n_unfitted, state.n_unfitted + record.n_rows
+    is_due = forces_refit or n_unfitted >= _tuned.GROWTH_BETWEEN_REFITS * n_fitted
+    return replace(
+        state,
+        records=tuple(records),
+        n_rows=state.n_rows + record.n_rows,
+        n_unfitted=0.0 if is_due else n_unfitted,
+        is_refit_due=state.is_refit_due or is_due,
+    )
+
+
+# The same steps for a Dask collection, whose rows stay on the workers
+
+
+def _learn_on_workers(
+    state: StandInState, X: RemoteRows, places: Array, labelling: Labelling, choices: Choices
+) -> StandInState | None:
+    """Learn one task's rows, at these places in X. Return None if they are a repeat."""
+    # Small partitions go together, as few rows hide each other poorly.
+    pieces, schema, recipe = X.pieces(places, _tuned.ROWS_OF_PIECE), state.schema, state.recipe
+    if len(pieces) > 1:  # all must read a column alike, so a sample of all settles its kind
+        sample = places[spaced(len(places), _tuned.ROWS_FOR_KINDS)]
+        (schema,) = X.on_workers([(partial(_learn_kinds, schema, choices), sample)])
+        recipe = recipe._replace(n_threads=1)
+
+    context = state.store.sum_context(state.decay, state.seed)
+    shared = schema, choices, context, state.model, recipe, state.store.n_rows + len(places)
+    jobs = ((partial(_learn_piece, *shared, labelling.take(p)), places[p]) for p in pieces)
+    schemas, fingerprints, sums, batches, records = zip(*X.on_workers(jobs), strict=True)
+
+    state = replace(state, schema=reduce(Schema.joined, schemas))
+    admitted = _admit(
+        state, labelling.period, digest_from(np.sum(fingerprints, axis=0)), len(places)
+    )
+    if admitted is None:
+        return None
+    store = state.store.add(batches, reduce(IdSums.joined, sums), state.recipe)
+    record = reduce(TaskRecord.joined, records)
+    state = _count_rows(replace(admitted, store=store), labelling.period, record, forces_refit=True)
+    return apply_window(hide_id_columns(state))
+
+
+def _learn_kinds(schema: Schema, choices: Choices, X: Table) -> Schema:
+    return schema.learn(as_table(X), choices)[0]
+
+
+def _learn_piece(
+    schema: Schema,
+    choices: Choices,
+    context: SumContext,
+    model: Model | None,
+    recipe: Recipe,
+    n_all_rows: int,
+    labelling: Labelling,
+    X: Table,
+) -> tuple[Schema, Array, IdSums, Batch, TaskRecord]:
+    """Read, sum, draw and score some partitions on a worker. The result is all that leaves it."""
+    schema, real = read_rows(as_table(X), labelling, schema, choices)
+    rows, means_before, sums = sum_ids(real, schema.names_of(ID), context)
+    batch = draw_batch(rows, recipe, n_all_rows)
+    return schema, fingerprint_of(real), sums, batch, score_rows(model, rows, means_before)
