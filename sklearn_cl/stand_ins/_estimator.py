@@ -39,9 +39,8 @@ from ._partial_fit import encode_targets, learn_tasks
 from ._refit import fit_stages, refit, training_set
 from ._rows import Rows
 from ._state import StandInState, check_has_stand_ins
-from ._timeline import apply_window, check_order, forget_tasks, n_expired
-from .keeping import are_dated
-from .learning import Blend, Model, Settings, prepared
+from ._timeline import apply_window, are_dated, check_order, forget_tasks, n_expired
+from .learning import Blend, Model, Settings, seeded_copy
 
 # These have no bearing on the stand-ins that a model holds, or on what is fitted to them.
 _FREE_IN_A_MERGE = {"group_size", "n_jobs", "random_state", "verbose"}
@@ -283,7 +282,7 @@ class StandInEstimator(TaskEstimator):
 
     def _template(self, seed: int) -> Any:
         is_default = self.estimator is None
-        return None if is_default else prepared(self.estimator, is_classifier(self), seed)
+        return None if is_default else seeded_copy(self.estimator, is_classifier(self), seed)
 
     def _read_rows(self, state: StandInState, X: Table) -> tuple[StandInState, Table]:
         X = _as_rows(self._as_frame_if_records(state, X), state.schema.container == TEXTS)

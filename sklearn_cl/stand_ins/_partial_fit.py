@@ -25,8 +25,8 @@ from ._editing import hide_id_columns
 from ._refit import refit
 from ._rows import BITS_OF_TARGETS, Batch, Labelling, digest_from, fingerprint_of, read_rows
 from ._state import StandInState
-from ._timeline import apply_window, n_expired, place_task
-from .keeping import IdSums, Recipe, SumContext, are_dated, draw_batch, moment_of, sum_ids
+from ._timeline import apply_window, are_dated, moment_of, n_expired, place_task
+from .keeping import IdSums, Recipe, SumContext, draw_batch, sum_ids
 from .learning import Model, one_blas_thread, usual_threads
 from .monitoring import TaskRecord, score_rows
 
@@ -173,7 +173,7 @@ def _mixtures(state: StandInState, current_period: int) -> list[int | None]:
     Tasks drawn together can be forgotten only together, so they must be small, and not in a window.
     """
     is_apart = [
-        state.settings.window or each.n_rows >= _tuned.STANDS_ALONE for each in state.records
+        state.settings.window or each.n_rows >= _tuned.ROWS_TO_DRAW_APART for each in state.records
     ]
     is_apart[state.periods[current_period]] = True
     return [position if is_apart[position] else None for position in state.periods]

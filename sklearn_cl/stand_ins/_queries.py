@@ -92,7 +92,7 @@ def split_off_means(state: StandInState, X: Table) -> tuple[Table, dict[str, Arr
 def monitor_of(state: StandInState) -> Monitor:
     check_has_stand_ins(state, "this")
     choice = state.last_choice.choice if state.last_choice else None
-    data = training_set(state).weighty()
+    data = training_set(state).without_negligible_rows()
     # While a refit is put off, the model does not know the latest columns and categories.
     data = replace(data, rows=replace(data.rows, table=data.rows.table.aligned(state.model.header)))
     fold_bias = state.shuffled or FoldBias()

@@ -1,22 +1,18 @@
 """Fitting the learner on the stand-ins: of all tasks, or of those up to each earlier stage."""
 
-from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from .._typing import Array
-from . import _tuned
-from ._rows import Batch
-from ._state import LastChoice, StandInState, check_has_stand_ins, once_per_state
-from .learning import Model, TrainingSet
+from ._state import StandInState, check_has_stand_ins, once_per_state
+from .learning import LastChoice, Model, TrainingSet
 
 
 def refit(state: StandInState) -> StandInState:
     """Choose the decay if it is "auto", and fit a new model on all stand-ins."""
     if state.settings.decay == "auto":
-        undecayed = training_set(replace(state, chosen_decay=1.0)).weighty()
+        undecayed = training_set(replace(state, chosen_decay=1.0)).without_negligible_rows()
         state = replace(state, chosen_decay=state.trainer.best_decay(undecayed))
     model, choice = _fit_model(state, np.ones(len(state.periods), bool), state.last_choice)
     return replace(state, model=model, last_choice=choice, is_refit_due=False, n_unfitted=0.0)
@@ -35,12 +31,9 @@ def fit_stages(state: StandInState) -> tuple[Model, ...]:
     return (*models, state.model)
 
 
-def training_set(
-    state: StandInState, batches: Sequence[Batch] | None = None, is_wanted: Array | None = None
-) -> TrainingSet:
-    """Stack and weigh all stand-ins, or those of some ``batches`` in the periods marked wanted."""
-    batches = state.store.batches if batches is None else batches
-    is_wanted = np.ones(len(state.periods), bool) if is_wanted is None else is_wanted
+def training_set(state: StandInState) -> TrainingSet:
+    """Put all stand-ins in one table, weighed by their age and their class."""
+    batches, is_wanted = state.store.batches, np.ones(len(state.periods), bool)
     return TrainingSet.of(batches, is_wanted, state.decay, state.settings, state.labels, state.seed)
 
 
@@ -55,36 +48,5 @@ def _fit_model(
     state: StandInState, is_wanted: Array, last: LastChoice | None
 ) -> tuple[Model, LastChoice | None]:
     """Fit on the periods that ``is_wanted`` marks. Return the model, and its choice of learner."""
-    batches, settings = state.store.of_periods(is_wanted), state.settings
-    data = training_set(state, batches, is_wanted).weighty()
-    if state.template is not None:
-        return state.trainer.fit(data, None), None
-
-    # The default learner is chosen on the stand-ins of the last time that the rows had doubled.
-    count = _count_at_last_choice(batches, state.decay)
-    basis = (
-        sum(batch.n_rows for batch in batches[:count]),
-        *data.outline,
-        repr((state.decay, settings.class_weight, settings.monotonic_cst)),
-    )
-    if last is None or last.basis != basis:
-        earlier = data
-        if count < len(batches):
-            earlier = training_set(state, batches[:count], is_wanted)
-            earlier = earlier.weighty() if earlier.rows.weight.any() else data
-        is_alike = earlier.outline == data.outline
-        last = LastChoice(state.trainer.choose(earlier if is_alike else data), basis)
-    return state.trainer.fit(data, last.choice), last
-
-
-def _count_at_last_choice(batches: Sequence[Batch], decay: float) -> int:
-    """Count the batches up to the last that doubled the rows, or brought a class or a column."""
-    count, n_old, n_new, latest, known = 0, 0.0, 0.0, 0, set[Any]()
-    for number, batch in enumerate(batches, 1):
-        factor, latest = decay ** max(batch.periods[-1] - latest, 0), max(batch.periods[-1], latest)
-        n_old, n_new = factor * n_old, factor * n_new + batch.n_rows
-        brought = {("column", name) for name in batch.filled}
-        brought.update(("class", label) for label in batch.met_classes)
-        if n_old + n_new >= _tuned.GROWTH_BETWEEN_CHOICES * n_old or not brought <= known:
-            count, n_old, n_new, known = number, n_old + n_new, 0.0, known | brought
-    return count
+    batches = state.store.of_periods(is_wanted)
+    return state.trainer.choose_and_fit(batches, is_wanted, state.decay, state.labels, last)

@@ -6,24 +6,17 @@ Time is counted in periods. One starts with each task, and with each call that h
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import wraps
-from typing import Any, ClassVar, NamedTuple, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 from .._core.labels import Labels
 from .._core.state import TaskState
 from .._storage import record
 from ..reading import Schema
 from .keeping import Recipe, Store
-from .learning import Choice, Settings, Trainer
+from .learning import LastChoice, Settings, Trainer
 from .monitoring import FoldBias, Served, TaskRecord
 
 Result = TypeVar("Result")
-
-
-@record("last_choice")
-class LastChoice(NamedTuple):
-    choice: Choice
-    basis: tuple[Any, ...]
-    """What it was made on. While that stays, choosing again would give the same."""
 
 
 @record("stand_in_state")

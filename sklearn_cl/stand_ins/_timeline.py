@@ -1,20 +1,51 @@
-"""Giving tasks their places in time, and dropping those that are forgotten or leave the window."""
+"""The order of tasks in time, and dropping those that leave the window or are forgotten.
 
+Dated tasks go by their dates. Others go by their first arrival, which a forgotten task keeps, so
+that a corrected month takes its old place. Numbers are no dates, as months wrap around.
+"""
+
+import datetime as dt
+import re
 import warnings
-from collections.abc import Collection
+from collections.abc import Collection, Hashable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from pandas.api.types import is_list_like
+import pandas as pd
 
-from .._core.hashing import of_tasks
+from .._core.hashing import key_of, of_tasks
 from .._core.task_ids import find_task, plain_id
 from ..reading import FRAME, stacked
 from ._refit import recount_rows
 from ._state import StandInState
-from .keeping import are_dated, arrival_key, check_one_kind, period_order
 from .monitoring import TaskRecord
+
+_ISO_START = re.compile(r"[0-9]{4}-")
+
+
+def moment_of(task: Hashable) -> dt.datetime | None:
+    """Return when a task starts, if its id is a date, a period or a date in ISO's spelling."""
+    if isinstance(task, str):
+        with suppress(ValueError):
+            if _ISO_START.match(task):
+                is_month = len(task) == len("2000-01")
+                return moment_of(dt.datetime.fromisoformat(task + "-01" * is_month))
+        return None
+    if isinstance(task, pd.Period | np.datetime64):
+        task = task.start_time if isinstance(task, pd.Period) else pd.Timestamp(task)
+    if isinstance(task, dt.datetime):
+        return task.astimezone(dt.UTC).replace(tzinfo=None) if task.tzinfo else task
+    return dt.datetime.combine(task, dt.time()) if isinstance(task, dt.date) else None
+
+
+def are_dated(tasks: Sequence[Hashable]) -> bool:
+    return all(moment_of(task) is not None for task in tasks)
+
+
+def _arrival_key(task: Hashable) -> int:
+    return key_of(str(task)) >> 32
 
 
 def place_task(state: StandInState, position: int, is_new: bool) -> tuple[StandInState, int]:
@@ -38,27 +69,44 @@ def place_task(state: StandInState, position: int, is_new: bool) -> tuple[StandI
     placed = sort_tasks(state)
     if placed.tasks.index(task) < n_expired(placed) and not are_dated(state.tasks):
         # The old place of this forgotten id has left the window, so it starts a new task.
-        others = tuple(key for key in state.arrivals if key != arrival_key(task))
+        others = tuple(key for key in state.arrivals if key != _arrival_key(task))
         placed = replace(state, arrivals=others)
     return placed, placed.periods.index(placed.tasks.index(task))
 
 
 def check_order(state: StandInState) -> None:
     """Refuse a mixture of dated and other ids, where the order of the tasks matters."""
-    if state.settings.window or state.settings.decay != 1:
-        check_one_kind(state.tasks)
+    if not state.settings.window and state.settings.decay == 1:
+        return
+    by_kind = {moment_of(task) is not None: task for task in state.tasks}
+    if len(by_kind) > 1:
+        raise ValueError(
+            f"decay and window go by the order of the tasks, but the id {by_kind[True]!r} is a "
+            f"date and {by_kind[False]!r} is none. Give every task a date, a period or a string "
+            "such as '2025-01', or give none of them one."
+        )
 
 
 def sort_tasks(state: StandInState) -> StandInState:
     """Sort the tasks and their periods from the oldest to the latest."""
     check_order(state)
-    order = period_order(state.tasks, state.periods, state.arrivals)
+    tasks, order = state.tasks, np.arange(len(state.periods))
+    if are_dated(tasks):
+        moments = np.array(list(map(moment_of, tasks)), object)
+        order = np.argsort(moments[list(state.periods)], kind="stable")
+    elif state.arrivals:
+        known = {key: turn for turn, key in enumerate(state.arrivals)}
+        turns = np.array([known.get(_arrival_key(tasks[p]), len(known)) for p in state.periods])
+        # Each call without an id stays behind all that came before it.
+        has_id = np.array([tasks[position] is not None for position in state.periods])
+        turns = np.where(has_id, turns, np.maximum.accumulate(turns * has_id))
+        order = np.argsort(turns, kind="stable")
     if (order == np.arange(len(order))).all():
         return state
     positions = list(dict.fromkeys(state.periods[period] for period in order))
     return replace(
         state,
-        tasks=tuple(state.tasks[position] for position in positions),
+        tasks=tuple(tasks[position] for position in positions),
         records=tuple(state.records[position] for position in positions),
         periods=tuple(np.argsort(positions)[np.array(state.periods)[order]].tolist()),
         store=state.store.renumber(np.argsort(order)),
@@ -76,7 +124,7 @@ def apply_window(state: StandInState) -> StandInState:
     if not (n_old := n_expired(state)):
         return state
     gone = _drawn_together(state, range(n_old))
-    arrivals, last = state.arrivals, arrival_key(state.tasks[n_old - 1])
+    arrivals, last = state.arrivals, _arrival_key(state.tasks[n_old - 1])
     later = arrivals[arrivals.index(last) + 1 :] if last in arrivals else ()
     kept = replace(_drop_tasks(state, gone), arrivals=later)
     if others := [state.tasks[position] for position in sorted(gone) if position >= n_old]:
@@ -93,7 +141,7 @@ def forget_tasks(state: StandInState, task_id: Any) -> StandInState:
     """Drop one task or several with their digests, but note their places for a later return."""
     is_known_tuple = type(task_id) is tuple and task_id in state.tasks
     positions = set()
-    for task in task_id if is_list_like(task_id) and not is_known_tuple else [task_id]:
+    for task in task_id if pd.api.types.is_list_like(task_id) and not is_known_tuple else [task_id]:
         position = find_task(state.tasks, None if task is None else plain_id(task))
         if position == len(state.tasks):
             raise ValueError(f"There is no task {task!r}. The tasks are {list(state.tasks)}.")
@@ -105,7 +153,7 @@ def forget_tasks(state: StandInState, task_id: Any) -> StandInState:
             f"those of {[state.tasks[each] for each in others]}, and cannot be told apart. To "
             "forget them all, pass forget a list of all these ids."
         )
-    keys = () if are_dated(state.tasks) else map(arrival_key, state.tasks)
+    keys = () if are_dated(state.tasks) else map(_arrival_key, state.tasks)
     their_digests = of_tasks(state.digests, named)
     return replace(
         _drop_tasks(state, positions),

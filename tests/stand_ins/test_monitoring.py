@@ -91,6 +91,17 @@ def test_drift_is_rare_on_unchanged_rows_and_named_otherwise(model):
     assert report.error_ratio > 5 > 2 > report.input_shift
 
 
+@pytest.mark.parametrize("n_tasks", [1, 2])
+def test_a_target_on_a_small_scale_is_checked_too(rng, n_tasks):
+    X, noise = rng.normal(size=(2, 900, 3))
+    y = (X + 0.1 * noise) * [1000, 1, 0]
+    model = ContinualRegressor(LinearRegression(), random_state=0)
+    model.fit(X[:700], y[:700], task_id=np.arange(700) % n_tasks)
+    same, flipped = (model.drift_report(X[700:], y[700:] * [1, sign, 1]) for sign in (1, -1))
+    assert (same.drifted, flipped.drifted) == (False, True)
+    assert flipped.error_ratio > 20 > 1.5 > same.error_ratio > 0.4
+
+
 def test_a_classifier_notices_changed_and_unknown_labels():
     (X, y), (later, truth) = sales(0, 1500), sales(1, 300)
     model = ContinualClassifier(random_state=0).fit(X, (y > 2).astype(int))

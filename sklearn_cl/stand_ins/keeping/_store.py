@@ -13,7 +13,7 @@ from ..._typing import Array
 from ...reading import RARE, TypedTable, stacked
 from .. import _tuned
 from .._rows import RETIRED, Batch, Coded, MeanColumn, Rows, cell_hashes, joined, output_name
-from ..drawing import blurred_copies, drawn_stand_ins, validation_fifth
+from ..drawing import blur_rows, draw_stand_ins, validation_fifth
 from ..learning import one_blas_thread, usual_threads
 from ._means import SumContext, sum_ids
 from ._sums import IdSums
@@ -35,7 +35,7 @@ def draw_batch(rows: Rows, recipe: Recipe, n_all_rows: int, copies: float = 1.0)
     limit = max(share, _tuned.STAND_INS_PER_ROW * _tuned.ROWS_FOR_REFIT)
     with one_blas_thread():
         n_threads = recipe.n_threads or usual_threads()
-        return drawn_stand_ins(
+        return draw_stand_ins(
             rows, recipe.group_size, limit, recipe.seed, copies=copies, n_threads=n_threads
         )
 
@@ -82,7 +82,7 @@ class Store:
         last_drawn = next((b for b in reversed(batches) if not b.is_blurred and len(b)), None)
         recent, names = _latest_rows(batches), _names_in(batches)
         with one_blas_thread():
-            copies = blurred_copies(rows, recent, last_drawn, names, recipe.seed)
+            copies = blur_rows(rows, recent, last_drawn, names, recipe.seed)
         rng = np.random.default_rng([recipe.seed, self.n_rows])
         fold = validation_fifth(np.arange(len(copies)), copies, rng)
         # Copies lie together as long as their columns are the same.

@@ -13,8 +13,8 @@ import numpy as np
 from ..._typing import Array
 from .. import _tuned
 from .._rows import Batch, Coded, Rows
-from ..drawing import has_trees, quotas, sample_of
-from ..learning import VALUES, Inputs, Targets, boosted
+from ..drawing import can_afford_trees, quotas, sample_of
+from ..learning import VALUES, Inputs, Targets, fit_trees
 
 
 def thin_batches(batches: Sequence[Batch], limit: int, seed: int) -> tuple[Batch, ...]:
@@ -49,10 +49,10 @@ def hardness(rows: Rows) -> Array:
     if targets.kind == VALUES:
         targets = targets._replace(y=(y - y.mean(axis=0)) / (y.std(axis=0) + 1e-300))
     learned = inputs.take(sample := sample_of(targets, _tuned.ROWS_FOR_HARDNESS))
-    if inputs.bags or not has_trees(learned, targets.n_outputs):
+    if inputs.bags or not can_afford_trees(learned, targets.n_outputs):
         return even
     settings = _tuned.TEACHER_TREES, _tuned.HARDNESS_ROUNDS
-    trees = boosted(learned, targets.take(sample), learned.varying(), *settings)
+    trees = fit_trees(learned, targets.take(sample), learned.varying(), *settings)
     squares = np.sum(targets.loss(trees.scores(inputs))[1] ** 2, axis=1)
     sizes = np.sqrt(squares / (squares.mean() or 1) + _tuned.LEAST_HARDNESS**2)
     # Few levels give few distinct weights, which are then stored in a byte each.

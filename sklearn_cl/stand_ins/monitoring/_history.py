@@ -56,9 +56,9 @@ class TaskRecord(NamedTuple):
         return self._replace(sums=sums, origin=origin)
 
     @property
-    def squared_error(self) -> float:
-        """The mean over the rows, of the sum over the targets or the classes' probabilities."""
-        return float(np.sum(self.sums[1] / self.sums[0])) if np.any(self.sums) else np.nan
+    def squared_errors(self) -> Array:
+        """The mean over the rows: for each target, or summed over the classes' probabilities."""
+        return self.sums[1] / self.sums[0] if np.any(self.sums) else np.full(1, np.nan)
 
     def scores(self, has_classes: bool) -> dict[str, float]:
         if not np.any(self.sums):

@@ -27,6 +27,8 @@ from ._noise import Noise, Residuals, fit_noise, widen_for_forecasts
 
 # A rule of thumb: a date that spans under three years in a period tells when rows were made.
 _CLOCK_SPAN = 3 * 365 * DAY
+# A target that the model gets right is still allowed errors of rounding.
+_ROUNDING, _TINY = 1e-9, np.finfo(float).tiny ** 0.25
 
 
 @record("served")
@@ -181,25 +183,31 @@ class Monitor:
     def drift_report(
         self, table: TypedTable, truth: Rows | None, target_names: Sequence[Hashable]
     ) -> DriftReport:
-        errors, targets, classes = None, {}, self.data.rows.classes
-        if truth is not None:
-            outputs = self.model.expected(table, classes)
-            residuals = truth.as_outputs(classes) - outputs
-            usual_error = float(self.held_out.variance.sum())
-            if classes is None:
-                targets = dict(zip(target_names, truth.y.T, strict=True))
-            else:  # a classifier may also err as much as its probabilities on the batch say
-                doubt = np.sum(outputs * (1 - outputs), axis=1).mean()
-                usual_error = max(usual_error, float(doubt))
-            errors = BatchErrors(outputs, residuals, usual_error)
-        earlier = [each.squared_error for each in self.records[-_tuned.DRIFT_PERIODS :]]
-        if errors is not None and np.isnan(earlier).all() and self._is_clock.any():
+        """Compare a batch with the stand-ins, and given its ``truth`` its errors with theirs."""
+        if truth is None:
+            return self._reference.report(table, None, {}, ())
+        classes, usual = self.data.rows.classes, self.held_out.variance
+        outputs = self.model.expected(table, classes)
+        residuals = truth.as_outputs(classes) - outputs
+        earlier = [record.squared_errors for record in self.records[-_tuned.DRIFT_PERIODS :]]
+        if all(np.isnan(each).all() for each in earlier) and self._is_clock.any():
             earlier = self._errors_of_forecasts
-        return self._reference.report(table, errors, targets, earlier)
+
+        targets, usual_error = {}, float(usual.sum())
+        if classes is not None:  # which may also err as much as the batch's probabilities say
+            usual_error = max(usual_error, float(np.sum(outputs * (1 - outputs), axis=1).mean()))
+        else:
+            targets = dict(zip(target_names, truth.y.T, strict=True))
+        if len(targets) > 1:  # each in the unit of its usual error, lest a large one hide the rest
+            units = usual + _ROUNDING**2 * np.mean(outputs**2, axis=0) + _TINY
+            outputs, residuals = outputs / units**0.5, residuals / units**0.5
+            usual_error, earlier = len(targets), [each / units for each in earlier]
+        errors = BatchErrors(outputs, residuals, usual_error)
+        return self._reference.report(table, errors, targets, [each.sum() for each in earlier])
 
     @cached_property
-    def _errors_of_forecasts(self) -> list[float]:
-        return [float(trial.variance.sum()) for trial in self._forecasts()]
+    def _errors_of_forecasts(self) -> list[Array]:
+        return [trial.variance for trial in self._forecasts()]
 
     @cached_property
     def _reference(self) -> Reference:

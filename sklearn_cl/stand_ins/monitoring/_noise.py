@@ -14,7 +14,7 @@ from ..._storage import record
 from ..._typing import Array
 from ...reading import TypedTable
 from .. import _tuned
-from ..learning import Inputs, Targets, Trainer, Trees, boosted, ordinary_days
+from ..learning import Inputs, Targets, Trainer, Trees, fit_trees, ordinary_days
 
 # Stored models hold the noise at these shares, so they are part of the format.
 _SHARES = (1 - np.cos(np.linspace(0, np.pi, 201))) / 2
@@ -124,13 +124,9 @@ def _relative_sizes(
     sizes = np.ones_like(predictions)
     for target, trees in enumerate(by_target):
         if trees is not None:
-            sizes[:, [target]] = np.exp(trees.scores(_with(table, predictions[:, target])))
+            inputs = Inputs.of(table).with_number(predictions[:, target])
+            sizes[:, [target]] = np.exp(trees.scores(inputs))
     return sizes
-
-
-def _with(table: TypedTable, predictions: Array) -> Inputs:
-    values, is_category, sources, _ = Inputs.of(table)
-    return Inputs(np.c_[values, predictions], np.r_[is_category, False], sources, ())
 
 
 def _fit_size_trees(
@@ -141,7 +137,8 @@ def _fit_size_trees(
     mean, n_rows = np.average(sizes[:, 0], weights=weight), len(weight)
     if not mean or n_rows < 2 * _tuned.NOISE_LEAF:
         return None
-    is_used = np.r_[Inputs.of(held_out.table).varying(), True]
+    inputs = Inputs.of(held_out.table)
+    is_used = np.r_[inputs.varying(), True]
     is_used[: len(is_clock)] &= ~is_clock
     sizes = np.clip(sizes / mean, *_tuned.NOISE_SIZES)
     settings = _tuned.NOISE_TREES | {
@@ -149,8 +146,8 @@ def _fit_size_trees(
         "seed": trainer.seed % 2**31,
         "num_threads": trainer.settings.n_threads,
     }
-    inputs = _with(held_out.table, held_out.predictions[:, target])
-    trees = boosted(inputs, Targets.of(sizes, weight), is_used, settings, _tuned.NOISE_ROUNDS)
+    inputs = inputs.with_number(held_out.predictions[:, target])
+    trees = fit_trees(inputs, Targets.of(sizes, weight), is_used, settings, _tuned.NOISE_ROUNDS)
     return trees.stored()
 
 
