@@ -2,7 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 MKL_NUM_THREADS=1
-PYTEST := pytest -q -n 2 --dist loadfile
+# Each worker gets one long run of neighbouring tests, which share their fitted models. One that has
+# finished takes over half of what the other has left.
+PYTEST := pytest -q -n 2 --dist worksteal
 
 .PHONY: demo test test-lowest docs install
 
