@@ -1,5 +1,6 @@
 """Small learners of every kind, and a stream of three tasks for them."""
 
+from copy import copy
 from functools import partial
 
 import numpy as np
@@ -53,6 +54,22 @@ def outputs(model, rows=X):
 def learn(model, task, task_id="same", **options):
     rows = task == TASK
     return model.partial_fit(X[rows], Y[rows], task if task_id == "same" else task_id, **options)
+
+
+_LEARNED = {}
+
+
+def after(model, n_tasks):
+    """Return a copy of the model as it is after a ``fit`` of the first tasks, which runs once.
+
+    A shallow copy is enough, as a call replaces a model's state and never changes it. Use this
+    only under ``brief_training``, or the result would depend on which test asked first.
+    """
+    key = repr(model), n_tasks
+    if key not in _LEARNED:
+        rows = n_tasks > TASK
+        _LEARNED[key] = clone(model).fit(X[rows], Y[rows], task_id=TASK[rows])
+    return copy(_LEARNED[key])
 
 
 def name_of(model):

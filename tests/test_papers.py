@@ -2,11 +2,19 @@
 
 import numpy as np
 import pytest
+from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
 
 from benchmarks.papers import descent_theorems, gradient_descent, sketched_jacobians, study
 from benchmarks.papers.sketch_theorems import linear_run
 from benchmarks.tuning import tune
+
+
+@pytest.fixture(autouse=True)
+def no_layout(monkeypatch):
+    """Spacing the panels draws each figure twice more, and no test looks at the spaces."""
+    monkeypatch.setattr(Figure, "get_layout_engine", lambda self: None)
+
 
 # These claims hold at any size, so even toy runs must give their verdicts.
 SKETCH_VERDICTS = {

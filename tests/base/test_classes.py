@@ -1,6 +1,8 @@
 """What every classifier does: ``relabel``, ``class_weight="balanced"`` and multilabel targets."""
 
 import pickle
+from copy import copy
+from functools import cache
 
 import numpy as np
 import pandas as pd
@@ -67,6 +69,12 @@ POINTS = np.random.default_rng(0).normal(size=(400, 3))
 TAGS = pd.DataFrame(POINTS > [0, 0.5, -0.5], columns=["rock", "calm", "live"])
 
 
+@cache
+def fitted(model):
+    """Tests relabel a shallow copy of this, which leaves it as it is."""
+    return clone(model).fit(X, NAMES, task_id=TASK)
+
+
 def reloaded(model, folder):
     save(model, folder / "model")
     return load(folder / "model", **objects_of(model))
@@ -74,7 +82,7 @@ def reloaded(model, folder):
 
 @every_classifier
 def test_renaming_changes_only_the_names(model, tmp_path):
-    model = clone(model).fit(X, NAMES, task_id=TASK)
+    model = copy(fitted(model))
     before = list(model.staged_predict_proba(X))
     model = reloaded(model.relabel({"a": 40, "b": 30, "c": 20, "d": 10}), tmp_path)
     assert model.classes_.tolist() == [10, 20, 30, 40]
@@ -84,7 +92,7 @@ def test_renaming_changes_only_the_names(model, tmp_path):
 
 @every_classifier
 def test_merging_and_retiring(model, tmp_path):
-    model = clone(model).fit(X, NAMES, task_id=TASK).relabel({"a": "x", "c": "x", "b": None})
+    model = copy(fitted(model)).relabel({"a": "x", "c": "x", "b": None})
     model, names = reloaded(model, tmp_path), np.array(list("xbxd"))[NUMBERS]
     assert model.classes_.tolist() == ["d", "x"]
     assert model.score(X[NAMES != "b"], names[NAMES != "b"]) > 0.95
@@ -100,7 +108,7 @@ def test_merging_and_retiring(model, tmp_path):
 
 
 def test_a_nets_merged_class_pools_the_probabilities():
-    model = clone(MLP).fit(X, NAMES)
+    model = copy(fitted(MLP))
     before = model.predict_proba(X)
     after = model.relabel({"a": "d"}).predict_proba(X)
     assert_allclose(after, before[:, 1:] + np.outer(before[:, 0], [0, 0, 1]))
@@ -108,12 +116,12 @@ def test_a_nets_merged_class_pools_the_probabilities():
 
 @every_classifier
 def test_bad_mappings_change_nothing(model):
-    model = clone(model).fit(X[::4], NAMES[::4], task_id=TASK[::4])
+    model = copy(fitted(model))
     before = pickle.dumps(model)
     for mapping, message in [
         ({"z": "a"}, r"\['z'\] are not among"),
         ({"a": 1}, "one type"),
-        ({"a": None, "c": None}, "every class"),
+        (dict.fromkeys("abcd"), "every class"),
         (["a"], "dict"),
     ]:
         with pytest.raises((ValueError, TypeError), match=message):

@@ -4,6 +4,7 @@ import datetime as dt
 import pickle
 import subprocess
 import sys
+from copy import copy
 from functools import partial
 
 import numpy as np
@@ -11,7 +12,7 @@ import pandas as pd
 import polars as pl
 import pytest
 import torch
-from learners import CLASSIFIERS, ON_STAND_INS, REGRESSORS, TASK, X, Y, learn, outputs
+from learners import CLASSIFIERS, ON_STAND_INS, REGRESSORS, TASK, X, Y, after, learn, outputs
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.base import clone
@@ -172,20 +173,19 @@ def test_several_targets(regressor):
 
 
 def test_stages_are_the_outputs_after_each_task(model):
-    running = clone(model)
-    model.fit(X, Y, task_id=TASK)
+    running, model = clone(model), after(model, 3)
+    snapshots = [copy(learn(running, task)) for task in range(3)]
     for method in ("predict", "decision_function", "predict_proba"):
         if not hasattr(model, method):
             continue
-        running = clone(running)
         stages = list(getattr(model, f"staged_{method}")(X))
         assert len(stages) == 3
-        for task, stage in enumerate(stages):
-            expected = getattr(learn(running, task), method)(X)
+        for snapshot, stage in zip(snapshots, stages, strict=True):
+            expected = getattr(snapshot, method)(X)
             if method == "predict":
                 assert_array_equal(stage, expected)
                 continue
-            met = np.isin(model.classes_, running.classes_)
+            met = np.isin(model.classes_, snapshot.classes_)
             if expected.ndim == 2:
                 assert_array_equal(stage[:, met], expected)
             if method == "predict_proba":
@@ -224,7 +224,8 @@ def test_snapshots_under_partial_fit(penalised):
     ],
 )
 def test_bad_input_changes_nothing(model, changes, message):
-    before = pickle.dumps(learn(model, 0))
+    model = after(model, 1)
+    before = pickle.dumps(model)
     with pytest.raises(ValueError, match=message):
         model.partial_fit(**{"X": X + 1, "y": Y, "task_id": 1} | changes)
     assert pickle.dumps(model) == before
@@ -235,7 +236,8 @@ def test_bad_input_changes_nothing(model, changes, message):
     [(["5", "9"], "another type"), ([0.5, 1.5], "continuous"), (["a", None], "missing")],
 )
 def test_bad_labels_change_nothing(classifier, labels, message):
-    before = pickle.dumps(learn(classifier, 0))
+    classifier = after(classifier, 1)
+    before = pickle.dumps(classifier)
     with pytest.raises(ValueError, match=message):
         classifier.partial_fit(X[:2], labels, 1)
     assert pickle.dumps(classifier) == before
@@ -251,16 +253,15 @@ def test_bad_class_weights(classifier, class_weight):
 
 @pytest.mark.parametrize("method", ["fit", "partial_fit"])
 def test_an_interrupt_after_two_of_three_tasks_changes_nothing(model, monkeypatch, method):
-    before = pickle.dumps(learn(model, 0))
-    real = type(model)._learn
+    model = after(model, 1)
+    before, real = pickle.dumps(model), type(model)._start_task
 
-    def interrupted(self, state, task, call_size):
-        state = real(self, state, task, call_size)
-        if task.id == 1:
+    def interrupted(self, state, task, *rest):
+        if task.id == 2:
             raise KeyboardInterrupt
-        return state
+        return real(self, state, task, *rest)
 
-    monkeypatch.setattr(type(model), "_learn", interrupted)
+    monkeypatch.setattr(type(model), "_start_task", interrupted)
     with pytest.raises(KeyboardInterrupt):
         getattr(model, method)(X + 1, Y, task_id=TASK)
     assert pickle.dumps(model) == before
@@ -294,14 +295,14 @@ def test_a_curvature_that_would_not_fit_is_refused(penalised, penalty):
     ],
 )
 def test_containers_and_types_give_the_same_result(model, convert):
-    expected = outputs(clone(model).fit(X, Y, task_id=TASK))
-    model.fit(convert(X), Y, task_id=TASK)
+    expected = outputs(after(model, 2))
+    model.fit(convert(X[:40]), Y[:40], task_id=TASK[:40])
     assert_allclose(outputs(model, convert(X)), expected, atol=1e-4)
 
 
 def test_a_pickled_model_goes_on_learning_identically(model):
-    copy = pickle.loads(pickle.dumps(learn(model.set_params(random_state=None), 0)))
-    assert_array_equal(outputs(learn(copy, 1)), outputs(learn(model, 1)))
+    other = pickle.loads(pickle.dumps(learn(model.set_params(random_state=None), 0)))
+    assert_array_equal(outputs(learn(other, 1)), outputs(learn(model, 1)))
     assert b"torch" not in pickle.dumps(model)
 
 

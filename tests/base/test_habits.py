@@ -11,6 +11,8 @@ from sklearn.naive_bayes import GaussianNB
 
 from sklearn_cl import TaskSequence
 
+pytestmark = pytest.mark.usefixtures("brief_training")
+
 CLASSIFIERS = [model for model in EVERY_ESTIMATOR if is_classifier(model)]
 
 

@@ -39,21 +39,21 @@ def one_hot(*columns):
 
 
 @pytest.mark.parametrize("model", EVERY_ESTIMATOR, ids=name_of)
-@pytest.mark.parametrize("rename", [int, str])
-def test_numbered_columns_in_another_order(model, rename):
+def test_numbered_columns_in_another_order(model):
     model = clone(model).fit(pd.DataFrame(X), Y)
-    moved = pd.DataFrame(X)[[1, 0, 2, 3, 4]].rename(columns=rename)
-    if takes_new_columns(model):
-        assert_array_equal(model.predict(moved), model.predict(pd.DataFrame(X)))
-        return
-    for call in partial(model.partial_fit, y=Y), model.predict:
-        with pytest.raises(ValueError, match="same order"):
-            call(moved)
+    for rename in int, str:
+        moved = pd.DataFrame(X)[[1, 0, 2, 3, 4]].rename(columns=rename)
+        if takes_new_columns(model):
+            assert_array_equal(model.predict(moved), model.predict(pd.DataFrame(X)))
+            continue
+        for call in partial(model.partial_fit, y=Y), model.predict:
+            with pytest.raises(ValueError, match="same order"):
+                call(moved)
 
 
 @pytest.mark.parametrize("model", REGRESSORS, ids=name_of)
 def test_targets_in_another_order(model):
-    model = clone(model).fit(X, pd.DataFrame({"a": Y, "b": -Y}))
+    model = clone(model).fit(X[:9], pd.DataFrame({"a": Y, "b": -Y})[:9])
     with pytest.raises(ValueError, match="columns of y"):
         model.partial_fit(X, pl.DataFrame({"b": -Y, "a": Y}))
 

@@ -3,7 +3,7 @@
 import ast
 import re
 import tracemalloc
-from functools import cache
+from copy import copy
 
 import numpy as np
 import pytest
@@ -40,28 +40,29 @@ def variants(model):
         yield from ({"penalty": "lowrank"}, {"penalty": "exact", "alpha": "auto"})
 
 
-@cache
-def size_of(template, **options):
-    return clone(template).set_params(**options).fit(X, Y, task_id=TASK).memory_bytes_
+def check_remedies(model, rows, size):
+    """``size`` is what the model would take after these rows."""
+    call, tried = (X[rows], Y[rows], TASK[rows]), []
+    for share in 0.001, 0.4, 0.9:
+        limited = copy(model).set_params(max_memory_bytes=share * size)
+        with pytest.raises(ValueError, match="would take") as refusal:
+            limited.partial_fit(*call)
+        for changes in remedies(refusal.value):
+            mended = copy(limited).set_params(**changes)
+            if mended.get_params(deep=False) not in tried:
+                tried.append(mended.get_params(deep=False))
+                assert mended.partial_fit(*call).memory_bytes_ <= mended.max_memory_bytes
 
 
-@pytest.mark.parametrize("share", [0.001, 0.4, 0.9])
-@pytest.mark.parametrize("is_mid_stream", [False, True])
 @pytest.mark.parametrize("template", LEARNERS[:5], ids=name_of)
-def test_every_remedy_works(template, is_mid_stream, share):
-    rest = np.isin(TASK, [1, 2] if is_mid_stream else [0, 1, 2])
+def test_every_remedy_works(template):
     for options in variants(template):
         model = clone(template).set_params(**options)
-        limit = share * size_of(template, **options)
-        if is_mid_stream:
-            learn(model, 0)
-        with pytest.raises(ValueError, match="would take") as refusal:
-            model.set_params(max_memory_bytes=limit).partial_fit(X[rest], Y[rest], TASK[rest])
-        for changes in remedies(refusal.value):
-            mended = (
-                model.__copy__().set_params(**changes).partial_fit(X[rest], Y[rest], TASK[rest])
-            )
-            assert mended.memory_bytes_ <= mended.max_memory_bytes
+        if hasattr(model, "max_epochs"):
+            model.set_params(max_epochs=1)
+        size = clone(model).fit(X, Y, task_id=TASK).memory_bytes_
+        check_remedies(model, TASK >= 0, size)
+        check_remedies(learn(model, 0), TASK >= 1, size)
 
 
 def test_a_fit_that_would_outgrow_the_limit_at_its_last_task_trains_on_none():

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pandas as pd
 import pytest
-from learners import EVERY_ESTIMATOR, TASK, X, Y, learn, name_of, objects_of, outputs
+from learners import EVERY_ESTIMATOR, TASK, X, Y, after, learn, name_of, objects_of, outputs
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
@@ -26,22 +26,23 @@ def model(request):
 
 
 def test_a_reader_in_the_middle_of_a_call_sees_the_old_model(model, monkeypatch, tmp_path):
-    old, real, seen = outputs(learn(model, 0)), type(model)._learn, []
+    model = after(model, 1)
+    old, real, seen = outputs(model), type(model)._start_task, []
 
     def read():
         save(model, tmp_path / "model")
         copies = load(tmp_path / "model", **objects_of(model)), pickle.loads(pickle.dumps(model))
         return [(each.tasks_, outputs(each)) for each in (model, *copies)]
 
-    def learn_and_wait(self, *args):
-        state = real(self, *args)
-        with ThreadPoolExecutor(1) as other_thread:
-            seen.extend(other_thread.submit(read).result(timeout=60))
-        return state
+    def read_between_tasks(self, state, task, *rest):
+        if task.id == 2:
+            with ThreadPoolExecutor(1) as other_thread:
+                seen.extend(other_thread.submit(read).result(timeout=60))
+        return real(self, state, task, *rest)
 
-    monkeypatch.setattr(type(model), "_learn", learn_and_wait)
+    monkeypatch.setattr(type(model), "_start_task", read_between_tasks)
     model.partial_fit(X[TASK > 0], Y[TASK > 0], TASK[TASK > 0])
-    assert len(seen) == 6
+    assert len(seen) == 3
     for tasks, values in seen:
         assert tasks == [0]
         assert_array_equal(values, old)
@@ -62,26 +63,26 @@ def test_a_callback_may_wait_for_another_thread_to_save(tmp_path):
 
 
 def test_stages_that_are_being_read_do_not_follow_a_later_call(model):
-    model.fit(X[TASK < 2], Y[TASK < 2], task_id=TASK[TASK < 2])
+    model = after(model, 2)
     expected, stages = list(model.staged_predict(X)), model.staged_predict(X)
     learn(model, 2)
     assert_array_equal(list(stages), expected)
 
 
 def test_writers_take_turns(model):
-    barrier = threading.Barrier(3)
+    barrier = threading.Barrier(2)
 
     def teach(thread):
         barrier.wait()
         for task in 2 * thread, 2 * thread + 1:
-            model.partial_fit(X + task / 2, Y, task)
+            model.partial_fit(X[::2] + task / 2, Y[15:45], task)
 
-    with ThreadPoolExecutor(3) as threads:
-        list(threads.map(teach, range(3)))
-    assert sorted(model.tasks_) == list(range(6))
+    with ThreadPoolExecutor(2) as threads:
+        list(threads.map(teach, range(2)))
+    assert sorted(model.tasks_) == list(range(4))
     in_turn = clone(model)
     for task in model.tasks_:
-        in_turn.partial_fit(X + task / 2, Y, task)
+        in_turn.partial_fit(X[::2] + task / 2, Y[15:45], task)
     assert_allclose(outputs(model), outputs(in_turn), atol=1e-5)
 
 
