@@ -11,14 +11,13 @@ from .._core.hashing import mixed
 from .._core.spelling import words_of
 from .._typing import Array
 
-# Compared on Banking77 alone.
-CHARACTER_NGRAMS = (2, 3, 4)
+# Compared on Banking77 alone: n-grams of characters have from two up to this many.
+_MOST_CHARACTERS = 4
 # Han and kana. These scripts have no spaces, so each sign counts as a word.
 _SIGNS = "\u2e80-\u9fff\uf900-\ufaff\U00020000-\U0003ffff"
 _WORD = re.compile(f"[{_SIGNS}]|[^ {_SIGNS}]+")
 # Thai, Lao, Myanmar and Khmer have none either, and spell a word with several letters.
 _UNSPACED = re.compile(f"[{_SIGNS}]|[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff]{{2}}")
-_SPACE = ord(" ")
 # An address starts only where a word does, so that a long word is not tried at each of its letters.
 _ADDRESS = re.compile(r"(?<![\w.%+'-])[\w.%+'-]+[@＠][\w-]+(\.[\w-]+)+")
 # Card and phone numbers are often typed in blocks, which count as one run if they have nine digits.
@@ -37,32 +36,25 @@ def count_words(text: str) -> float:
 
 def ngram_hashes(texts: Sequence[str]) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
     """Return the row and the hash of each n-gram of characters, and of each one of words."""
-    runs = list(map(words_of, texts))
-    return _character_hashes(runs), _word_hashes(runs)
+    runs, rows = list(map(words_of, texts)), np.arange(len(texts))
 
+    # An n-gram of characters lies within a word, or takes in the space at either end of it.
+    padded = [f" {'  '.join(each)} " for each in runs]
+    codes = np.frombuffer("".join(padded).encode("utf-32-le"), "<u4").astype(np.uint64)
+    row_of_code, is_space = np.repeat(rows, list(map(len, padded))), codes == ord(" ")
+    hashes, is_whole = mixed(codes), ~(is_space[:-1] & is_space[1:])
+    found_rows, found_hashes = [], []
+    for n in range(2, _MOST_CHARACTERS + 1):
+        hashes = mixed(hashes[:-1] + codes[n - 1 :])
+        count = len(hashes)
+        if n > 2:
+            is_whole = is_whole[:count] & ~is_space[n - 2 :][:count]
+        found_rows.append(row_of_code[:count][is_whole])
+        found_hashes.append(hashes[is_whole])
+    of_characters = np.concatenate(found_rows), np.concatenate(found_hashes)
 
-def _word_hashes(runs: list[list[str]]) -> tuple[Array, Array]:
-    """Return the row and the hash of each word, and of each pair of neighbours."""
+    # An n-gram of words is a word, or a pair of neighbours.
     words = [_WORD.findall(" ".join(each)) for each in runs]
     grams = [[*each, *map(" ".join, pairwise(each))] for each in words]
     hashes = np.array([zlib.crc32(gram.encode()) for each in grams for gram in each], np.uint64)
-    return np.repeat(np.arange(len(runs)), list(map(len, grams))), mixed(~hashes)
-
-
-def _character_hashes(runs: list[list[str]]) -> tuple[Array, Array]:
-    """Return the row and the hash of each n-gram within a word, or with the space at its end."""
-    padded = [f" {'  '.join(each)} " for each in runs]
-    codes = np.frombuffer("".join(padded).encode("utf-32-le"), "<u4").astype(np.uint64)
-    row = np.repeat(np.arange(len(runs)), list(map(len, padded)))
-    is_space, hashes = codes == _SPACE, mixed(codes)
-    is_whole, found = np.ones(len(codes), bool), []
-    for n in range(2, max(CHARACTER_NGRAMS) + 1):
-        hashes = mixed(hashes[:-1] + codes[n - 1 :])
-        count = len(hashes)
-        if n == 2:
-            is_whole = ~(is_space[:-1] & is_space[1:])
-        else:
-            is_whole = is_whole[:count] & ~is_space[n - 2 :][:count]
-        if n in CHARACTER_NGRAMS:
-            found.append((row[:count][is_whole], hashes[is_whole]))
-    return np.concatenate([each[0] for each in found]), np.concatenate([each[1] for each in found])
+    return of_characters, (np.repeat(rows, list(map(len, grams))), mixed(~hashes))

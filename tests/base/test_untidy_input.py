@@ -2,6 +2,8 @@
 
 import enum
 import pickle
+from functools import partial
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -31,14 +33,20 @@ ON_NUMBERS = [model for model in MODELS if not takes_new_columns(model)]
 FRAME = pd.DataFrame(X.astype(int), columns=list("abcde"))
 
 
+def briefly(model):
+    """Return a clone whose net, if it has one, takes four steps on each task of 20 rows."""
+    is_net = hasattr(model, "max_epochs")
+    return clone(model).set_params(**{"max_epochs": 2, "batch_size": 10} if is_net else {})
+
+
 @pytest.fixture(params=MODELS + [make(random_state=0) for make in ON_STAND_INS], ids=name_of)
 def model(request):
-    return clone(request.param)
+    return briefly(request.param)
 
 
 @pytest.fixture(params=MODELS, ids=name_of)
 def penalised(request):
-    return clone(request.param)
+    return briefly(request.param)
 
 
 def test_frames_of_mixed_kinds_and_memmaps(model, tmp_path):
@@ -65,20 +73,13 @@ def test_booleans_are_zeros_and_ones(model):
     assert_allclose(outputs(model.fit(X > 2, Y, task_id=TASK), X > 2), expected, atol=1e-4)
 
 
-@pytest.mark.parametrize(
-    "convert",
-    [
-        list,
-        np.float32,
-        pl.Series,
-        lambda values: pd.Series(values, dtype="Int64"),
-        lambda values: pd.Series(values, dtype="category"),
-    ],
-)
-def test_containers_of_labels_and_ids(model, convert):
+def test_containers_of_labels_and_ids(model):
     expected = outputs(clone(model).fit(X, Y, task_id=TASK))
-    assert_array_equal(outputs(model.fit(X, convert(Y), task_id=convert(TASK))), expected)
-    assert model.tasks_ == [0, 1, 2]
+    nullable, categorical = (partial(pd.Series, dtype=dtype) for dtype in ("Int64", "category"))
+    for convert in list, np.float32, pl.Series, nullable, categorical:
+        found = outputs(model.fit(X, convert(Y), task_id=convert(TASK)))
+        assert_array_equal(found, expected, err_msg=repr(convert))
+        assert model.tasks_ == [0, 1, 2]
 
 
 @pytest.mark.parametrize(
@@ -96,7 +97,7 @@ def test_containers_of_labels_and_ids(model, convert):
 )
 @pytest.mark.parametrize("model", ON_NUMBERS, ids=lambda model: type(model).__name__)
 def test_bad_frames_change_nothing(model, rows, message):
-    model = clone(model)
+    model = briefly(model)
     before = pickle.dumps(model.fit(FRAME, Y))
     with pytest.raises(ValueError, match=message):
         model.partial_fit(rows, Y, 1)
@@ -146,24 +147,25 @@ EXTREMES = {
     "huge": X * 1e8,
     "tiny": X * 1e-8,
     "far": X + 1e6,
-    "constant": np.c_[X, np.full(60, 3.0)],
+    "constant and duplicate": np.c_[X, np.full(60, 3.0), X],
     "all constant": np.ones_like(X),
-    "duplicate": np.c_[X, X],
 }
 
 
-@pytest.mark.parametrize("lam", [1, 1e12])
 @pytest.mark.parametrize("name", EXTREMES)
-def test_extreme_input_never_gives_silent_nans(penalised, name, lam):
+def test_extreme_input_never_gives_silent_nans(penalised, name):
     own = "kfac" if hasattr(penalised, "optimizer") else "lowrank"
-    for penalty in ("l2", "ewc", "sketch", "exact", own):
+    penalties = ["l2", "ewc", "sketch", "exact", own]
+    if hasattr(penalised, "hidden_layer_sizes") and name in {"huge", "tiny", "far"}:
+        penalties = ["sketch"]  # a perceptron standardises X before any penalty sees it
+    for penalty, lam in product(penalties, [1, 1e12]):
         penalised.set_params(penalty=penalty, lam=lam, sketch_size=3)
         try:
             penalised.fit(EXTREMES[name], Y, task_id=TASK)
             outcome = np.isfinite(outputs(penalised, EXTREMES[name])).all()
         except ValueError as error:
             outcome = isinstance(penalised, ContinualNetClassifier) and "scale X" in str(error)
-        assert outcome
+        assert outcome, (penalty, lam)
         assert is_classifier(penalised) or np.isfinite(penalised.estimated_forgetting_)
 
 

@@ -55,14 +55,16 @@ def test_old_rows_keep_their_features():
     assert_same(model.transform(pooled(year(30))[0]), np.vstack(seen))
 
 
-@pytest.mark.parametrize("column", [name for name in X.columns if name != "floor"])
 @pytest.mark.parametrize("first", [0, 2], ids=["late", "early"])
-def test_every_column_and_its_gap_move_the_features(column, first):
+def test_every_column_and_its_gap_move_the_features(first):
     model = small().fit(quarter(first)[0]).partial_fit(X)
     row = X.dropna()[:1]
-    other = X[column].dropna()[lambda values: values != row[column].item()].iloc[0]
-    rows = [model.transform(row.assign(**{column: v})) for v in (row[column].item(), other, None)]
-    assert min(np.abs(rows[a] - rows[b]).max() for a, b in [(0, 1), (0, 2), (1, 2)]) > 0.05
+    own = model.transform(row)
+    for column in X.columns.drop("floor"):
+        other = X[column].dropna().loc[lambda values: values != row[values.name].item()].iloc[0]
+        moved, gap = (model.transform(row.assign(**{column: value})) for value in (other, None))
+        for a, b in [(own, moved), (own, gap), (moved, gap)]:
+            assert np.abs(a - b).max() > 0.05, column
 
 
 def as_csv(frame):
@@ -87,10 +89,15 @@ RETYPED = {
 }
 
 
-@pytest.mark.parametrize("retype", RETYPED.values(), ids=RETYPED)
-def test_types_and_order_do_not_matter(retype):
+@pytest.fixture(scope="module")
+def first_and_features():
     first = quarter(1, 40)[0].assign(agent="north")
-    expected = features_of(first, X)
+    return first, features_of(first, X)
+
+
+@pytest.mark.parametrize("retype", RETYPED.values(), ids=RETYPED)
+def test_types_and_order_do_not_matter(retype, first_and_features):
+    first, expected = first_and_features
     assert_same(features_of(first, retype(X)), expected)
     assert_same(features_of(retype(first), X), expected)
 
@@ -106,8 +113,9 @@ def test_a_category_is_one_value_however_it_is_typed():
 @pytest.mark.parametrize("dtype", [object, "category"])
 def test_yes_and_no_are_truth_values_unless_among_other_words(dtype):
     words = X.assign(lift=X["lift"].map({True: "Yes", False: "no"}).astype(dtype))
+    expected = features_of(X)
     for tables in [(words,), (X, words), (words, X)]:
-        assert_same(features_of(*tables), features_of(X))
+        assert_same(features_of(*tables), expected)
     countries = pd.DataFrame({"country": ["NO", "NO", "NO", "SE"]}, dtype=dtype)
     assert small().fit(countries).column_kinds_ == {"country": "category"}
 

@@ -9,8 +9,6 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 from sklearn.linear_model import LinearRegression
@@ -93,51 +91,53 @@ SPELLINGS = {
         written(lambda v: (dt.datetime(2000, 1, 1) + v).time()),
     ],
 }
-RESPELLED = st.fixed_dictionaries(
-    {}, optional={k: st.sampled_from(v) for k, v in SPELLINGS.items()}
-)
 
 
-def respelled(X, changes):
-    return X.assign(**{name: change(X[name]) for name, change in changes.items()})
+@pytest.fixture(scope="module")
+def respelled_streams():
+    """Streams of three frames. Each spelling of each column comes in each call, beside others."""
+    rng, frames = np.random.default_rng(0), [sales(month)[0] for month in (1, 2, 3)]
+    streams = [[X.copy() for X in frames] for _ in range(1 + max(map(len, SPELLINGS.values())))]
+    for name, changes in SPELLINGS.items():
+        for call, X in enumerate(frames):
+            columns = [X[name], *(change(X[name]) for change in changes)]
+            for stream, turn in zip(streams, rng.permutation(len(streams)), strict=True):
+                stream[call][name] = columns[turn % len(columns)]
+    return [[first, *(X[rng.permutation(X.columns)] for X in later)] for first, *later in streams]
 
 
-def predictions(model, first, second, asked):
-    model = clone(model).partial_fit(first, sales(1)[1], 1).partial_fit(second, sales(2)[1], 2)
-    return model.predict(asked)
+def briefly(model):
+    """Return a clone for tests that compare two fits, where a net need not learn well."""
+    return clone(model).set_params(**{"max_epochs": 3} if hasattr(model, "max_epochs") else {})
 
 
 @each_model
-def test_respelled_frames_give_the_clean_result_or_name_the_column(model):
-    frames, outcomes = [sales(month)[0] for month in (1, 2, 3)], []
-    expected = predictions(model, *frames)
+def test_respelled_frames_give_the_clean_result_or_name_the_column(model, respelled_streams):
+    (first, y_first), (second, y_second), (asked, _) = map(sales, (1, 2, 3))
 
-    @settings(max_examples=25)
-    @given(st.lists(RESPELLED, min_size=3, max_size=3), st.permutations(list(SPELLINGS)))
-    def check(changes, order):
-        first, *later = map(respelled, frames, changes)
+    def predictions(first, second, asked):
+        fitted = briefly(model).partial_fit(first, y_first, 1).partial_fit(second, y_second, 2)
+        return fitted.predict(asked)
+
+    expected, errors = predictions(first, second, asked), []
+    for stream in respelled_streams:
         try:
-            found = predictions(model, first, *(X[order] for X in later))
+            found = predictions(*stream)
         except ValueError as error:
-            outcomes.append(str(error))
+            errors.append(str(error))
         else:
-            outcomes.append(None)
             assert_allclose(found, expected, atol=1e-4)
-
-    check()
-    errors = list(filter(None, outcomes))
-    assert len(errors) < len(outcomes) / 2
+    assert len(errors) < len(respelled_streams) / 3
     assert all(error.startswith(("Column 'date'", "Column 'amount'")) for error in errors)
 
 
-@pytest.mark.parametrize(
-    ("name", "change"), [(name, change) for name, each in SPELLINGS.items() for change in each]
-)
-def test_each_spelling_is_read_in_a_later_call(name, change):
+@pytest.mark.parametrize("name", SPELLINGS)
+def test_each_spelling_is_read_in_a_later_call(name):
     features, X = cl.TableFeatures(60, random_state=0).fit(sales(1)[0]), sales(2)[0]
-    assert_allclose(
-        features.transform(respelled(X, {name: change})), features.transform(X), atol=1e-6
-    )
+    expected = features.transform(X)
+    for number, change in enumerate(SPELLINGS[name]):
+        found = features.transform(X.assign(**{name: change(X[name])}))
+        assert_allclose(found, expected, atol=1e-6, err_msg=f"Spelling {number}")
 
 
 def read(*calls):
@@ -245,13 +245,13 @@ def test_declared_categories_stay_apart_also_beside_a_gap(model, values):
 def test_other_containers_are_read_as_the_frame_is(model):
     (X, y), asked = sales(1), sales(2)[0].drop(columns="wait")
     X = X.drop(columns="wait").astype({"town": "category"})
-    expected = clone(model).fit(X, y).predict(asked)
+    fitted = briefly(model).fit(X, y)
+    expected = fitted.predict(asked)
     records = [{k: v for k, v in row.items() if v == v} for row in X.to_dict("records")]
     parts = [X[:30].astype({"town": object}).astype({"town": "category"}), X[30:]]
     csv = pl.read_csv(io.StringIO(X.to_csv(index=False)))
     for table in records, csv, dd.concat([dd.from_pandas(part, 1) for part in parts]):
-        assert_allclose(clone(model).fit(table, y).predict(asked), expected, atol=1e-4)
-    fitted = clone(model).fit(X, y)
+        assert_allclose(briefly(model).fit(table, y).predict(asked), expected, atol=1e-4)
     assert_allclose(
         fitted.predict([{"member": True}]),
         fitted.predict(X.assign(town=None, amount=None, date=None, member=True)[:1]),
