@@ -35,12 +35,11 @@ def check_targets_present(y: Any) -> None:
     if not columns and isinstance(y, np.ndarray | list | tuple):
         columns = [(None, np.asarray(y, getattr(y, "dtype", object)).ravel())]
     for name, values in columns:
-        is_object = values.dtype.kind == "O"
-        if count := np.sum(
-            [np.ndim(v) == 0 and is_missing(v) for v in values if type(v) is not str]
-            if is_object
-            else values != values
-        ):
+        if values.dtype == object:
+            count = sum(type(v) is not str and np.ndim(v) == 0 and is_missing(v) for v in values)
+        else:
+            count = np.sum(values != values)
+        if count:
             where = "y" if name in {None, ""} else f"y (column {name!r})"
             raise ValueError(
                 f"{where} holds {count} missing values (None or NaN), from which nothing can be "
@@ -63,11 +62,8 @@ def check_no_overflow(squares: Array | float) -> None:
         raise ValueError("The squares of X or y overflow. Scale them down.")
 
 
-# Descriptions of parameters, by which a change between calls is noticed.
-
-
 def describe(value: Any) -> str:
-    """Describe a parameter's value by its content, the same way in every process."""
+    """Describe a parameter's value, alike in every process, so that a change can be noticed."""
     if value is None or isinstance(value, str | Number | np.generic):
         return repr(value.item() if isinstance(value, np.generic) else value)
     if isinstance(value, np.ndarray):
@@ -95,11 +91,8 @@ def check_structure_kept(before: Mapping[str, str], now: Mapping[str, str]) -> N
             )
 
 
-# Seeding that never touches global random state.
-
-
 def draw_seed(random_state: Seed) -> int:
-    """Turn ``random_state`` into one integer. None takes fresh entropy from the system."""
+    """Turn ``random_state`` into one integer. None takes fresh entropy, not global state."""
     if random_state is None:
         return int(np.random.default_rng().integers(2**32))
     if isinstance(random_state, np.random.RandomState):

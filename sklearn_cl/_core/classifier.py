@@ -179,6 +179,7 @@ class BaseContinualClassifier(ClassifierMixin, BaseContinualLearner):
         return self
 
     def _score_blocks(self, model: Any, X: Table) -> Iterator[Array]:
+        """Yield the scores of one block of rows after another, with columns as in ``classes_``."""
         for outputs in self._backend().output_blocks(self._state, model, X):
             yield self._state.labels.by_class(outputs, model.temperature)
 
@@ -215,18 +216,21 @@ class BaseContinualClassifier(ClassifierMixin, BaseContinualLearner):
         return read_labels(y)
 
     def _encode(self, state: LearnerState, call: Call) -> tuple[LearnerState, Call]:
+        # Give each new class an output, and turn the labels into the numbers of their outputs.
         labels, outputs, weight = state.labels, call.targets, call.weight
         assert labels is not None
         if not labels.is_multilabel:
             labels = labels.admit(outputs)
             outputs = labels.encode(outputs)
-        n_outputs, unbalanced = len(labels.by_output), None
+        n_outputs = len(labels.by_output)
         if len(weight) * n_outputs > _MAX_TARGETS:
             raise ValueError(
                 f"A task of {len(weight):,} rows and {n_outputs:,} classes has too many targets to "
                 f"hold. Pass it in calls of at most {_MAX_TARGETS // n_outputs:,} rows."
             )
-        old = call.decay * padded(state.class_totals, n_outputs)
+
+        # Apply class_weight. "balanced" goes by the classes' shares of the whole stream.
+        old, unbalanced = call.decay * padded(state.class_totals, n_outputs), None
         if isinstance(self.class_weight, dict) and self.class_weight:
             weight = weight * labels.weights(self.class_weight)[outputs]
         elif self.class_weight == "balanced" and self._backend().balances_by_weight:
@@ -237,22 +241,17 @@ class BaseContinualClassifier(ClassifierMixin, BaseContinualLearner):
                 totals = labels.pooled(unbalanced)
                 n_classes = np.count_nonzero(totals[labels.first_outputs])
                 weight = weight * unbalanced.sum() / n_classes / totals[outputs]
+
+        # Compare the call's mix of classes with the old rows', and add it to the totals.
         new = class_sums(outputs, weight, n_outputs)
         counts = class_sums(outputs, 1.0 * (weight > 0), n_outputs)
-        is_mixed = old.any() and new.any()
+        mix, shift = ClassMix.of(labels.by_role(old), labels.by_role(counts)), 0.0
+        if old.any() and new.any():
+            shift = float(np.abs(old / old.sum() - new / new.sum()).sum() / 2)
         state = replace(state, labels=labels, class_totals=old + new, unbalanced_totals=unbalanced)
         state = replace(state, total_weight=call.decay * state.total_weight + weight.sum())
-        return state, replace(
-            call,
-            targets=outputs,
-            weight=weight,
-            n_outputs=n_outputs,
-            labels=labels,
-            mix=ClassMix.of(labels.by_role(old), labels.by_role(counts)),
-            label_shift=float(np.abs(old / old.sum() - new / new.sum()).sum() / 2)
-            if is_mixed
-            else 0.0,
-        )
+        call = replace(call, targets=outputs, weight=weight, n_outputs=n_outputs, labels=labels)
+        return state, replace(call, mix=mix, label_shift=shift)
 
     def _encode_known(self, state: LearnerState, y: Any) -> Array | None:
         assert state.labels is not None

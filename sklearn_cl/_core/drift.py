@@ -101,9 +101,12 @@ def compare_batch(
     errors: BatchErrors | None,
     allowance: Allowance | None = None,
 ) -> DriftReport:
+    """Test a batch's errors, if it has targets, and the mean of each of its probes."""
     if n_rows < _MIN_ROWS:
         raise ValueError(f"drift_report needs at least {_MIN_ROWS} rows. Got {n_rows}.")
     allowed_gaps, allowed_error, rescaled = allowance or Allowance()
+
+    # Has the error risen beyond chance?
     residuals, ratio, has_risen = np.zeros((n_rows, 1)), np.nan, False
     if errors is not None:
         outputs, residuals, expected = errors
@@ -115,6 +118,7 @@ def compare_batch(
         limit = max(_ERROR_ALLOWANCE, allowed_error / (expected + floor))
         has_risen = max(e.mean() - margin * e.std() for e in (ratios, capped)) > limit
 
+    # Which columns have moved, and with which does a risen error vary?
     shifts, gaps, slopes = _squared_scores(probes, reference, residuals - residuals.mean(axis=0))
     is_live = ~np.isnan(shifts)
     limit = ndtri(_FALSE_ALARMS / 2 / max(is_live.sum(), 1)) ** 2
@@ -133,6 +137,7 @@ def compare_batch(
 
 
 def _beyond(squares: Array, limit: float) -> list[int]:
+    """Return the columns with a probe whose z² is over the limit, the highest first."""
     largest = squares.max(axis=1)
     return [int(place) for place in np.argsort(-largest, kind="stable") if largest[place] > limit]
 

@@ -218,9 +218,7 @@ def _row_hashes(X: Any) -> Array:
         values = X if (series := as_series(X)) is None else series.to_numpy()
         if values.dtype.kind in "biuf":
             return hash_rows(values.reshape(len(values), -1), np.arange(len(values)))
-        columns = dict(
-            zip(map(str, range(values.size)), values.reshape(len(X), -1).T, strict=False)
-        )
+        columns = {str(place): each for place, each in enumerate(values.reshape(len(X), -1).T)}
     return reduce(add, (mixed(_cell_hashes(c) + np.uint64(key_of(n))) for n, c in columns.items()))
 
 

@@ -29,11 +29,8 @@ def read_labels(y: Any, name: str = "y") -> Array:
         y = series.to_list()
     dtype = getattr(y, "dtype", None)
     # numpy would spell out the NaN in a list of strings, and make floats of nullable integers.
-    if (
-        isinstance(y, list | tuple)
-        or hasattr(dtype, "na_value")
-        or getattr(dtype, "kind", "") == "T"
-    ):
+    may_have_gaps = hasattr(dtype, "na_value") or getattr(dtype, "kind", "") == "T"
+    if may_have_gaps or isinstance(y, list | tuple):
         y = np.asarray(y, dtype=object)
     labels = column_or_1d(y, warn=True)
     if labels.dtype == object:
@@ -149,9 +146,7 @@ class Labels:
             return self.appended(distinct)
         known, distinct = in_one_type(known, distinct)
         new = _not_among(distinct, known)
-        if not len(new):
-            return self
-        if self.is_declared:
+        if len(new) and self.is_declared:
             raise ValueError(
                 f"y holds {new.tolist()}, outside classes={np.sort(known).tolist()}. "
                 "Pass a longer classes list to add them."
@@ -163,35 +158,37 @@ class Labels:
         if y.dtype.kind != "U" or self.is_multilabel:
             return y
         distinct, codes, counts = np.unique(y, return_inverse=True, return_counts=True)
-        known, spellings = defaultdict[str, list[str]](list), dict[str, str]()
         classes = self.classes.tolist() if self.classes.dtype.kind == "U" else []
-        if (is_known := np.isin(distinct, classes)).all():
+        if np.isin(distinct, classes).all():
             return y
+
+        # Group the known classes, and y's labels from the commonest down, by their folded form.
+        known, new = defaultdict[str, list[str]](list), defaultdict[str, list[str]](list)
         for label in classes:
             known[folded(label)].append(label)
-        new = defaultdict[str, list[str]](list)
-        for place in np.argsort(-counts, kind="stable"):
-            new[folded(distinct[place])].append(str(distinct[place]))
+        for label in distinct[np.argsort(-counts, kind="stable")].tolist():
+            new[folded(label)].append(label)
+
+        # Case tells apart the categories of a declared type, and codes.
+        spellings: dict[str, str] = {}
         for key, labels in new.items():
-            is_apart = len(set(map(tidied, labels))) > 1 and (
-                is_declared or (are_codes(labels) and not known[key])
-            )
+            heeds_case = is_declared or (are_codes(labels) and not known[key])
+            is_apart = heeds_case and len(set(map(tidied, labels))) > 1
             if len(known[key]) < 2 and not is_apart:
                 spellings |= dict.fromkeys(labels, (known[key] or labels)[0])
-        names = [
-            n if k else spellings.get(n, n)
-            for n, k in zip(distinct.tolist(), is_known, strict=True)
-        ]
-        return np.array(names)[codes]
+        return np.array([spellings.get(label, label) for label in distinct.tolist()])[codes]
 
     def appended(self, new: Array) -> Self:
-        if len(new) and (count := len(self.by_output) + len(new)) > MAX_CLASSES:
+        """Give each of these labels an output, after the others."""
+        if not len(new):
+            return self
+        if (count := len(self.by_output) + len(new)) > MAX_CLASSES:
             raise ValueError(
                 f"y brings the classes to {count:,}, and there may be at most {MAX_CLASSES:,}. "
                 "If it holds amounts, use a regressor. Otherwise join the rare classes into one."
             )
-        if not len(new) or not len(self.by_output):
-            return replace(self, by_output=new) if len(new) else self
+        if not len(self.by_output):
+            return replace(self, by_output=new)
         by_output = np.concatenate(in_one_type(self.by_output, new))
         added = np.arange(len(self.by_output), len(by_output))
         roles = None if self.roles is None else np.r_[self.roles, added]
@@ -276,27 +273,24 @@ class Labels:
                 "class_weight='balanced', or pass sample_weight."
             )
         by_label = {plain_label(label): weight for label, weight in class_weight.items()}
+        known, kind = self.by_output.tolist(), self.by_output.dtype.kind
         for label, weight in by_label.items():
-            self._check_may_be_a_class(label)
+            if self.is_declared and label not in known:
+                raise ValueError(
+                    f"class_weight has the key {label!r}, which is not in classes={sorted(known)}. "
+                    "Correct it, or add it to classes."
+                )
+            is_whole = isinstance(label, Real | np.bool_) and label % 1 == 0
+            if isinstance(label, str) != (kind == "U") or (kind in "biuf" and not is_whole):
+                raise ValueError(
+                    f"class_weight has the key {label!r}, but labels look like {known[0]!r}. "
+                    "Use the labels themselves as keys."
+                )
             if not isinstance(weight, Real) or not 0 <= float(weight) < np.inf:
                 raise ValueError(
                     f"class_weight[{label!r}] must be a finite number, 0 or more. Got {weight!r}."
                 )
-        return np.array([by_label.get(label, 1.0) for label in self.by_output.tolist()], float)
-
-    def _check_may_be_a_class(self, label: Any) -> None:
-        known, kind = self.by_output.tolist(), self.by_output.dtype.kind
-        if self.is_declared and label not in known:
-            raise ValueError(
-                f"class_weight has the key {label!r}, which is not in classes={sorted(known)}. "
-                "Correct it, or add it to classes."
-            )
-        is_whole = isinstance(label, Real | np.bool_) and label % 1 == 0
-        if isinstance(label, str) != (kind == "U") or (kind in "biuf" and not is_whole):
-            raise ValueError(
-                f"class_weight has the key {label!r}, but labels look like {known[0]!r}. "
-                "Use the labels themselves as keys."
-            )
+        return np.array([by_label.get(label, 1.0) for label in known], float)
 
 
 # Multilabel targets: a column of 0 and 1 for each label.
@@ -323,8 +317,21 @@ def read_indicators(labels: Labels | None, y: Any) -> tuple[Labels, Array]:
     """Admit the labels that are new, and return y as booleans with a column for each output."""
     labels, names = labels or Labels(is_multilabel=True), column_names(y)
     values = np.asarray(y.toarray() if sparse.issparse(y) else y)
-    known = labels.classes
-    given = read_labels(names, "The header of y") if names else _by_position(known, values.shape[1])
+    known, width = labels.classes, values.shape[1]
+
+    # A frame's header names its labels. An array has the known ones in order, and then new ones.
+    if names:
+        given = read_labels(names, "The header of y")
+    elif width <= len(known):
+        given = known[:width]
+    elif len(known) and known.dtype.kind not in "iu":
+        raise ValueError(
+            f"y has {width} columns for the {len(known)} labels {known.tolist()}. To add a label, "
+            "pass a frame that names it."
+        )
+    else:
+        added = np.arange(width - len(known)) + known.max(initial=-1) + 1
+        given = np.r_[known.astype(int), added].astype(int)
     if len(known):
         known, given = in_one_type(known, given)
     if len(absent := known[~np.isin(known, given)]):
@@ -333,41 +340,22 @@ def read_indicators(labels: Labels | None, y: Any) -> tuple[Labels, Array]:
             "of 0, or retire them with relabel."
         )
     labels = labels.appended(given[~np.isin(given, known)] if len(known) else given)
+
     indicators = np.zeros((len(values), len(labels.by_output)), bool)
     for name, output, column in zip(given.tolist(), labels.encode(given), values.T, strict=True):
-        indicators[:, output] = _as_booleans(column, name)
+        if column.dtype.kind not in "biuf":  # a CSV reader may have left them as text
+            column = np.array([_SPELLINGS.get(canonical(folded(str(v))), -1) for v in column])
+        if not np.isin(column, (0, 1)).all():
+            raise ValueError(
+                f"Column {name!r} of y holds values other than 0 and 1. A 2-D y is read as "
+                "multilabel. For several targets of many classes, use MultiOutputClassifier."
+            )
+        indicators[:, output] = column == 1
     return replace(labels, is_multilabel=True), indicators
 
 
-def _by_position(known: Array, width: int) -> Array:
-    if width <= len(known):
-        return known[:width]
-    if len(known) and known.dtype.kind not in "iu":
-        raise ValueError(
-            f"y has {width} columns for the {len(known)} labels {known.tolist()}. To add a label, "
-            "pass a frame that names it."
-        )
-    return np.r_[
-        known.astype(int), np.arange(width - len(known)) + known.max(initial=-1) + 1
-    ].astype(int)
-
-
-def _as_booleans(column: Array, name: Any) -> Array:
-    if column.dtype.kind not in "biuf":  # a CSV reader may have left them as text
-        column = np.array([_SPELLINGS.get(canonical(folded(str(value))), -1) for value in column])
-    if not np.isin(column, (0, 1)).all():
-        raise ValueError(
-            f"Column {name!r} of y holds values other than 0 and 1. A 2-D y is read as multilabel. "
-            "For several targets of many classes, use MultiOutputClassifier."
-        )
-    return column == 1
-
-
-# Renaming, merging and retiring classes, as far as that concerns their names.
-
-
 def relabelled(labels: Labels, mapping: Mapping[Any, Any]) -> Labels:
-    """Keep every output. One whose class has been merged or retired gets that role."""
+    """Rename, merge or retire classes. Every output stays, and ``roles`` says what it now is."""
     if not isinstance(mapping, Mapping):
         raise TypeError(f"relabel takes a dict from old labels to new ones. Got {mapping!r}.")
     mapping = {plain_label(old): plain_label(new) for old, new in mapping.items()}

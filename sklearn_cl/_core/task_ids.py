@@ -74,6 +74,7 @@ def find_task(tasks: Sequence[Hashable], task: Hashable) -> int:
 
 
 def _form(task: Hashable) -> tuple[type, bool]:
+    """Return an id's type, and whether it lacks a time zone."""
     cls = dt.datetime if isinstance(task, dt.datetime | np.datetime64) else type(task)
     return cls, getattr(task, "tzinfo", None) is None
 
@@ -128,68 +129,49 @@ def split_by_task(
             f"task_id has shape {values.shape}, but X has {n_rows} rows. "
             "Pass one id for the whole call, or one id per row."
         )
-    ids, codes = _factorize(values.ravel())
-    ids = ids if values.dtype == object else _with_time_zone(ids, task_id)
-    groups = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
-    declared = _declared_order(task_id)
-    if declared is not None:
-        order = sorted(range(len(ids)), key=lambda i: find_task(declared, ids[i]))
-    elif not sort_strings and all(isinstance(task, str) for task in ids):
-        order = _order_of_appearance(ids, groups)
+
+    # Find the distinct ids, and the rows of each.
+    series = as_series(task_id)
+    if values.dtype == object:
+        seen: dict[Hashable, tuple[int, Hashable]] = {}
+        codes = np.empty(n_rows, dtype=np.intp)
+        for row, task in enumerate(map(plain_id, values.ravel())):
+            codes[row] = seen.setdefault(identity(task), (len(seen), task))[0]
+        ids = [task for _, task in seen.values()]
     else:
-        order = _ascending_order(ids)
-    return [(ids[i], groups[i]) for i in order]
+        distinct, codes = np.unique(values.ravel(), return_inverse=True)
+        ids = [plain_id(value) for value in distinct]
+        # polars hands its dates to numpy in UTC, and without their zone.
+        if series is not None and getattr(series.dtype, "time_zone", None):
+            if any(isinstance(task, np.datetime64) for task in ids):
+                raise ValueError(
+                    "task_id holds moments with a time zone and with nanoseconds, which Python's "
+                    "dates cannot hold. Round them to microseconds."
+                )
+            ids = series.unique().sort().to_list()
+    groups = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
+    tasks = list(zip(ids, groups, strict=True))
 
+    # An ordered pandas categorical, also a bare one or an index, or a polars Enum gives the order.
+    is_enum = series is not None and series.dtype == nw.Enum
+    if is_enum or (series is None and getattr(task_id, "ordered", False)):
+        holder: Any = task_id if series is None else series.dtype
+        declared = list(map(plain_id, holder.categories))
+        return sorted(tasks, key=lambda each: find_task(declared, each[0]))
 
-def _factorize(values: Array) -> tuple[list[Hashable], Array]:
-    if values.dtype != object:
-        distinct, codes = np.unique(values, return_inverse=True)
-        return [plain_id(value) for value in distinct], codes
-    seen: dict[Hashable, tuple[int, Hashable]] = {}
-    codes = np.empty(len(values), dtype=np.intp)
-    for row, task in enumerate(map(plain_id, values)):
-        codes[row] = seen.setdefault(identity(task), (len(seen), task))[0]
-    return [task for _, task in seen.values()], codes
+    if not sort_strings and all(isinstance(task, str) for task in ids):
+        for task, rows in tasks:
+            if rows[-1] - rows[0] >= len(rows):
+                raise ValueError(
+                    f"The rows of task {task!r} are interleaved with those of other tasks, so the "
+                    "order of these string ids is ambiguous. Sort the rows by task, use numbers or "
+                    "dates as ids, or give the order with "
+                    "pandas.Categorical(task_id, categories=[...], ordered=True)."
+                )
+        return sorted(tasks, key=lambda each: each[1][0])
 
-
-def _with_time_zone(ids: list[Any], task_id: Any) -> list[Hashable]:
-    """polars hands its dates to numpy in UTC, and without their zone."""
-    series = as_series(task_id)
-    if series is None or not getattr(series.dtype, "time_zone", None):
-        return ids
-    if any(isinstance(task, np.datetime64) for task in ids):
-        raise ValueError(
-            "task_id holds moments with a time zone and with nanoseconds, which Python's dates "
-            "cannot hold. Round them to microseconds."
-        )
-    return series.unique().sort().to_list()
-
-
-def _declared_order(task_id: Any) -> list[Hashable] | None:
-    """Return the categories of an ordered pandas categorical or of a polars Enum."""
-    series = as_series(task_id)
-    if series is not None and series.dtype == nw.Enum:
-        return list(map(plain_id, series.dtype.categories))  # type: ignore[attr-defined]
-    if series is None and getattr(task_id, "ordered", False):  # a bare Categorical or its index
-        return list(map(plain_id, task_id.categories))
-    return None
-
-
-def _order_of_appearance(ids: list[Hashable], groups: list[Array]) -> list[int]:
-    for task, rows in zip(ids, groups, strict=True):
-        if rows[-1] - rows[0] >= len(rows):
-            raise ValueError(
-                f"The rows of task {task!r} are interleaved with those of other tasks, so the "
-                "order of these string ids is ambiguous. Sort the rows by task, use numbers or "
-                "dates as ids, or give the order with "
-                "pandas.Categorical(task_id, categories=[...], ordered=True)."
-            )
-    return sorted(range(len(ids)), key=lambda i: groups[i][0])
-
-
-def _ascending_order(ids: list[Hashable]) -> list[int]:
     try:
-        return sorted(range(len(ids)), key=lambda i: identity(ids[i]))
+        return sorted(tasks, key=lambda each: identity(each[0]))
     except TypeError:
         kinds = sorted({type(task).__name__ for task in ids})
         raise ValueError(

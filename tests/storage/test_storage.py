@@ -28,7 +28,7 @@ from sklearn.compose import make_column_transformer
 from sklearn.decomposition import PCA
 from sklearn.feature_extraction.text import HashingVectorizer, TfidfVectorizer
 from sklearn.kernel_approximation import RBFSampler
-from sklearn.linear_model import SGDClassifier
+from sklearn.linear_model import Ridge, SGDClassifier
 from sklearn.neighbors import KNeighborsTransformer
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import (
@@ -46,6 +46,7 @@ import sklearn_cl
 from sklearn_cl import (
     ContinualMLPClassifier,
     ContinualNetClassifier,
+    ContinualRegressor,
     ContinualRidge,
     ContinualRidgeClassifier,
     RandomReLUFeatures,
@@ -79,9 +80,30 @@ class Subclass(ContinualNetClassifier):
     pass
 
 
+@pytest.fixture(autouse=True)
+def one_core(monkeypatch):
+    """On so few rows, LightGBM's threads only wait for each other."""
+    monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "1")
+
+
+def answers(name, model):
+    """A model's stages. Stand-ins would refit those, so they give what they are fitted to."""
+    if not hasattr(model, "stand_ins"):
+        return stored.stages(name, model)
+    predict, kept = getattr(model, "decision_function", model.predict), model.stand_ins()
+    return np.r_[predict(stored.rows(name)).ravel(), kept.expected.ravel(), kept.sample_weight]
+
+
 @cache
-def freshly_pickled(name):
-    return pickle.loads(pickle.dumps(stored.after_two_tasks(name)))
+def untouched(name):
+    """Return a model, and its answers before and after one more task, with no save between."""
+    model = stored.after_two_tasks(name)
+    continued = stored.learn_third_task(name, copy.copy(model))
+    return model, answers(name, model), answers(name, continued)
+
+
+def fitted(name):
+    return copy.copy(untouched(name)[0])
 
 
 def through_joblib(model):
@@ -92,35 +114,56 @@ def through_joblib(model):
 
 @pytest.mark.parametrize("name", MODELS)
 def test_every_copy_goes_on_bit_for_bit(name, path):
-    model = stored.after_two_tasks(name)
-    before = stored.stages(name, model)
+    model, (_, before, continued) = fitted(name), untouched(name)
+    pickled = pickle.dumps(model)
     save(model, path)
-    assert_array_equal(stored.stages(name, model), before)
-    copies = [load(path, **stored.objects(name)), copy.deepcopy(model), through_joblib(model)]
-    for each in copies:
+    assert pickle.dumps(model) == pickled
+    copied = through_joblib(copy.deepcopy(model))
+    for each in model, copied, load(path, **stored.objects(name)):
         assert vars(each).keys() == vars(model).keys()
         assert repr(each) == repr(model)
-    expected = stored.stages(name, stored.learn_third_task(name, model))
-    for each in copies:
-        assert_array_equal(stored.stages(name, stored.learn_third_task(name, each)), expected)
+        assert_array_equal(answers(name, each), before)
+    assert_array_equal(answers(name, stored.learn_third_task(name, copied)), continued)
 
 
 def test_a_new_process_goes_on_bit_for_bit(tmp_path):
-    expected = {}
     for name in MODELS:
-        model = stored.after_two_tasks(name)
-        save(model, tmp_path / name)
-        expected[name] = stored.stages(name, stored.learn_third_task(name, model))
+        save(fitted(name), tmp_path / name)
     code = f"""
+import os
 from stored_models import *
-models = {{name: cl.load({str(tmp_path)!r} + "/" + name, **objects(name)) for name in MODELS}}
-results = {{name: stages(name, learn_third_task(name, model)) for name, model in models.items()}}
-np.savez({str(tmp_path / "results")!r}, **results)
+os.chdir({str(tmp_path)!r})
+for name in MODELS:
+    cl.save(learn_third_task(name, cl.load(name, **objects(name))), name)
 """
     subprocess.run([sys.executable, "-c", code], cwd=stored.FOLDER.parent, check=True)
-    with np.load(tmp_path / "results.npz") as results:
-        for name in MODELS:
-            assert_array_equal(results[name], expected[name])
+    for name in MODELS:
+        continued = load(tmp_path / name, **stored.objects(name))
+        assert_array_equal(answers(name, continued), untouched(name)[2])
+
+
+@pytest.mark.parametrize("is_wrapped", [False, True])
+@pytest.mark.parametrize("predict_only", [False, True])
+def test_the_file_gets_a_refit_that_is_due_and_the_model_does_not(is_wrapped, predict_only, path):
+    X = np.random.default_rng(0).normal(size=(305, 2))
+    model = ContinualRegressor(Ridge(), random_state=0)
+    model = TaskSequence(model) if is_wrapped else model
+    model.partial_fit(X[:300], X[:300, 0], 0).partial_fit(X[300:], X[300:, 0] + 5, 1)
+    before, pickled = model.predict(X), pickle.dumps(model)
+    save(model, path, predict_only=predict_only)
+    assert pickle.dumps(model) == pickled
+    assert_array_equal(model.predict(X), before)
+    assert_array_equal(pickle.loads(pickled).predict(X), before)
+    assert np.mean(load(path).predict(X) - before) > 0.03
+
+
+def distinct(models, path):
+    """Of models that are saved as the same bytes, one can answer for all."""
+    by_content = {}
+    for model in models:
+        save(model, path)
+        by_content[path.read_bytes()] = model
+    return by_content.values()
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
@@ -130,14 +173,14 @@ np.savez({str(tmp_path / "results")!r}, **results)
     ("name", "version"),
     [(n, v) for n, first in stored.FIRST_FORMAT.items() for v in range(first, _formats.FORMAT + 1)],
 )
-def test_files_of_every_format_open_whole(name, version):
+def test_files_of_every_format_open_whole(name, version, path):
     folder = stored.FOLDER / f"format-{version}"
     from_file = load(folder / f"{name}.skcl", **stored.objects(name))
     from_pickle = pickle.loads((folder / f"{name}.pickle").read_bytes())
-    fresh = freshly_pickled(name)
+    fresh, models = fitted(name), [from_file, from_pickle]
+    assert vars(from_file).keys() == vars(from_pickle).keys() == vars(fresh).keys()
     with np.load(folder / "expected.npz") as expected:
-        for model in (from_file, from_pickle):
-            assert vars(model).keys() == vars(fresh).keys()
+        for model in models if stored.objects(name) else distinct(models, path):
             is_shuffled = version == 3 and hasattr(model, "stand_ins")
             assert model.tasks_ == fresh.tasks_
             # Another processor's rounding may move a drawn value.
@@ -163,8 +206,8 @@ def test_files_of_every_format_open_whole(name, version):
 
 @pytest.mark.parametrize("name", MODELS)
 def test_pickles_name_nothing_private(name):
-    model = stored.after_two_tasks(name)
-    words = {arg for _, arg, _ in pickletools.genops(pickle.dumps(model)) if isinstance(arg, str)}
+    pickled = pickle.dumps(fitted(name))
+    words = {arg for _, arg, _ in pickletools.genops(pickled) if isinstance(arg, str)}
     assert {word for word in words if "sklearn_cl" in word} == {"sklearn_cl._storage"}
 
 
@@ -177,12 +220,36 @@ def test_every_public_estimator_is_registered():
     assert {name for name in sklearn_cl.__all__ if name[0].isupper()} == set(_registry.ESTIMATORS)
 
 
-def test_a_newer_format_is_refused(monkeypatch):
-    model = stored.after_two_tasks("l2")
-    monkeypatch.setattr("sklearn_cl._core.stateful.FORMAT", _formats.FORMAT + 1)
-    newer = pickle.dumps(model)
-    with pytest.raises(ValueError, match=rf"format {_formats.FORMAT + 1}.*Upgrade"):
-        pickle.loads(newer)
+@pytest.mark.parametrize("is_pickled", [False, True])
+@pytest.mark.parametrize(
+    ("news", "lack"),
+    [
+        ("format", f"not format {_formats.FORMAT + 1}"),
+        ("estimator", "no estimator 'ContinualRidge'"),
+        ("record", "no record 'ridge_state'"),
+        ("parameter", "other parameters.*'novel'"),
+    ],
+)
+def test_a_model_that_is_too_new_names_both_versions(news, lack, is_pickled, path, monkeypatch):
+    model = TaskSequence(ContinualRidge()).fit(TABLE, Y)
+    with monkeypatch.context() as later:
+        later.setattr("sklearn_cl._core.stateful.__version__", "7.1.0")
+        later.setattr("sklearn_cl._storage._api.__version__", "7.1.0")
+        if news == "format":
+            later.setattr("sklearn_cl._core.stateful.FORMAT", _formats.FORMAT + 1)
+            later.setattr("sklearn_cl._storage._container.FORMAT", _formats.FORMAT + 1)
+        if news == "parameter":
+            params = model.estimator.get_params() | {"novel": 1}
+            later.setattr(ContinualRidge, "_stored_params", lambda _: params)
+        save(model, path)
+        pickled = pickle.dumps(model)
+    if news == "estimator":
+        monkeypatch.delitem(_registry.ESTIMATORS, "ContinualRidge")
+    if news == "record":
+        monkeypatch.delitem(_registry.RECORDS, "ridge_state")
+    message = f"by sklearn_cl 7.1.0, and this is sklearn_cl {sklearn_cl.__version__}, .*{lack}"
+    with pytest.raises(ValueError, match=f"^This model was stored {message}.*Upgrade"):
+        pickle.loads(pickled) if is_pickled else load(path)
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")

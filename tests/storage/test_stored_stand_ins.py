@@ -16,6 +16,12 @@ from sklearn_cl._storage import FORMAT
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
 
 
+@pytest.fixture(autouse=True)
+def one_core(monkeypatch):
+    """On so few rows, LightGBM's threads only wait for each other."""
+    monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "1")
+
+
 def opened(name, version, suffix="skcl"):
     path = stored.FOLDER / f"format-{version}" / "stand-ins" / f"{name}.{suffix}"
     is_shuffled = pytest.warns(UserWarning, match="rows can be rebuilt")
