@@ -1,8 +1,15 @@
-"""The neural learners, and the only package that imports torch. Import them from ``sklearn_cl``."""
+"""The neural learners, and the only package that imports torch. Import them from ``sklearn_cl``.
 
-from ._estimator import is_net
-from ._mlp import ContinualMLPClassifier, ContinualMLPRegressor, SketchedJacobianRegressor
-from ._module import ContinualNetClassifier, ContinualNetRegressor
+``NetBackend.learn``, in _backend.py, tells what a ``partial_fit`` does with each task's rows.
+"""
+
+from ._mlp import (
+    ContinualMLPClassifier,
+    ContinualMLPRegressor,
+    PerceptronMixin,
+    SketchedJacobianRegressor,
+)
+from ._module import ContinualNetClassifier, ContinualNetRegressor, ModuleMixin
 from .training import LossRecorder
 
 __all__ = [
@@ -14,3 +21,7 @@ __all__ = [
     "SketchedJacobianRegressor",
     "is_net",
 ]
+
+
+def is_net(estimator: object) -> bool:
+    return isinstance(estimator, PerceptronMixin | ModuleMixin)

@@ -68,7 +68,7 @@ class LayerTrace(NamedTuple):
         return functional.pad(values, (0, 1), value=1.0) if self.layer.has_bias else values
 
     def like_outputs(self, values: Sequence[Tensor]) -> Tensor:
-        """Arrange the layer's outputs, or gradients by them."""
+        """Return the layer's outputs, or gradients by them, as (rows, positions, n_outputs)."""
         return self._by_row([v.movedim(1, -1) if self.layer.kind == "conv" else v for v in values])
 
     def squares(
@@ -97,25 +97,22 @@ class LayerTrace(NamedTuple):
         return total
 
     def _by_row(self, values: Sequence[Tensor]) -> Tensor:
-        axis = self.layer.row_axis
-        parts = [v.detach().movedim(axis, 0).reshape(self.n_rows, -1, v.shape[-1]) for v in values]
+        """Join the values of each time that the layer ran, as further positions."""
+        parts = [self.layer.by_row(each.detach(), self.n_rows) for each in values]
         joined = parts[0] if len(parts) == 1 else torch.cat(parts, dim=1)
         return joined.to(self.dtype) if joined.is_floating_point() else joined
 
 
 def traced_forward(module: FlatModule, x: Tensor) -> tuple[Tensor, dict[int, LayerTrace]]:
     """Return the outputs, and a trace for each layer that ran, by its place in ``layers``."""
-    traces = {
-        depth: LayerTrace(
-            layer, module.inner.get_submodule(layer.name), len(x), module.weights.dtype, [], []
-        )
-        for depth, layer in enumerate(module.layers)
-        if layer.is_hooked
-    }
+    traces = {}
     with ExitStack() as stack:
-        for trace in traces.values():
-            hook = partial(_record, trace)
-            stack.enter_context(trace.part.register_forward_hook(hook, with_kwargs=True))
+        for depth, layer in enumerate(module.layers):
+            if layer.is_hooked:
+                part = module.inner.get_submodule(layer.name)
+                traces[depth] = LayerTrace(layer, part, len(x), module.weights.dtype, [], [])
+                hook = partial(_record, traces[depth])
+                stack.enter_context(part.register_forward_hook(hook, with_kwargs=True))
         outputs = module(x)
     return outputs, {depth: trace for depth, trace in traces.items() if trace.returned}
 
@@ -172,6 +169,7 @@ def _record(trace: LayerTrace, _: Any, args: Any, kwargs: Any, output: Tensor) -
 
 
 def _patches(conv: Any, images: Tensor) -> Tensor:
+    """Return what a convolution's kernel sees at each position: (rows, positions, n_inputs)."""
     if conv.padding == "same":
         spans = [d * (k - 1) for d, k in zip(conv.dilation, conv.kernel_size, strict=True)]
     else:
@@ -212,7 +210,10 @@ class Pass(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Jacobian:
-    """The rows Λ^½·J of a net on a task, with the rows' weights in Λ, so that H = JᵀJ."""
+    """A module with its loss and some rows, and so the derivatives J of its outputs on them.
+
+    J is taken times Λ^½, the root of the loss's curvature and the rows' weights, so that H = JᵀJ.
+    """
 
     module: FlatModule
     loss: RowLoss
@@ -235,57 +236,57 @@ class Jacobian:
     def dot(self, vector: Array) -> Array:
         """Return H·vector. Jᵀ·u is linear in u, so its derivative by u gives J·vector."""
         direction = self.inputs.alongside(vector)
-        product = torch.zeros_like(direction)
+        product, parts = torch.zeros_like(direction), self.module.theta_views(direction)
         for rows, x in self.inputs.blocks(self._values_per_row):
             outputs = self.module(x)
             probe = torch.zeros_like(outputs, requires_grad=True)
-            overlap = self.module.derivative_along(
-                outputs, self._cotangents(rows, outputs, probe), direction
+            cotangent = self._cotangents(rows, outputs, probe)
+            gradients = torch.autograd.grad(
+                outputs, self.module.trained, cotangent, create_graph=True, materialize_grads=True
             )
+            overlap = torch.stack(
+                [(g * v).sum() for g, v in zip(gradients, parts, strict=True)]
+            ).sum()
             (image,) = torch.autograd.grad(overlap, probe, retain_graph=True)
             product += self.module.differentiate(outputs, self._cotangents(rows, outputs, image))
         return to_numpy(product)
 
     @backward_in_this_thread()
     def sketch(self, size: int, kind: str, rng: np.random.Generator) -> Array:
-        return (self._count_sketch if kind == "count" else self._gaussian_sketch)(size, rng)
-
-    def _gaussian_sketch(self, size: int, rng: np.random.Generator) -> Array:
-        """Each row of S·J is a backward pass with a random cotangent."""
+        """Return S·J, of shape (size, p), for a random S of the ``kind`` "count" or "gaussian"."""
         sketch = self.module.weights.new_zeros((size, len(self.module.weights)))
-        for rows, x in self.inputs.blocks(max(4 * self.module.widest, size * self.n_outputs)):
-            outputs = self._forward(rows, x)
-            probes = rng.normal(scale=size**-0.5, size=(len(x), size, self.n_outputs))
-            per_probe = max(len(x) * self.module.widest, sketch.shape[1])
-            for part in block_slices(size, 4 * per_probe):
-                sketch[part] += self._pull_back(rows, outputs, probes[:, part].swapaxes(0, 1))
-        return to_numpy(sketch)
+        if kind == "gaussian":  # each row of S·J is a backward pass with a random cotangent
+            for rows, x in self.inputs.blocks(max(4 * self.module.widest, size * self.n_outputs)):
+                outputs = self._forward(rows, x)
+                probes = rng.normal(scale=size**-0.5, size=(len(x), size, self.n_outputs))
+                per_probe = max(len(x) * self.module.widest, sketch.shape[1])
+                for part in block_slices(size, 4 * per_probe):
+                    sketch[part] += self._pull_back(rows, outputs, probes[:, part].swapaxes(0, 1))
+            return to_numpy(sketch)
 
-    def _count_sketch(self, size: int, rng: np.random.Generator) -> Array:
-        """Each data row joins one row of S·J, so all of them together cost one epoch."""
-        sketch = self.module.weights.new_zeros((size, len(self.module.weights)))
+        # Each data row joins one row of S·J, so all of them together cost one epoch.
         buckets = count_buckets(len(self.weight), size, rng)
         signs = random_signs((len(self.weight), self.n_outputs), rng)
         if self.module.is_stack and len(buckets) * sketch.shape[1] <= _MAX_GRADIENT_VALUES:
-            return to_numpy(self._add_each_row(sketch, buckets, signs))
+            places = to_tensor(buckets == np.arange(size)[:, None], sketch.device, sketch.dtype)
+            return to_numpy(sketch.addmm_(places, self._gradient_of_each_row(signs)))
         for bucket in np.unique(buckets):
             members = np.flatnonzero(buckets == bucket)
             for block in block_slices(len(members), self._values_per_row):
-                rows = members[block]
-                outputs = self._forward(rows, self.inputs.take(rows))
-                cotangent = self._cotangents(rows, outputs, signs[rows])
+                some = members[block]
+                outputs = self._forward(some, self.inputs.take(some))
+                cotangent = self._cotangents(some, outputs, signs[some])
                 sketch[bucket] += self.module.differentiate(outputs, cotangent)
         return to_numpy(sketch)
 
-    def _add_each_row(self, sketch: Tensor, buckets: Array, signs: Array) -> Tensor:
-        """A few rows' gradients come from one backward pass, as outer products."""
-        rows = np.arange(len(buckets))
+    def _gradient_of_each_row(self, probes: Array) -> Tensor:
+        """Return (n, p) for a stack of dense layers, as outer products from one backward pass."""
+        rows = np.arange(len(probes))
         forward = self._pass(rows, self.inputs.take(rows))
-        cotangent = self._cotangents(rows, forward.outputs, signs)
+        cotangent = self._cotangents(rows, forward.outputs, probes)
         gradients = output_gradients(forward.outputs, cotangent, forward.traces)
         parts = [(gradients[i].mT * each.inputs()).flatten(1) for i, each in forward.traces.items()]
-        places = to_tensor(buckets == np.arange(len(sketch))[:, None], sketch.device, sketch.dtype)
-        return sketch.addmm_(places, torch.cat(parts, dim=1))
+        return torch.cat(parts, dim=1)
 
     def diagonal(self, rng: np.random.Generator) -> Diagonal:
         diagonal = torch.zeros_like(self.module.weights)
@@ -340,9 +341,9 @@ class Jacobian:
     @property
     def _heaviness(self) -> float:
         """A convolution's row costs as much as many plain ones, and says as much by its pixels."""
-        return (
-            1.0 if self.module.is_stack else max(self.module.widest / _tuned.WIDTH_OF_DEEP_NET, 1.0)
-        )
+        if self.module.is_stack:
+            return 1.0
+        return max(self.module.widest / _tuned.WIDTH_OF_DEEP_NET, 1.0)
 
     @property
     def _values_per_row(self) -> int:
@@ -352,23 +353,24 @@ class Jacobian:
         return self.module(x) if self.on_pass is None else self._pass(rows, x).outputs
 
     def _pass(self, rows: slice | Array, x: Tensor, probes: Array | None = None) -> Pass:
+        """Trace the rows, and show ``on_pass``. Without ``probes``, each output is a probe."""
         outputs, traces = traced_forward(self.module, x)
-        cotangents = partial(self._each_cotangent, outputs, probes)
+
+        def cotangents() -> Iterator[Tensor]:
+            stack = self.inputs.alongside(np.eye(self.n_outputs) if probes is None else probes)
+            return (self.loss.root_curvature(outputs.detach(), p.expand_as(outputs)) for p in stack)
+
         forward = Pass(x, outputs, self.inputs.alongside(self.weight[rows]), traces, cotangents)
         if self.on_pass is not None:
             self.on_pass(forward)
         return forward
-
-    def _each_cotangent(self, outputs: Tensor, probes: Array | None) -> Iterator[Tensor]:
-        """Without ``probes``, each output is one."""
-        stack = self.inputs.alongside(np.eye(self.n_outputs) if probes is None else probes)
-        return (self.loss.root_curvature(outputs.detach(), p.expand_as(outputs)) for p in stack)
 
     def _pull_back(self, rows: slice | Array, outputs: Tensor, probes: Array) -> Tensor:
         """Return probeᵀ·J for each of a stack of probes, flattened as θ is."""
         return self.module.differentiate_many(outputs, self._cotangents(rows, outputs, probes))
 
     def _cotangents(self, rows: slice | Array, outputs: Tensor, probes: Array | Tensor) -> Tensor:
+        """Return Λ^½·probe, with the rows' weights, for probes of shape (..., n, n_outputs)."""
         probes = probes if isinstance(probes, Tensor) else self.inputs.alongside(probes)
         root = self.inputs.alongside(np.sqrt(self.weight[rows, None]))
         return self.loss.root_curvature(outputs.detach(), probes) * root

@@ -14,12 +14,16 @@ import torch
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from .._core.items import tensor_as_array
 from .._typing import Array
 
 # Choosing a device, and moving arrays to it and back.
 
 CPU = torch.device("cpu")
 _ALIGNMENT_BYTES = 64
+to_numpy = tensor_as_array
+Autocast = Callable[[], AbstractContextManager[Any]]
+"""Makes the context in which a module runs in lower precision. ``nullcontext`` means none."""
 
 
 def resolve_device(device: str | torch.device) -> torch.device:
@@ -44,14 +48,9 @@ def to_tensor(array: Array, device: torch.device, dtype: torch.dtype | None = No
 
 
 def aligned(array: Array, like: Tensor) -> Tensor:
-    """How BLAS rounds can depend on where an array starts, which changes when it is stored."""
+    """Like ``to_tensor``, at an aligned address: how BLAS rounds can depend on where it starts."""
     tensor = to_tensor(array, like.device, like.dtype)
     return tensor.clone() if tensor.data_ptr() % _ALIGNMENT_BYTES else tensor
-
-
-def to_numpy(tensor: Tensor) -> Array:
-    tensor = tensor.detach().cpu()
-    return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy()
 
 
 def send(tensor: Tensor, device: torch.device) -> Tensor:
@@ -103,7 +102,7 @@ _MIN_PRODUCT_ON_GPU = 2**29
 
 
 def suits_bfloat16(like: Tensor, multiply_adds: float) -> bool:
-    """A processor with its own instructions for it is several times as fast."""
+    """Whether a product gains by it. A processor with instructions for it is much faster."""
     is_large = multiply_adds >= _MIN_PRODUCT and like.dtype == torch.float32
     return is_large and like.is_cpu and bool(torch.backends.mkldnn.enabled) and _has_instructions()
 
@@ -142,7 +141,7 @@ def backward_in_this_thread() -> Iterator[None]:
 
 
 @contextmanager
-def full_precision(device: torch.device) -> Iterator[Callable[[], AbstractContextManager[Any]]]:
+def full_precision(device: torch.device) -> Iterator[Autocast]:
     """Switch the caller's autocast off, as sums need all their digits. Yield a way to resume it."""
     kind = device.type
     if not (torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind)):

@@ -1,16 +1,17 @@
 """A net's trained parameters as one vector θ."""
 
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, ExitStack, nullcontext
+from contextlib import ExitStack, nullcontext
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.utils.hooks import RemovableHandle
 
 from .._storage import record
 from .._typing import Array
-from ._devices import RandomStream, plain_attention, plain_recurrence, quiet_vmap
+from ._devices import Autocast, RandomStream, plain_attention, plain_recurrence, quiet_vmap
 
 
 @record("layer")
@@ -41,6 +42,10 @@ class Layer(NamedTuple):
         """Return where their weights are inserted into its run: in each row, before the bias."""
         return np.repeat(np.arange(self.n_outputs) * self.shape[1] + self.n_inputs, count)
 
+    def by_row(self, values: Tensor, n_rows: int) -> Tensor:
+        """Reshape what goes into or out of it, channels last, to (n_rows, positions, width)."""
+        return values.movedim(self.row_axis, 0).reshape(n_rows, -1, values.shape[-1])
+
     @property
     def is_factored(self) -> bool:
         """Whether it has Kronecker factors."""
@@ -64,9 +69,6 @@ class Layer(NamedTuple):
         return [weight, (self.n_outputs,)] if self.has_bias else [weight]
 
 
-# A torch module whose trained parameters are views of one vector.
-
-
 # A stack's ``widest`` is that of one layer, of whose values a pass holds about so many copies.
 _COPIES_IN_A_STACK = 8
 
@@ -83,7 +85,7 @@ class FlatModule:
     """
 
     random_stream: RandomStream | None = None
-    autocast: Callable[[], AbstractContextManager[Any]] = nullcontext
+    autocast: Autocast = nullcontext
     is_channels_last = False
     """Whether to store images pixel by pixel, in which layout convolutions are quicker."""
     is_stack = False
@@ -140,15 +142,16 @@ class FlatModule:
         """The values that a pass without gradients holds of a row. It frees each layer's."""
         return self.widest * (_COPIES_IN_A_STACK if self.is_stack else 1)
 
+    def hook_input(self, layer: Layer, note: Callable[[Tensor], None]) -> RemovableHandle:
+        """Return a context in which ``note`` is shown the layer's input each time that it runs."""
+        return self.inner.get_submodule(layer.name).register_forward_pre_hook(
+            lambda _, args, kwargs: note((*args, *kwargs.values())[0]), with_kwargs=True
+        )
+
     def with_features(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """Return the outputs, and the (n, n_inputs) inputs of a last layer that gives them."""
         received: list[Tensor] = []
-
-        def note(_: nn.Module, args: tuple[Tensor, ...], kwargs: dict[str, Tensor]) -> None:
-            received.append((*args, *kwargs.values())[0])
-
-        last = self.inner.get_submodule(self.layers[-1].name)
-        with last.register_forward_pre_hook(note, with_kwargs=True):
+        with self.hook_input(self.layers[-1], received.append):
             outputs = self(x)
         return outputs, received[-1].reshape(len(x), -1).to(self.weights.dtype)
 
@@ -217,16 +220,6 @@ class FlatModule:
                 view.copy_(gradient)
         return flat
 
-    def derivative_along(self, outputs: Tensor, cotangent: Tensor, direction: Tensor) -> Tensor:
-        """Return cotangentᵀ·∂outputs/∂θ·direction, which can be differentiated again."""
-        gradients = torch.autograd.grad(
-            outputs, self.trained, cotangent, create_graph=True, materialize_grads=True
-        )
-        views = self.theta_views(direction)
-        return torch.stack(
-            [(g * view).sum() for g, view in zip(gradients, views, strict=True)]
-        ).sum()
-
     def to_theta(self, vector: Tensor) -> Tensor:
         """Copy a vector from the order of ``weights`` into that of θ."""
         theta = torch.empty_like(vector)
@@ -234,15 +227,13 @@ class FlatModule:
             view.copy_(values)
         return theta
 
+    def from_theta(self, theta: Tensor) -> Tensor:
+        """Copy a vector from the order of θ into that of ``weights``."""
+        return torch.cat([view.flatten() for view in self.theta_views(theta)])
+
     def assign(self, theta: Tensor) -> None:
         for view, values in zip(self._weight_views, self.theta_views(theta), strict=True):
             view.copy_(values)
-
-    def from_theta(self, theta: Tensor) -> Tensor:
-        vector = torch.empty_like(theta)
-        for view, values in zip(self.parameter_views(vector), self.theta_views(theta), strict=True):
-            view.copy_(values)
-        return vector
 
     def matrices(self, vectors: Tensor) -> list[Tensor]:
         """View an array of shape (..., p), in the order of θ, as one matrix per layer."""

@@ -1,25 +1,157 @@
-"""The multi-layer perceptrons."""
+"""The estimators on multi-layer perceptrons, whose shape follows from their parameters."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from numbers import Integral
+from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import torch
+from scipy import sparse
 
+from .._core.backend import Call
+from .._core.checks import describe
 from .._core.classifier import BaseContinualClassifier
-from .._core.learner import BaseContinualRegressor
+from .._core.items import ItemRows
+from .._core.learner import BaseContinualLearner, BaseContinualRegressor
 from .._core.memory import DEFAULT_MAX_MEMORY_BYTES
 from .._core.state import fitted
+from .._core.tables import column_names
+from .._sklearn_compat import Interval, StrOptions
 from .._storage import stored_estimator
-from .._typing import Seed
-from ._estimator import (
+from .._typing import Array, Seed, Table
+from ..features import NetInputs, as_rows
+from . import _tuned
+from ._backend import NetBackend
+from ._devices import CPU, RandomStream
+from ._network import Network
+from ._parameters import (
     CLASSIFIER_CONSTRAINTS,
     NET_DOCS,
     REGRESSOR_CONSTRAINTS,
-    SHAPE_CONSTRAINTS,
-    PerceptronMixin,
+    keep_arguments,
+    with_plain_callbacks,
 )
-from ._reading import column_kinds
-from ._tuned import DEFAULT_MAX_GROUPS, DEFAULT_MIN_GROUP_SIZE
+from ._perceptron import ACTIVATIONS, NTKPerceptron, Perceptron
+from ._reading import encode_table, encoder_of
+from ._settings import NetSettings
+from ._state import NetState
+from .memory import Extent, moments_needed
+
+_PARAMETRIZATIONS: dict[str, type[Perceptron]] = {"standard": Perceptron, "ntk": NTKPerceptron}
+_SHAPE_CONSTRAINTS = {
+    "hidden_layer_sizes": [
+        "array-like",
+        Interval(Integral, 1, None, closed="left"),
+        StrOptions({"auto"}),
+    ],
+    "activation": [StrOptions(set(ACTIVATIONS))],
+    "parametrization": [StrOptions(set(_PARAMETRIZATIONS))],
+}
+# Training holds the weights, their gradient, the optimizer's moments, the old weights and the
+# step. Finding the leading directions of wide inputs holds about as many copies of those.
+_WORKING_COPIES = 8
+_Learner: Any = BaseContinualLearner if TYPE_CHECKING else object
+
+
+@dataclass(frozen=True, eq=False)
+class PerceptronBackend(NetBackend):
+    network_class: type[Perceptron]
+    hidden_layer_sizes: Any
+    activation: str
+    parametrization: str
+
+    def structure(self) -> dict[str, str]:
+        return super().structure() | {
+            "hidden_layer_sizes": describe("auto" if self._is_automatic else self._hidden_sizes()),
+            "activation": describe(self.activation),
+            "parametrization": describe(self.parametrization),
+        }
+
+    def takes_new_columns(self) -> bool:
+        return self.network_class.reads_raw_tables
+
+    def read_rows(self, estimator: Any, state: NetState, X: Table) -> Table:
+        if self.takes_new_columns() and not (isinstance(X, ItemRows) or sparse.issparse(X)):
+            return as_rows(X)
+        return super().read_rows(estimator, state, X)
+
+    def encode_call(self, state: NetState, call: Call) -> tuple[Call, NetInputs | None]:
+        encoded, encoder = encode_table(state, call) if self.takes_new_columns() else (call, None)
+        if not (call.is_first or encoder):
+            return encoded, None
+        # The first layer is dense, however sparse X is, and may be too large to train.
+        n_columns, n_units = encoded.X.shape[1], (*self._hidden_sizes(), call.n_outputs)[0]
+        n_directions = _tuned.WIDE_FACTOR_RANK if moments_needed(self.settings) == Extent.ALL else 0
+        per_column = 4 * _WORKING_COPIES * (n_units + n_directions)
+        limit = max(self.settings.max_memory_bytes, DEFAULT_MAX_MEMORY_BYTES)
+        if n_columns * per_column > limit:
+            raise ValueError(
+                f"Training a first layer of {n_units:,} units on {n_columns:,} columns would take "
+                f"about {n_columns * per_column:,} bytes, over the limit of {int(limit):,}. Reduce "
+                f"X to at most {int(limit // per_column):,} columns, for example with a hashing "
+                "vectoriser's n_features, or use ContinualRidgeClassifier or ContinualRidge, which "
+                "keep X sparse. On a machine with that much memory, raise max_memory_bytes."
+            )
+        return encoded, encoder
+
+    def first_network(
+        self, state: NetState, call: Call, encoder: NetInputs | None, device: torch.device
+    ) -> Network:
+        width, sizes = call.X.shape[1], self._hidden_sizes()
+        is_table = encoder is not None or width <= _tuned.MAX_WIDTH_OF_PLAIN_TABLE
+        if self._is_automatic and is_table and self.takes_new_columns():
+            sizes = _tuned.LAYERS_FOR_TABLES
+        widths = [width, *sizes, self.network_class.count_outputs(call)]
+        with RandomStream(CPU, call.rng("units")).installed():  # a Dataset may draw from it
+            network = self.network_class.start(widths, self.activation, call, encoder is not None)
+        return replace(network, net_inputs=encoder)
+
+    def output_blocks(self, state: NetState, model: Network, X: Table) -> Iterator[Array]:
+        # A snapshot is expected to meet columns that came after it, and has no memories.
+        is_latest = self.takes_new_columns() and model is state.model and state.memories
+        names = column_names(X) if is_latest and state.columns and state.columns.is_frame else None
+        if names and (model.net_inputs or len(names) > model.layers[0].n_inputs):
+            encoder_of(state, model).encoder.warn_of_unknown(names, ())
+        return super().output_blocks(state, model, X)
+
+    @property
+    def _is_automatic(self) -> bool:
+        return isinstance(self.hidden_layer_sizes, str)
+
+    def _hidden_sizes(self) -> tuple[int, ...]:
+        """Check the parameter. Under "auto", ``first_network`` may yet choose a table's sizes."""
+        if self._is_automatic:
+            return _tuned.LAYERS_FOR_WIDE_ROWS
+        values = np.atleast_1d(self.hidden_layer_sizes)
+        if values.ndim > 1 or (len(values) and (values.dtype.kind not in "iu" or values.min() < 1)):
+            raise ValueError(
+                f"hidden_layer_sizes must hold positive integers. Got {self.hidden_layer_sizes!r}."
+            )
+        sizes = tuple(values.tolist())
+        if self.network_class is NTKPerceptron and len(sizes) != 1:
+            raise ValueError(
+                f"parametrization='ntk' has one hidden layer. Got hidden_layer_sizes={sizes}; "
+                "give it a single width."
+            )
+        return sizes
+
+
+class PerceptronMixin(_Learner):
+    alpha_ = fitted(lambda state: state.alpha)
+    history_ = fitted(lambda state: state.history_with_ids())
+    column_kinds_ = fitted(
+        lambda state: {c.name: c.kind for c in encoder_of(state, state.model).encoder.columns}
+    )
+
+    def _backend(self) -> PerceptronBackend:
+        # Tags are read before the parameters are checked.
+        network_class = _PARAMETRIZATIONS.get(str(self.parametrization), Perceptron)
+        shape = self.hidden_layer_sizes, self.activation, self.parametrization
+        return PerceptronBackend(NetSettings.of(self), network_class, *shape)
+
+    def _stored_params(self) -> dict[str, Any]:
+        return with_plain_callbacks(super()._stored_params())
 
 
 @stored_estimator
@@ -67,9 +199,7 @@ class ContinualMLPClassifier(PerceptronMixin, BaseContinualClassifier):
     True
     """
 
-    _parameter_constraints = CLASSIFIER_CONSTRAINTS | SHAPE_CONSTRAINTS
-
-    column_kinds_ = fitted(column_kinds)
+    _parameter_constraints = CLASSIFIER_CONSTRAINTS | _SHAPE_CONSTRAINTS
 
     def __init__(
         self,
@@ -95,8 +225,8 @@ class ContinualMLPClassifier(PerceptronMixin, BaseContinualClassifier):
         n_iter_no_change: int = 10,
         replay_size: int = 0,
         rehearsal: bool | str = "auto",
-        max_groups: int = DEFAULT_MAX_GROUPS,
-        min_group_size: int = DEFAULT_MIN_GROUP_SIZE,
+        max_groups: int = _tuned.DEFAULT_MAX_GROUPS,
+        min_group_size: int = _tuned.DEFAULT_MIN_GROUP_SIZE,
         callbacks: Sequence[Any] | None = None,
         device: str | torch.device = "auto",
         keep_snapshots: bool | str = "auto",
@@ -106,37 +236,7 @@ class ContinualMLPClassifier(PerceptronMixin, BaseContinualClassifier):
         head: str = "trained",
         class_weight: dict[Any, float] | str | None = None,
     ) -> None:
-        self.hidden_layer_sizes = hidden_layer_sizes
-        self.activation = activation
-        self.parametrization = parametrization
-        self.loss = loss
-        self.penalty = penalty
-        self.head = head
-        self.lam = lam
-        self.sketch_size = sketch_size
-        self.sketch = sketch
-        self.damping = damping
-        self.alpha = alpha
-        self.decay = decay
-        self.optimizer = optimizer
-        self.learning_rate = learning_rate
-        self.learning_rate_schedule = learning_rate_schedule
-        self.max_epochs = max_epochs
-        self.batch_size = batch_size
-        self.early_stopping = early_stopping
-        self.validation_fraction = validation_fraction
-        self.n_iter_no_change = n_iter_no_change
-        self.replay_size = replay_size
-        self.rehearsal = rehearsal
-        self.max_groups = max_groups
-        self.min_group_size = min_group_size
-        self.callbacks = callbacks
-        self.device = device
-        self.keep_snapshots = keep_snapshots
-        self.max_memory_bytes = max_memory_bytes
-        self.random_state = random_state
-        self.verbose = verbose
-        self.class_weight = class_weight
+        keep_arguments(locals())
 
 
 @stored_estimator
@@ -181,9 +281,7 @@ class ContinualMLPRegressor(PerceptronMixin, BaseContinualRegressor):
     True
     """
 
-    _parameter_constraints = REGRESSOR_CONSTRAINTS | SHAPE_CONSTRAINTS
-
-    column_kinds_ = fitted(column_kinds)
+    _parameter_constraints = REGRESSOR_CONSTRAINTS | _SHAPE_CONSTRAINTS
 
     def __init__(
         self,
@@ -209,8 +307,8 @@ class ContinualMLPRegressor(PerceptronMixin, BaseContinualRegressor):
         n_iter_no_change: int = 10,
         replay_size: int = 0,
         rehearsal: bool | str = "auto",
-        max_groups: int = DEFAULT_MAX_GROUPS,
-        min_group_size: int = DEFAULT_MIN_GROUP_SIZE,
+        max_groups: int = _tuned.DEFAULT_MAX_GROUPS,
+        min_group_size: int = _tuned.DEFAULT_MIN_GROUP_SIZE,
         callbacks: Sequence[Any] | None = None,
         device: str | torch.device = "auto",
         keep_snapshots: bool | str = "auto",
@@ -218,35 +316,7 @@ class ContinualMLPRegressor(PerceptronMixin, BaseContinualRegressor):
         random_state: Seed = None,
         verbose: int = 0,
     ) -> None:
-        self.hidden_layer_sizes = hidden_layer_sizes
-        self.activation = activation
-        self.parametrization = parametrization
-        self.loss = loss
-        self.penalty = penalty
-        self.lam = lam
-        self.sketch_size = sketch_size
-        self.sketch = sketch
-        self.damping = damping
-        self.alpha = alpha
-        self.decay = decay
-        self.optimizer = optimizer
-        self.learning_rate = learning_rate
-        self.learning_rate_schedule = learning_rate_schedule
-        self.max_epochs = max_epochs
-        self.batch_size = batch_size
-        self.early_stopping = early_stopping
-        self.validation_fraction = validation_fraction
-        self.n_iter_no_change = n_iter_no_change
-        self.replay_size = replay_size
-        self.rehearsal = rehearsal
-        self.max_groups = max_groups
-        self.min_group_size = min_group_size
-        self.callbacks = callbacks
-        self.device = device
-        self.keep_snapshots = keep_snapshots
-        self.max_memory_bytes = max_memory_bytes
-        self.random_state = random_state
-        self.verbose = verbose
+        keep_arguments(locals())
 
 
 @stored_estimator
@@ -292,9 +362,7 @@ class SketchedJacobianRegressor(PerceptronMixin, BaseContinualRegressor):
     True
     """
 
-    _parameter_constraints = REGRESSOR_CONSTRAINTS | SHAPE_CONSTRAINTS
-
-    column_kinds_ = fitted(column_kinds)
+    _parameter_constraints = REGRESSOR_CONSTRAINTS | _SHAPE_CONSTRAINTS
 
     def __init__(
         self,
@@ -320,8 +388,8 @@ class SketchedJacobianRegressor(PerceptronMixin, BaseContinualRegressor):
         n_iter_no_change: int = 10,
         replay_size: int = 0,
         rehearsal: bool | str = "auto",
-        max_groups: int = DEFAULT_MAX_GROUPS,
-        min_group_size: int = DEFAULT_MIN_GROUP_SIZE,
+        max_groups: int = _tuned.DEFAULT_MAX_GROUPS,
+        min_group_size: int = _tuned.DEFAULT_MIN_GROUP_SIZE,
         callbacks: Sequence[Any] | None = None,
         device: str | torch.device = "auto",
         keep_snapshots: bool | str = "auto",
@@ -329,32 +397,4 @@ class SketchedJacobianRegressor(PerceptronMixin, BaseContinualRegressor):
         random_state: Seed = None,
         verbose: int = 0,
     ) -> None:
-        self.hidden_layer_sizes = hidden_layer_sizes
-        self.activation = activation
-        self.parametrization = parametrization
-        self.loss = loss
-        self.penalty = penalty
-        self.lam = lam
-        self.sketch_size = sketch_size
-        self.sketch = sketch
-        self.damping = damping
-        self.alpha = alpha
-        self.decay = decay
-        self.optimizer = optimizer
-        self.learning_rate = learning_rate
-        self.learning_rate_schedule = learning_rate_schedule
-        self.max_epochs = max_epochs
-        self.batch_size = batch_size
-        self.early_stopping = early_stopping
-        self.validation_fraction = validation_fraction
-        self.n_iter_no_change = n_iter_no_change
-        self.replay_size = replay_size
-        self.rehearsal = rehearsal
-        self.max_groups = max_groups
-        self.min_group_size = min_group_size
-        self.callbacks = callbacks
-        self.device = device
-        self.keep_snapshots = keep_snapshots
-        self.max_memory_bytes = max_memory_bytes
-        self.random_state = random_state
-        self.verbose = verbose
+        keep_arguments(locals())

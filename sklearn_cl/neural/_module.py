@@ -1,26 +1,197 @@
 """The estimators that train the user's own module."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+import math
+from collections.abc import Callable, Mapping, Sequence
+from copy import copy
+from dataclasses import dataclass
+from itertools import chain
+from numbers import Integral
+from typing import TYPE_CHECKING, Any, Self
 
+import numpy as np
 import torch
+from sklearn.utils import Tags
 from torch import nn
 
+from .._core.backend import Call
+from .._core.checks import describe
 from .._core.classifier import BaseContinualClassifier
-from .._core.learner import BaseContinualRegressor
+from .._core.items import ItemRows
+from .._core.learner import BaseContinualLearner, BaseContinualRegressor
 from .._core.memory import DEFAULT_MAX_MEMORY_BYTES
+from .._core.rows import gathered
 from .._core.state import fitted
+from .._core.tables import as_table
+from .._sklearn_compat import StrOptions
 from .._storage import stored_estimator
-from .._typing import Seed
-from ._estimator import (
-    AUTOMATIC_METHOD_CONSTRAINTS,
+from .._typing import Seed, Table
+from ..features import NetInputs
+from ._backend import NetBackend
+from ._devices import full_precision, resolve_device
+from ._parameters import (
     CLASSIFIER_CONSTRAINTS,
-    MODULE_CONSTRAINTS,
     NET_DOCS,
     REGRESSOR_CONSTRAINTS,
-    ModuleMixin,
+    keep_arguments,
+    with_plain_callbacks,
 )
+from ._settings import Method, NetSettings
+from ._state import NetState
 from ._tuned import DEFAULT_MAX_GROUPS, DEFAULT_MIN_GROUP_SIZE
+from ._user_module import MODULE_PREFIX, copy_module, module_options
+from ._user_net import UserNet
+
+_MODULE_CONSTRAINTS = {
+    "module": [callable],
+    "transform": [callable, None],
+    "n_jobs": [Integral, None],
+}
+_AUTO_CONSTRAINTS = {
+    name: [*CLASSIFIER_CONSTRAINTS[name], StrOptions({"auto"})] for name in Method._fields
+}
+_Learner: Any = BaseContinualLearner if TYPE_CHECKING else object
+
+
+@dataclass(frozen=True, eq=False)
+class ModuleBackend(NetBackend):
+    module: Any
+    options: Mapping[str, Any]
+    """The arguments of the module's constructor."""
+
+    def structure(self) -> dict[str, str]:
+        return super().structure() | {
+            "module": describe(self.module),
+            "The list of module__ parameters": describe(self.options),
+        }
+
+    def first_state(self, X: Table) -> NetState:
+        return NetState(row_shape=tuple((X if hasattr(X, "shape") else as_table(X)).shape[1:]))
+
+    def read_rows(self, estimator: Any, state: NetState, X: Table) -> Table:
+        """Make each row a vector. ``DeviceRows`` gives it back to the module in its shape."""
+        X = gathered(X)
+        table = X if hasattr(X, "shape") else as_table(X)
+        shape = tuple(table.shape[1:])
+        if shape != state.row_shape and max(len(shape), len(state.row_shape or ())) > 1:
+            raise ValueError(
+                f"The rows of X have shape {shape}, but earlier ones had {state.row_shape}. "
+                "Resize or pad them to that, with the rows on the first axis."
+            )
+        if len(shape) > 1 and not isinstance(X, ItemRows):
+            X = np.reshape(table, (len(table), math.prod(shape)))
+        return super().read_rows(estimator, state, X)
+
+    def has_fixed_outputs(self, state: NetState, X: Table) -> bool:
+        device, rng = resolve_device(self.settings.device), np.random.default_rng(0)
+        with torch.inference_mode(False), full_precision(device):
+            trial = UserNet.build(self.module, self.options, X, state.row_shape or (), rng, device)
+        return not trial.grows_last_layer
+
+    def first_network(
+        self, state: NetState, call: Call, encoder: NetInputs | None, device: torch.device
+    ) -> UserNet:
+        sample, rng = call.X[call.rows[:8]], call.rng("weights")
+        net = UserNet.build(self.module, self.options, sample, state.row_shape or (), rng, device)
+        if not net.grows_last_layer or call.n_outputs == net.n_outputs:
+            return net
+        # A last layer of another size is drawn anew, since its weights meant other things.
+        last = net.layers[-1]
+        bound = last.n_inputs**-0.5
+        return net.with_last_layer(rng.uniform(-bound, bound, (call.n_outputs, last.shape[1])))
+
+
+class ModuleMixin(_Learner):
+    """For the nets on the parameter ``module``, and those of the form ``module__name``."""
+
+    module: Any
+    _module_params: dict[str, Any]
+
+    alpha_ = fitted(lambda state: state.alpha)
+    history_ = fitted(lambda state: state.history_with_ids())
+    module_ = fitted(lambda state: state.model.standalone())
+    n_jobs: int | None = None  # a stored subclass may lack it
+
+    @property
+    def transform(self) -> Any:
+        """The parameter, if it is set. scikit-learn takes whatever has one for a transformer."""
+        if (function := vars(self).get("transform")) is None:
+            raise AttributeError(f"This {type(self).__name__} has no transform.")
+        return function
+
+    @transform.setter
+    def transform(self, function: Any) -> None:
+        self.__dict__["transform"] = function
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """Return the parameters, with those of the form ``module__name``.
+
+        Parameters
+        ----------
+        deep : bool, default=True
+            Whether to list the parameters of parameters too.
+
+        Returns
+        -------
+        params : dict
+            The value of each.
+        """
+        readable = copy(self)
+        readable.transform = False
+        params = super(ModuleMixin, readable).get_params(deep)
+        if "transform" in params:  # a subclass need not take it
+            params["transform"] = vars(self).get("transform")
+        return params | self._module_params
+
+    def set_params(self, **params: Any) -> Self:
+        """Set parameters. Any of the form ``module__name`` goes to the module's constructor.
+
+        Parameters
+        ----------
+        **params
+            The new values.
+
+        Returns
+        -------
+        self : object
+            The estimator.
+        """
+        options = {
+            name: params.pop(name) for name in list(params) if name.startswith(MODULE_PREFIX)
+        }
+        super().set_params(**params)
+        self._module_params = self._module_params | options
+        return self
+
+    def _stored_params(self) -> dict[str, Any]:
+        """A module that lies on a GPU would keep a pickle from opening without one."""
+        params = with_plain_callbacks(super()._stored_params())
+        if isinstance(self.module, nn.Module):
+            tensors = chain(self.module.parameters(), self.module.buffers())
+            if any(not tensor.is_cpu for tensor in tensors):
+                params["module"] = copy_module(self.module).cpu()
+        return params
+
+    def _adopt_params(self, params: dict[str, Any]) -> None:
+        self._module_params = {k: v for k, v in params.items() if k.startswith(MODULE_PREFIX)}
+        super()._adopt_params({k: v for k, v in params.items() if k not in self._module_params})
+
+    def _backend(self) -> ModuleBackend:
+        for name in self._module_params:
+            if not name.startswith(MODULE_PREFIX):
+                raise TypeError(
+                    f"{type(self).__name__} has no parameter {name!r}. To pass it to the "
+                    f"module's constructor, write {MODULE_PREFIX}{name}."
+                )
+        options = module_options(self._module_params)
+        return ModuleBackend(NetSettings.of(self), UserNet, self.module, options)
+
+    def _takes_new_columns(self) -> bool:
+        return False
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.three_d_array = True
+        return tags
 
 
 @stored_estimator
@@ -86,9 +257,7 @@ class ContinualNetClassifier(ModuleMixin, BaseContinualClassifier):
     Linear(in_features=288, out_features=4, bias=True)
     """
 
-    _parameter_constraints = (
-        CLASSIFIER_CONSTRAINTS | MODULE_CONSTRAINTS | AUTOMATIC_METHOD_CONSTRAINTS
-    )
+    _parameter_constraints = CLASSIFIER_CONSTRAINTS | _MODULE_CONSTRAINTS | _AUTO_CONSTRAINTS
 
     penalty_ = fitted(lambda state: state.method.penalty)
     head_ = fitted(lambda state: state.method.head)
@@ -130,38 +299,7 @@ class ContinualNetClassifier(ModuleMixin, BaseContinualClassifier):
         class_weight: dict[Any, float] | str | None = None,
         **module_options: Any,
     ) -> None:
-        self.module = module
-        self.loss = loss
-        self.penalty = penalty
-        self.head = head
-        self.lam = lam
-        self.sketch_size = sketch_size
-        self.sketch = sketch
-        self.damping = damping
-        self.alpha = alpha
-        self.decay = decay
-        self.optimizer = optimizer
-        self.learning_rate = learning_rate
-        self.learning_rate_schedule = learning_rate_schedule
-        self.max_epochs = max_epochs
-        self.batch_size = batch_size
-        self.early_stopping = early_stopping
-        self.validation_fraction = validation_fraction
-        self.n_iter_no_change = n_iter_no_change
-        self.replay_size = replay_size
-        self.rehearsal = rehearsal
-        self.max_groups = max_groups
-        self.min_group_size = min_group_size
-        self.transform = transform
-        self.n_jobs = n_jobs
-        self.callbacks = callbacks
-        self.device = device
-        self.keep_snapshots = keep_snapshots
-        self.max_memory_bytes = max_memory_bytes
-        self.random_state = random_state
-        self.verbose = verbose
-        self.class_weight = class_weight
-        self._module_params = module_options
+        keep_arguments(locals())
 
 
 @stored_estimator
@@ -208,7 +346,7 @@ class ContinualNetRegressor(ModuleMixin, BaseContinualRegressor):
     True
     """
 
-    _parameter_constraints = REGRESSOR_CONSTRAINTS | MODULE_CONSTRAINTS
+    _parameter_constraints = REGRESSOR_CONSTRAINTS | _MODULE_CONSTRAINTS
 
     def __init__(
         self,
@@ -244,33 +382,4 @@ class ContinualNetRegressor(ModuleMixin, BaseContinualRegressor):
         n_jobs: int | None = None,
         **module_options: Any,
     ) -> None:
-        self.module = module
-        self.loss = loss
-        self.penalty = penalty
-        self.lam = lam
-        self.sketch_size = sketch_size
-        self.sketch = sketch
-        self.damping = damping
-        self.alpha = alpha
-        self.decay = decay
-        self.optimizer = optimizer
-        self.learning_rate = learning_rate
-        self.learning_rate_schedule = learning_rate_schedule
-        self.max_epochs = max_epochs
-        self.batch_size = batch_size
-        self.early_stopping = early_stopping
-        self.validation_fraction = validation_fraction
-        self.n_iter_no_change = n_iter_no_change
-        self.replay_size = replay_size
-        self.rehearsal = rehearsal
-        self.max_groups = max_groups
-        self.min_group_size = min_group_size
-        self.transform = transform
-        self.n_jobs = n_jobs
-        self.callbacks = callbacks
-        self.device = device
-        self.keep_snapshots = keep_snapshots
-        self.max_memory_bytes = max_memory_bytes
-        self.random_state = random_state
-        self.verbose = verbose
-        self._module_params = module_options
+        keep_arguments(locals())

@@ -1,18 +1,19 @@
 """The weights of a net as plain arrays, and how they grow and predict."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import numpy as np
 import torch
 
+from .._core.backend import Call
 from .._core.calibration import Calibration
 from .._typing import Array, Table
 from ..features import NetInputs
-from ._devices import CPU, to_numpy
+from ._devices import CPU, Autocast, to_numpy
 from ._flat_module import FlatModule, Layer
 from ._rows import DeviceRows, Scaling
 
@@ -43,23 +44,32 @@ class Network(ABC):
     has_automatic_ridge: ClassVar[bool] = False
     """A ridge that grows with the noise would wear away weights that are pretrained."""
 
-    @property
-    @abstractmethod
-    def n_outputs(self) -> int: ...
+    @classmethod
+    def count_outputs(cls, call: Call) -> int:
+        """Return how many outputs such a net needs for the call's classes or targets."""
+        is_binary = call.labels is not None and not call.is_multilabel and call.n_outputs <= 2
+        return 1 if is_binary and cls.codes_classes_by_sign else call.n_outputs
 
     @property
-    @abstractmethod
+    def n_outputs(self) -> int:
+        return self.layers[-1].n_outputs
+
+    @property
     def grows_last_layer(self) -> bool:
-        """Whether new outputs become new rows of the last layer."""
+        """Whether the last of the ``layers`` gives the outputs, and gains a row for a new one."""
+        return True
 
     @property
-    @abstractmethod
     def is_hidden(self) -> Array:
         """For each layer, whether other trained or fixed weights follow it."""
+        return np.arange(len(self.layers)) < len(self.layers) - self.grows_last_layer
 
     @abstractmethod
     def adam_rates(self, move: float, solves_head: bool = False) -> list[float]:
-        """Return each layer's rate, at which a step moves a unit by about ``move``."""
+        """Return each layer's rate, at which a step moves a unit by about ``move``.
+
+        Only a user's module has other rates under a solved head.
+        """
 
     @abstractmethod
     def to_module(self, device: torch.device) -> FlatModule:
@@ -97,7 +107,7 @@ class Network(ABC):
 
     def mixed_precision(
         self, module: FlatModule, inputs: DeviceRows, batch_size: int | None
-    ) -> Callable[[], AbstractContextManager[Any]]:
+    ) -> Autocast:
         """Return the autocast under which to train, which may be none."""
         return nullcontext
 
@@ -113,12 +123,11 @@ class Network(ABC):
         if n_outputs == self.n_outputs:
             return self
         last = self.layers[-1]
-        rows = np.zeros((n_outputs - self.n_outputs, last.shape[1]), dtype=self.theta.dtype)
+        rows = np.zeros((n_outputs - self.n_outputs, last.shape[1]))
         rows[:, last.n_inputs :] = bias
-        layers = (*self.layers[:-1], last._replace(n_outputs=n_outputs))
-        return replace(self, theta=np.concatenate([self.theta, rows.ravel()]), layers=layers)
+        return self.with_last_layer(np.vstack([self.last_layer, rows]))
 
-    def reading(self, net_inputs: NetInputs) -> Self:
+    def with_inputs(self, net_inputs: NetInputs) -> Self:
         """Give each new entry a column of zeros in the first layer, so that no output changes."""
         first = self.layers[0]
         count = len(net_inputs.entries) - first.n_inputs
@@ -129,10 +138,11 @@ class Network(ABC):
         )
 
     def trained_as(self, module: FlatModule) -> Self:
+        """Return the net with the weights that training has left in its module."""
         return replace(self, theta=to_numpy(module.to_theta(module.weights)))
 
     def outputs(self, X: Table, rows: Array, device: torch.device) -> Array:
-        """Return the outputs in the net's own units."""
+        """Return (len(rows), n_outputs) in the net's own units, or two columns if it is binary."""
         return np.vstack(list(self.output_blocks(X, rows, device)))
 
     def output_blocks(self, X: Table, rows: Array, device: torch.device) -> Iterator[Array]:

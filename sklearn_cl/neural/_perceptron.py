@@ -31,7 +31,7 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
 
 
 class _EmptyLinear(nn.Linear):
-    """Drawing first weights would cost a small call a tenth of its time."""
+    """A ``Linear`` that draws no first weights: that would cost a small call a tenth more."""
 
     def __init__(self, layer: Layer, like: Tensor) -> None:
         nn.Module.__init__(self)
@@ -49,25 +49,18 @@ class _Stack(nn.Module):
         super().__init__()
         self.activation = activation
         self.readout = None if readout is None else like.new_tensor(readout)
-        self.trace: list[tuple[Tensor, Tensor]] = []
-        """Each layer's input and output in the last forward pass."""
         self.linears = nn.ModuleList(_EmptyLinear(layer, like) for layer in layers)
 
     def forward(self, x: Tensor) -> Tensor:
         activation = ACTIVATIONS[self.activation]
-        self.trace = []
         for depth, linear in enumerate(self.linears):
-            inputs = activation(x) if depth else x
-            x = linear(inputs)
-            if x.requires_grad:
-                self.trace.append((inputs.detach(), x))
+            x = linear(activation(x) if depth else x)
         return x if self.readout is None else activation(x) @ self.readout.T
 
 
 class FlatStack(FlatModule):
-    """Writes each layer's gradient straight into its place, which spares a copy of it per step."""
+    """With ReLUs, it takes a training step by hand, and writes each gradient into its place."""
 
-    inner: _Stack
     is_stack = True
 
     def __init__(
@@ -81,19 +74,6 @@ class FlatStack(FlatModule):
         if self.autocast is nullcontext:  # it draws nothing, and needs none of torch's switches
             return self.inner(x)
         return super().__call__(x)
-
-    def backward(
-        self, outputs: Tensor, cotangent: Tensor | None = None, *, keep_graph: bool = False
-    ) -> None:
-        trace, self.inner.trace = self.inner.trace, []
-        if len(trace) < len(self.layers) or self.autocast is not nullcontext:
-            return super().backward(outputs, cotangent, keep_graph=keep_graph)
-        by_layer = torch.autograd.grad(outputs, [z for _, z in trace], cotangent, keep_graph)
-        views = iter(self._gradient_views)
-        for layer, (inputs, _), gradient in zip(self.layers, trace, by_layer, strict=True):
-            torch.mm(gradient.T, inputs, out=next(views))
-            if layer.has_bias:
-                torch.sum(gradient, dim=0, out=next(views))
 
     def infer(self, x: Tensor) -> Tensor:
         return self._forward_by_hand(x)[0] if self._is_by_hand else self(x)
@@ -118,6 +98,7 @@ class FlatStack(FlatModule):
 
     @property
     def _is_by_hand(self) -> bool:
+        """Whether a step may bypass the module and autograd, as nothing hooks or casts them."""
         return self._is_relu_stack and not self.is_watched and self.autocast is nullcontext
 
     def _forward_by_hand(self, x: Tensor) -> tuple[Tensor, list[tuple[Tensor, Tensor]]]:
@@ -143,12 +124,8 @@ class Perceptron(Network):
     reads_raw_tables = has_automatic_ridge = True
 
     @classmethod
-    def check_depth(cls, sizes: tuple[int, ...]) -> None:
-        """Any number of hidden layers will do."""
-
-    @classmethod
     def start(cls, widths: Sequence[int], activation: str, call: Call, is_encoded: bool) -> Self:
-        """Random hidden layers, and an output layer of zeros."""
+        """Fix the units of X, and draw the hidden layers. The output layer starts at zero."""
         input_scaling, input_mean = Scaling.of_inputs(call.X, call.rows, call.weight)
         if is_encoded:  # each column has its units already
             input_scaling, input_mean = Scaling(), input_scaling.invert(input_mean)
@@ -167,30 +144,12 @@ class Perceptron(Network):
         theta = np.concatenate([matrix.ravel() for matrix in matrices])
         return cls(theta, layers, activation, input_scaling=input_scaling)
 
-    @property
-    def n_outputs(self) -> int:
-        return self.layers[-1].n_outputs
-
-    @property
-    def grows_last_layer(self) -> bool:
-        return True
-
-    @property
-    def fixed_layer(self) -> Array | None:
-        """The weights of a last layer that is not trained, if there is one."""
-        return None
-
-    @property
-    def is_hidden(self) -> Array:
-        return np.arange(len(self.layers)) < len(self.layers) - self.grows_last_layer
-
     def adam_rates(self, move: float, solves_head: bool = False) -> list[float]:
         """Adam moves every weight by about its rate, and so a unit by that times its fan-in."""
         return [min(move / layer.n_inputs, MAX_PERCEPTRON_ADAM_RATE) for layer in self.layers]
 
     def to_module(self, device: torch.device) -> FlatModule:
-        theta = to_tensor(self.theta, device)
-        return FlatStack(theta, self.layers, self.activation, self.fixed_layer)
+        return FlatStack(to_tensor(self.theta, device), self.layers, self.activation, None)
 
     def read(self, X: Table, rows: Array, device: torch.device) -> DeviceRows:
         return DeviceRows(X, rows, self.input_scaling, self.theta.dtype, device)
@@ -226,14 +185,6 @@ class NTKPerceptron(Perceptron):
     reads_raw_tables = has_automatic_ridge = False
 
     @classmethod
-    def check_depth(cls, sizes: tuple[int, ...]) -> None:
-        if len(sizes) != 1:
-            raise ValueError(
-                f"parametrization='ntk' has one hidden layer. Got hidden_layer_sizes={sizes}; "
-                "give it a single width."
-            )
-
-    @classmethod
     def start(cls, widths: Sequence[int], activation: str, call: Call, is_encoded: bool) -> Self:
         return cls.drawn(widths, activation, call.rng("weights"))
 
@@ -242,7 +193,7 @@ class NTKPerceptron(Perceptron):
         n_inputs, n_hidden, n_outputs = widths
         signs = np.where(np.arange(n_hidden) < n_hidden / 2, 1.0, -1.0) / np.sqrt(n_hidden)
         theta = rng.standard_normal(n_hidden * n_inputs)
-        readout = np.vstack([signs, _shuffled_rows(signs, n_outputs - 1, rng)])
+        readout = np.vstack([signs, rng.permuted(np.tile(signs, (n_outputs - 1, 1)), axis=1)])
         return cls(theta, dense_layers(widths[:2], has_bias=False), activation, readout)
 
     @property
@@ -253,9 +204,8 @@ class NTKPerceptron(Perceptron):
     def grows_last_layer(self) -> bool:
         return False
 
-    @property
-    def fixed_layer(self) -> Array:
-        return self.readout
+    def to_module(self, device: torch.device) -> FlatModule:
+        return FlatStack(to_tensor(self.theta, device), self.layers, self.activation, self.readout)
 
     def adam_rates(self, move: float, solves_head: bool = False) -> list[float]:
         return [MAX_PERCEPTRON_ADAM_RATE]  # the weights are of size 1, whatever the width
@@ -265,9 +215,5 @@ class NTKPerceptron(Perceptron):
             return self
         # One output stood for two classes, of which the first had the negative side.
         old = np.vstack([-self.readout, self.readout]) if self.n_outputs == 1 else self.readout
-        new = _shuffled_rows(old[0], n_outputs - len(old), rng)
+        new = rng.permuted(np.tile(old[0], (n_outputs - len(old), 1)), axis=1)
         return replace(self, readout=np.vstack([old, new]))
-
-
-def _shuffled_rows(row: Array, count: int, rng: np.random.Generator) -> Array:
-    return rng.permuted(np.tile(row, (count, 1)), axis=1)

@@ -5,18 +5,19 @@ from copy import copy
 from dataclasses import dataclass
 from typing import Any, Self
 
+import joblib
 import numpy as np
 import torch
 from scipy import sparse
 from torch import Tensor
+from torch.utils.data import DataLoader, Dataset
 
 from .._core.checks import check_no_overflow
 from .._core.items import ItemRows
 from .._core.rows import block_slices, to_dense
 from .._storage import record
 from .._typing import Array, Table
-from ._devices import CPU, send, to_tensor
-from ._loading import loaded
+from ._devices import CPU, RandomStream, send, to_tensor
 from ._tuned import FAR_FROM_ZERO
 
 # The units in which a net takes X and gives y.
@@ -50,13 +51,6 @@ class Scaling:
         return values * self.unit + self.shift
 
     @classmethod
-    def of_targets(cls, y: Array, weight: Array) -> Self:
-        """Standardise each target. One that does not vary is measured by its size."""
-        mean, variance = weighted_moments(y, np.arange(len(y)), weight)
-        unit = np.where(variance > 0, np.sqrt(variance), np.abs(mean))
-        return cls(mean, np.where(unit > 0, unit, 1))
-
-    @classmethod
     def of_inputs(cls, X: Table, rows: Array, weight: Array) -> tuple[Self, Array]:
         """Return a scaling with one unit for all columns, and the scaled rows' mean.
 
@@ -81,6 +75,7 @@ class Scaling:
 
 
 def weighted_moments(X: Table, rows: Array, weight: Array) -> tuple[Array, Array]:
+    """Return each column's mean and variance over these rows."""
     share = weight / weight.sum()
     origin = to_dense(X[rows[:1]], np.float64)[0]
     offset, squares = np.zeros((2, len(origin)))
@@ -203,18 +198,19 @@ class DeviceRows:
     def _read_each(
         self, groups: Sequence[Array], rng: np.random.Generator | None = None
     ) -> Iterator[Tensor]:
+        """Yield a tensor for each group of row numbers of X."""
         if not self.is_dataset:
             return map(self._read, groups)
         dtype = np.dtype(np.float64) if self.are_tokens else self._dtype
-        arrays = loaded(self._X, groups, dtype, rng or np.random.default_rng(0))
-        return map(self._converted, arrays)
+        arrays = _load_items(self._X, groups, dtype, rng or np.random.default_rng(0))
+        return map(self._to_device, arrays)
 
     def _read(self, rows: Array) -> Tensor:
         if self._shared is None or self.are_tokens:
-            return self._converted(self._X[rows])
-        return self._converted(self._shared.index_select(0, torch.from_numpy(rows)).numpy())
+            return self._to_device(self._X[rows])
+        return self._to_device(self._shared.index_select(0, torch.from_numpy(rows)).numpy())
 
-    def _converted(self, block: Any) -> Tensor:
+    def _to_device(self, block: Any) -> Tensor:
         """Scale a block that has been copied out of X, and send it to the device."""
         if self._scaling.is_mild and not self.are_tokens:  # the same digits, whatever X's type
             with np.errstate(over="ignore"):
@@ -238,3 +234,44 @@ def _room_for_rows(device: torch.device) -> int:
         cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
         return (torch.cuda.mem_get_info(device)[0] + cached) // 2
     return _MAX_RESIDENT_BYTES
+
+
+def _load_items(
+    items: ItemRows, batches: Sequence[Array], dtype: np.dtype[Any], rng: np.random.Generator
+) -> Iterator[Array]:
+    """Yield a Dataset's values for each batch of row numbers, holding few at a time."""
+    seeds = rng.integers(2**63, size=len(batches) + 1)
+    reader = _BatchReader(items, batches, dtype, seeds)
+    results: Iterator[Tensor | Exception] = map(reader.__getitem__, range(len(batches)))
+    if items.n_jobs and len(batches) > 1:
+        n_workers = min(joblib.effective_n_jobs(items.n_jobs), len(batches))
+        generator = torch.Generator().manual_seed(int(seeds[-1]))
+        results = iter(DataLoader(reader, None, num_workers=n_workers, generator=generator))
+    try:
+        for result in results:
+            if isinstance(result, Exception):
+                raise result
+            yield result.numpy()
+    finally:
+        del results  # which ends the workers, even while an error's traceback is held
+
+
+@dataclass(frozen=True, eq=False)
+class _BatchReader(Dataset[Tensor | Exception]):
+    """Each batch has its own seed, so the number of workers has no say in what torch draws."""
+
+    items: ItemRows
+    batches: Sequence[Array]
+    dtype: np.dtype[Any]
+    seeds: Array
+
+    def __len__(self) -> int:
+        return len(self.batches)
+
+    def __getitem__(self, index: int) -> Tensor | Exception:
+        """An error is returned, as torch would bury its message in a worker's traceback."""
+        try:
+            with RandomStream(CPU, np.random.default_rng(self.seeds[index])).installed():
+                return torch.from_numpy(np.asarray(self.items[self.batches[index]], self.dtype))
+        except (TypeError, ValueError) as error:
+            return error

@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import torch
@@ -24,11 +24,12 @@ from .._core.checks import check_no_overflow
 from .._storage import record
 from .._typing import Array
 from . import _tuned
+from ._derivatives import Jacobian
 from ._devices import to_numpy
 from ._flat_module import FlatModule, Layer
 from ._network import Network
 from ._rows import DeviceRows
-from .training import Unseen
+from .training import Plan, Unseen
 
 # The layer gives the discriminant's log odds over this, which puts them within the range of
 # the temperatures. Stored models depend on it.
@@ -103,7 +104,7 @@ class ClassMoments:
         return mean, self.scatter / self.weights.sum() + between.T @ between
 
 
-def carried(old: ClassMoments, pairs: ClassMoments) -> ClassMoments:
+def carry_moments(old: ClassMoments, pairs: ClassMoments) -> ClassMoments:
     """Move old moments to where training has taken the features.
 
     ``pairs`` are the moments of rows that hold their old values and then their new ones. What the
@@ -191,54 +192,65 @@ class SolvedHead:
     @staticmethod
     def projected_bytes(network: Network, n_classes: int) -> int:
         width = network.layers[-1].n_inputs
-        n_means = 1 + width + sum(map(len, _inner_columns(network.layers).values()))
+        n_means = 1 + _count_values(network.layers)
         return 8 * width**2 + n_classes * (8 * n_means + (width + 1) * network.theta.itemsize)
 
 
-def with_solved_head(
-    trained: Network,
+def solve_head(
     old: SolvedHead | None,
-    modules: list[FlatModule],
-    inputs: DeviceRows,
+    before: Network,
+    trained: Network,
+    jacobian: Jacobian,
     call: Call,
-    spared: Array,
+    plan: Plan,
     is_balanced: bool,
 ) -> tuple[Network, SolvedHead, Unseen]:
     """Read the call's rows once, and solve the last layer for them and all old ones.
 
-    ``modules`` are the net before and after training, or only the latter if there is nothing to
-    carry. The ``spared`` rows are scored before they join the moments, to calibrate on.
+    Return also the scores of ``plan.spared``, from before those rows join the moments, to calibrate
+    on. ``jacobian`` has the rows, and the module of ``trained``.
     """
+    modules, spared = [jacobian.module], plan.spared
+    if old is not None and plan.trains and call.decay:  # the old moments must be carried along
+        earlier = before.to_module(jacobian.inputs.device)
+        earlier.autocast, earlier.random_stream = modules[0].autocast, modules[0].random_stream
+        modules.insert(0, earlier)
+
+    # Sum up the rows' values under each module, side by side.
     n_classes, width = trained.layers[-1][:2]
-    n_values = width + sum(map(len, _inner_columns(trained.layers).values()))
+    n_values = _count_values(trained.layers)
     scored = spared if len(spared) else np.arange(min(len(call.rows), _tuned.SPARED_ROWS))
     pairs, of_scored = ClassMoments.empty(n_classes, len(modules) * n_values), []
-    for positions, values in _features(modules, inputs):
+    for positions, values in _features(modules, jacobian.inputs):
         of_scored.append(values[np.isin(positions, scored)])
         is_summed = ~np.isin(positions, spared)
         classes, weight = call.targets[positions[is_summed]], call.weight[positions[is_summed]]
         pairs += ClassMoments.of(values[is_summed], classes, weight, n_classes)
 
-    # The moments of all classes under each module.
-    stages = [pairs.part(turn * n_values, n_values, width) for turn in range(len(modules))]
+    # Add the old rows, to get the moments of all classes under each module.
+    moments = [pairs.part(turn * n_values, n_values, width) for turn in range(len(modules))]
     if old is not None:
-        earlier = old.moments.scaled(call.decay).padded(n_classes, width)
-        stages[0] += earlier
+        of_old = old.moments.scaled(call.decay).padded(n_classes, width)
+        moments[0] += of_old
         if len(modules) > 1:
-            stages[1] += carried(earlier, pairs)
+            moments[1] += carry_moments(of_old, pairs)
 
     # The trained net favours the call's classes, and the net before it the others. Most classes
     # lie between, so the rows are scored by both.
-    by_module, scores = np.hsplit(np.vstack(of_scored), len(modules)), []
-    for moments, values in zip(stages, by_module, strict=True):
-        layer = discriminant(moments, is_balanced=is_balanced)
-        scores.append(values[:, :width] @ layer[:, :-1].T + layer[:, -1])
+    layers = [discriminant(each, is_balanced=is_balanced) for each in moments]
+    by_module = np.hsplit(np.vstack(of_scored), len(modules))
+    scores = [
+        values[:, :width] @ layer[:, :-1].T + layer[:, -1]
+        for values, layer in zip(by_module, layers, strict=True)
+    ]
     unseen = Unseen(np.tile(scored, len(modules)), np.vstack(scores), noise=np.nan)
+
+    final, layer = moments[-1], layers[-1]
     if len(spared):
-        of_spared = ClassMoments.of(values, call.targets[spared], call.weight[spared], n_classes)
-        moments += of_spared.part(0, n_values, width)
-        layer = discriminant(moments, is_balanced=is_balanced)
-    return trained.with_last_layer(layer), SolvedHead(moments, trained.last_layer.copy()), unseen
+        late = ClassMoments.of(by_module[-1], call.targets[spared], call.weight[spared], n_classes)
+        final += late.part(0, n_values, width)
+        layer = discriminant(final, is_balanced=is_balanced)
+    return trained.with_last_layer(layer), SolvedHead(final, trained.last_layer.copy()), unseen
 
 
 def _features(modules: list[FlatModule], inputs: DeviceRows) -> Iterator[tuple[Array, Array]]:
@@ -262,23 +274,23 @@ def _inner_columns(layers: Sequence[Layer]) -> dict[Layer, range]:
     return {layer: range(0, width, stride) for layer, width in zip(inner, widths, strict=True)}
 
 
+def _count_values(layers: Sequence[Layer]) -> int:
+    """Return the number of features and inner values."""
+    return layers[-1].n_inputs + sum(map(len, _inner_columns(layers).values()))
+
+
 @torch.no_grad()
 def _values_of(module: FlatModule, x: Tensor) -> Tensor:
     """Return the features, and then the inner values, each averaged over its pixels or tokens."""
     columns, like = _inner_columns(module.layers), module.weights
     found = {layer: like.new_zeros((len(x), len(own))) for layer, own in columns.items()}
 
-    def note(layer: Layer, _: Any, args: tuple[Tensor, ...], kwargs: dict[str, Tensor]) -> None:
-        values = (*args, *kwargs.values())[0]
-        values = values.movedim(1, -1) if layer.kind == "conv" else values
-        by_row = values.movedim(layer.row_axis, 0).reshape(len(x), -1, values.shape[-1])
+    def note(layer: Layer, values: Tensor) -> None:
+        by_row = layer.by_row(values.movedim(1, -1) if layer.kind == "conv" else values, len(x))
         found[layer] = by_row.mean(dim=1, dtype=like.dtype)[:, :: columns[layer].step]
 
     with ExitStack() as stack:
         for layer in columns:
-            part = module.inner.get_submodule(layer.name)
-            stack.enter_context(
-                part.register_forward_pre_hook(partial(note, layer), with_kwargs=True)
-            )
+            stack.enter_context(module.hook_input(layer, partial(note, layer)))
         features = module.with_features(x.clone())[1]  # a module may change its input in place
     return torch.hstack([features, *found.values()])

@@ -30,7 +30,6 @@ CLASSIFIER_TRAINING = TrainingDefaults(
 REGRESSOR_TRAINING = TrainingDefaults(
     400, max_epochs=200, adam_move=3.0, max_batch_factor=1.0, alpha=0.5, alpha_by_noise=(30.0, 1.5)
 )
-REGRESSOR_EPOCHS_IN_FORMAT_1 = 100
 # Compared. The hidden layers of "auto". A table's columns act in combinations, which take a second
 # layer. Many columns of one unit, such as pixels, need the width more.
 LAYERS_FOR_TABLES = (128, 128)

@@ -1,7 +1,7 @@
 """Copying the user's module, and finding its layers and the input that it takes."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from copy import deepcopy
 from typing import Any, NamedTuple
 
@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from .._typing import Array
 from . import _tuned
 from ._derivatives import output_gradients, traced_forward
-from ._devices import CPU
+from ._devices import CPU, Autocast
 from ._flat_module import FlatModule, Layer, first_tensor
 
 # Finding a module's layers by running it on a few rows.
@@ -49,40 +49,39 @@ def inspect_module(module: nn.Module, x: Tensor) -> Anatomy:
         raise ValueError(
             f"module fails on a batch of one row ({error}). If it calls squeeze(), name the axis."
         ) from error
-    last, found = next(
-        (
-            (name, z)
-            for name, z in reversed(calls)
-            if isinstance(trial.get_submodule(name), nn.Linear)
-        ),
-        (None, outputs),
-    )
-    scores = (
-        found.reshape(len(x), -1).to(outputs.dtype) if found.numel() == outputs.numel() else None
-    )
-    is_softmax = scores is not None and last is not None and _is_softmax(outputs, scores)
+
+    # The scores are the last Linear's outputs, if the module returns those or their softmax.
+    linears = [call for call in calls if isinstance(trial.get_submodule(call[0]), nn.Linear)]
+    last, is_softmax, gives_scores = None, False, False
+    if linears and linears[-1][1].numel() == outputs.numel():
+        last, scores = linears[-1][0], linears[-1][1].reshape(len(x), -1).to(outputs.dtype)
+        rtol = max(1e-5, 2 * torch.finfo(outputs.dtype).eps)  # it may work in half precision
+        endings = scores.softmax(dim=1), scores.log_softmax(dim=1)
+        is_softmax = any(torch.allclose(outputs, ending, rtol) for ending in endings)
+        gives_scores = is_softmax or torch.equal(outputs, scores)
     scores_from = last if is_softmax else None
 
+    # In θ, lone parameters come first, and then the whole layers in the order of running.
     order = {name: position for position, (name, _) in enumerate(calls)}
     hooked = sorted(_hooked_layers(trial, x, scores_from), key=lambda layer: order[layer.name])
     layers = (*_lone_layers(trial, hooked), *hooked)
     has_head = (
-        scores is not None
+        gives_scores
         and (layers[-1].name, layers[-1].n_outputs) == (last, outputs.shape[1])
-        and (is_softmax or torch.equal(outputs, scores))
         and _may_resize(trial, layers[-1], x)
     )
+    output_name = ""
+    for name, _ in calls:
+        weight = getattr(trial.get_submodule(name), "weight", None)
+        if isinstance(weight, Tensor) and weight.ndim > 1 and weight.requires_grad:
+            output_name = name
     widths = {layer.name: layer.n_inputs / layer.n_outputs for layer in hooked if layer.is_factored}
     values = sum(z.numel() * (1 + widths.get(name, 0)) for name, z in calls) / len(x)
-    mixers = (name for name, _ in reversed(calls) if _mixes(trial.get_submodule(name)))
-    return Anatomy(
-        layers, outputs.shape[1], has_head, next(mixers, ""), scores_from, int(values / 4) + 1
-    )
+    widest = int(values / 4) + 1
+    return Anatomy(layers, outputs.shape[1], has_head, output_name, scores_from, widest)
 
 
-def runs_alike(
-    module: nn.Module, x: Tensor, other: Tensor, cast: Callable[[], AbstractContextManager[Any]]
-) -> bool:
+def runs_alike(module: nn.Module, x: Tensor, other: Tensor, cast: Autocast) -> bool:
     """Whether it gives about its usual outputs, and a gradient, on ``other`` under ``cast``.
 
     Not all do: ``view`` refuses a layout, and some operations lack bfloat16.
@@ -118,7 +117,7 @@ def looks_trained(module: nn.Module) -> bool:
 
 
 def copy_module(module: nn.Module, replacements: dict[int, Any] | None = None) -> nn.Module:
-    """``deepcopy`` fails on tensors of the compressed sparse layouts."""
+    """Like ``deepcopy``, which alone fails on tensors of the compressed sparse layouts."""
     values = (v for part in module.modules() for v in (*part.buffers(False), *vars(part).values()))
     sparse = {
         id(value): value.clone()
@@ -140,7 +139,7 @@ def copy_sharing_frozen(module: nn.Module, device: torch.device | None = None) -
 
 
 def gather(module: nn.Module, layers: Sequence[Layer]) -> Tensor:
-    """Return θ."""
+    """Return θ: the parameters of these layers as one vector."""
     matrices = [
         [module.get_parameter(name).reshape(layer.n_outputs, -1) for name in layer.parameter_names]
         for layer in layers
@@ -170,19 +169,8 @@ def _run(module: nn.Module, x: Tensor) -> tuple[Tensor, list[tuple[str, Tensor]]
     return outputs.detach().reshape(len(x), -1), calls
 
 
-def _mixes(part: nn.Module) -> bool:
-    weight = getattr(part, "weight", None)
-    return isinstance(weight, Tensor) and weight.ndim > 1 and weight.requires_grad
-
-
-def _is_softmax(outputs: Tensor, scores: Tensor) -> bool:
-    rtol = max(1e-5, 2 * torch.finfo(outputs.dtype).eps)  # the module may work in half precision
-    return any(
-        torch.allclose(outputs, f(scores, dim=1), rtol) for f in (torch.softmax, torch.log_softmax)
-    )
-
-
 def _may_resize(module: nn.Module, head: Layer, x: Tensor) -> bool:
+    """Whether the module gives one more output if its head has one more row."""
     trial = copy_sharing_frozen(module)
     for parameter in trial.get_submodule(head.name).parameters():
         if not parameter.requires_grad:
@@ -195,6 +183,7 @@ def _may_resize(module: nn.Module, head: Layer, x: Tensor) -> bool:
 
 
 def _candidates(module: nn.Module) -> Iterator[Layer]:
+    """Yield the trained submodules whose types say that they can be hooked."""
     owned = {name for name, parameter in module.named_parameters() if parameter.requires_grad}
     for name, part in module.named_modules():
         kind = next((kind for cls, kind in _KINDS.items() if isinstance(part, cls)), None)
@@ -204,12 +193,12 @@ def _candidates(module: nn.Module) -> Iterator[Layer]:
         if weight in owned:
             shape = tuple(module.get_parameter(weight).shape)
             n_inputs = module.get_parameter(weight).numel() // shape[0]
-            yield Layer(
-                shape[0], n_inputs, bias in owned, name, kind, () if kind == "dense" else shape
-            )
+            dims = () if kind == "dense" else shape
+            yield Layer(shape[0], n_inputs, bias in owned, name, kind, dims)
 
 
 def _lone_layers(module: nn.Module, hooked: Sequence[Layer]) -> Iterator[Layer]:
+    """Yield a layer for each trained parameter that belongs to none of the ``hooked``."""
     taken = {name for layer in hooked for name in layer.parameter_names}
     for name, parameter in module.named_parameters():
         if parameter.requires_grad and parameter.numel() and name not in taken:

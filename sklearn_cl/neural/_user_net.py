@@ -1,7 +1,7 @@
 """A net that is built on the user's own module."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -14,8 +14,10 @@ from torch import Tensor, nn
 from .._core.rows import to_dense
 from .._storage import from_plain, record
 from .._typing import Array, Table
+from . import _tuned
 from ._devices import (
     CPU,
+    Autocast,
     RandomStream,
     as_stored,
     from_stored,
@@ -27,16 +29,7 @@ from ._devices import (
 from ._flat_module import FlatModule
 from ._network import Network
 from ._rows import DeviceRows
-from ._tuned import (
-    FINE_TUNING_SHARE,
-    INPUTS_AT_FULL_RATE,
-    MAX_MODULE_ADAM_RATE,
-    MAX_WIDTH_FOR_REHEARSAL_ALONE,
-    RATE_UNDER_SOLVED_HEAD,
-    WIDTH_OF_DEEP_NET,
-)
 from ._user_module import (
-    Anatomy,
     accepted_rows,
     copy_sharing_frozen,
     gather,
@@ -88,7 +81,7 @@ class UserNet(Network):
             anatomy = inspect_module(skeleton, x)
             is_channels_last = (
                 x.ndim == 4
-                and anatomy.widest >= WIDTH_OF_DEEP_NET
+                and anatomy.widest >= _tuned.WIDTH_OF_DEEP_NET
                 and any(isinstance(part, nn.Conv2d) for part in skeleton.modules())
                 and runs_alike(skeleton, x, x.to(memory_format=torch.channels_last), nullcontext)
             )
@@ -97,6 +90,12 @@ class UserNet(Network):
         for parameter in skeleton.parameters():
             if parameter.requires_grad:
                 parameter.data = parameter.new_empty(0)
+        rates = []
+        if is_pretrained:
+            # A step is a small share of a layer's weights. An adapter of zeros gets the usual one.
+            runs = np.split(theta, np.cumsum([layer.size for layer in anatomy.layers[:-1]]))
+            rates = [_tuned.FINE_TUNING_SHARE * float(np.sqrt(np.mean(run**2))) for run in runs]
+            rates[-1] = 0.0 if anatomy.has_head else rates[-1]
         return cls(
             theta,
             anatomy.layers,
@@ -109,7 +108,7 @@ class UserNet(Network):
             scores_from=anatomy.scores_from,
             widest=anatomy.widest,
             is_channels_last=is_channels_last,
-            fine_tuning_rates=_fine_tuning_rates(theta, anatomy) if is_pretrained else (),
+            fine_tuning_rates=tuple(rates),
         )
 
     @classmethod
@@ -117,18 +116,31 @@ class UserNet(Network):
         """Put the module's values in its place, and outputs by which to recognise it."""
         net = from_plain(plain)
         if id(net.skeleton) not in cache:  # snapshots share it
-            cache[id(net.skeleton)] = describe_module(net)
-        return plain | {"skeleton": cache[id(net.skeleton)], "probes": fingerprint(net)}
+            parameters = net.skeleton.named_parameters()
+            frozen = {name: as_stored(p) for name, p in parameters if not p.requires_grad}
+            attributes = {
+                name: as_stored(value) if isinstance(value, Tensor) else value
+                for name, _, value in _plain_attributes(net.skeleton)
+            }
+            cache[id(net.skeleton)] = {"frozen": frozen, "attributes": attributes}
+        return plain | {"skeleton": cache[id(net.skeleton)], "probes": _fingerprint(net)}
 
     @classmethod
     def from_file(
         cls, plain: dict[str, Any], params: dict[str, Any], cache: dict[Any, Any]
     ) -> dict[str, Any]:
+        """Put the values into the module that the user has passed, and check its outputs."""
         try:
             if cls not in cache:
-                cache[cls] = rebuild_module(from_plain(plain), params, plain["probes"])
+                cache[cls] = _rebuild_skeleton(from_plain(plain), params, plain["probes"])
             plain = plain | {"skeleton": cache[cls]}
-            check_fingerprint(from_plain(plain), plain["probes"])
+            net = from_plain(plain)
+            for rows, expected in plain["probes"]:
+                found = _outputs(net, rows)
+                tolerance = 1e-3 * np.abs(np.nan_to_num(expected)).max() + 1e-6
+                is_alike = found.shape == expected.shape
+                if not (is_alike and np.allclose(found, expected, 0, tolerance, equal_nan=True)):
+                    raise ValueError("with the stored weights, it gives other outputs.")
         except (LookupError, RuntimeError, TypeError, ValueError) as error:
             message = f"This is not the module that the model was saved with: {error}"
             raise ValueError(message) from error
@@ -149,21 +161,18 @@ class UserNet(Network):
 
     def adam_rates(self, move: float, solves_head: bool = False) -> list[float]:
         """Under a solved head the wide layers must learn too, and so all get about one rate."""
-        fan_ins = [
-            1 if layer.kind in {"embedding", "vector"} else layer.n_inputs for layer in self.layers
-        ]
-        usual = move / np.array(fan_ins)
+        is_one_input = [layer.kind in {"embedding", "vector"} for layer in self.layers]
+        fan_ins = np.where(is_one_input, 1, [layer.n_inputs for layer in self.layers])
+        usual = move / fan_ins
         if solves_head:
-            usual = (
-                RATE_UNDER_SOLVED_HEAD
-                * np.minimum(INPUTS_AT_FULL_RATE / np.array(fan_ins), 1) ** 0.5
-            )
+            shares = np.minimum(_tuned.INPUTS_AT_FULL_RATE / fan_ins, 1) ** 0.5
+            usual = _tuned.RATE_UNDER_SOLVED_HEAD * shares
         pairs = zip(self.fine_tuning_rates or 0 * usual, usual, strict=True)
-        return [float(min(own or rate, MAX_MODULE_ADAM_RATE)) for own, rate in pairs]
+        return [float(min(own or rate, _tuned.MAX_MODULE_ADAM_RATE)) for own, rate in pairs]
 
     @property
     def suits_rehearsal(self) -> bool:
-        is_small = math.prod(self.row_shape) <= MAX_WIDTH_FOR_REHEARSAL_ALONE
+        is_small = math.prod(self.row_shape) <= _tuned.MAX_WIDTH_FOR_REHEARSAL_ALONE
         # Drawn rows pass for handwriting, but not for photographs, however small.
         is_in_colour = len(self.row_shape) == 3 and min(self.row_shape) > 1
         return is_small and not (is_in_colour or self.takes_tokens)
@@ -174,14 +183,6 @@ class UserNet(Network):
 
     def can_have(self, n_outputs: int) -> bool:
         return self.fixed_outputs in {None, n_outputs}
-
-    def resized(self, n_outputs: int, rng: np.random.Generator) -> Self:
-        """Draw a last layer of another size anew, since its weights meant other things."""
-        if not self.grows_last_layer or n_outputs == self.n_outputs:
-            return self
-        last = self.layers[-1]
-        bound = last.n_inputs**-0.5
-        return self.with_last_layer(rng.uniform(-bound, bound, (n_outputs, last.shape[1])))
 
     def with_last_bias(self) -> Self:
         if (last := self.layers[-1]).has_bias:
@@ -194,8 +195,11 @@ class UserNet(Network):
 
     def mixed_precision(
         self, module: FlatModule, inputs: DeviceRows, batch_size: int | None
-    ) -> Callable[[], AbstractContextManager[Any]]:
-        """Take bfloat16 where the device gains by it, if the module runs under it."""
+    ) -> Autocast:
+        """Take bfloat16 where the device gains by it, if the module runs under it.
+
+        That is tried at each call, on three rows, as the device and the weights may have changed.
+        """
         n_weights = sum(parameter.numel() for parameter in module.inner.parameters())
         n_rows = min(batch_size or len(inputs), len(inputs))
         if not suits_autocast(module.weights, n_rows * n_weights):
@@ -234,13 +238,6 @@ class UserNet(Network):
         return inner
 
 
-def _fine_tuning_rates(theta: Array, anatomy: Anatomy) -> tuple[float, ...]:
-    """A step is a small share of a layer's weights. An adapter of zeros so gets the usual one."""
-    runs = np.split(theta, np.cumsum([layer.size for layer in anatomy.layers[:-1]]))
-    rates = [FINE_TUNING_SHARE * float(np.sqrt(np.mean(run**2))) for run in runs]
-    return (*rates[:-1], 0.0 if anatomy.has_head else rates[-1])
-
-
 def _add_bias(linear: Any) -> None:
     linear.bias = nn.Parameter(linear.weight.new_zeros(len(linear.weight)))
 
@@ -259,25 +256,9 @@ def _are_equal(old: Any, new: Any) -> bool:
 
 
 # A user's module as data, so that a file can hold it without its code.
-#
-# Throughout, ``net`` is a ``UserNet``.
 
 
-def describe_module(net: Any) -> dict[str, Any]:
-    """Return the values that the net holds only in its skeleton."""
-    parameters = net.skeleton.named_parameters()
-    attributes = {name: value for name, _, value in _plain_attributes(net.skeleton)}
-    return {
-        "frozen": {
-            name: as_stored(values) for name, values in parameters if not values.requires_grad
-        },
-        "attributes": {
-            k: as_stored(v) if isinstance(v, Tensor) else v for k, v in attributes.items()
-        },
-    }
-
-
-def fingerprint(net: Any) -> list[tuple[Array, Array]]:
+def _fingerprint(net: UserNet) -> list[tuple[Array, Array]]:
     """Return made-up rows and their outputs, by which another module is told from this one."""
     width = int(np.prod(net.row_shape))
     ramp = (np.arange(1, 2 * width + 1).reshape(2, width) * 0.618) % 1
@@ -291,18 +272,10 @@ def fingerprint(net: Any) -> list[tuple[Array, Array]]:
     return pairs
 
 
-def check_fingerprint(net: Any, pairs: list[tuple[Array, Array]]) -> None:
-    for rows, expected in pairs:
-        found = _outputs(net, rows)
-        tolerance = 1e-3 * np.abs(np.nan_to_num(expected)).max() + 1e-6
-        if found.shape != expected.shape or not np.allclose(found, expected, 0, tolerance, True):
-            raise ValueError("with the stored weights, it gives other outputs.")
-
-
-def rebuild_module(
-    net: Any, params: Mapping[str, Any], pairs: list[tuple[Array, Array]]
+def _rebuild_skeleton(
+    net: UserNet, params: Mapping[str, Any], pairs: list[tuple[Array, Array]]
 ) -> nn.Module:
-    """Return the skeleton for a net that has the result of ``describe_module`` in its place."""
+    """Return the skeleton for a net that has the values from ``for_file`` in its place."""
     stored: Any = net.skeleton
     options = module_options(params)
     with _same_draws(), torch.inference_mode(False), torch.no_grad():
@@ -314,7 +287,16 @@ def rebuild_module(
         linear = dict(module.named_modules()).get(last.name)
         if last.has_bias and getattr(linear, "bias", 0) is None:
             _add_bias(linear)  # which a solved head has
-        _check_parameters(module, net, stored["frozen"])
+
+        found = {name: values for name, values in module.named_parameters() if values.numel()}
+        trained = {name for layer in net.layers for name in layer.parameter_names}
+        if odd := sorted(found.keys() ^ (trained | stored["frozen"].keys())):
+            raise ValueError(f"only one of them has the parameters {odd}.")
+        for layer in net.layers[: len(net.layers) - net.grows_last_layer]:
+            weight = layer.parameter_names[0]
+            if found[weight].numel() != layer.n_outputs * layer.n_inputs:
+                raise ValueError(f"its {weight} has another size.")
+
         for name, parameter in module.named_parameters():
             frozen = stored["frozen"].get(name)
             parameter.requires_grad_(frozen is None)
@@ -327,17 +309,6 @@ def rebuild_module(
     return module
 
 
-def _check_parameters(module: nn.Module, net: Any, frozen: Mapping[str, Array]) -> None:
-    found = {name: values for name, values in module.named_parameters() if values.numel()}
-    trained = {name for layer in net.layers for name in layer.parameter_names}
-    if odd := sorted(found.keys() ^ (trained | frozen.keys())):
-        raise ValueError(f"only one of them has the parameters {odd}.")
-    for layer in net.layers[: len(net.layers) - net.grows_last_layer]:
-        weight = layer.parameter_names[0]
-        if found[weight].numel() != layer.n_outputs * layer.n_inputs:
-            raise ValueError(f"its {weight} has another size.")
-
-
 def _plain_attributes(module: nn.Module) -> Iterator[tuple[str, nn.Module, Any]]:
     """Yield numbers and tensors that are neither parameters nor buffers, such as dropout's p."""
     for prefix, part in module.named_modules():
@@ -347,7 +318,7 @@ def _plain_attributes(module: nn.Module) -> Iterator[tuple[str, nn.Module, Any]]
                 yield f"{prefix}.{name}", part, value
 
 
-def _outputs(net: Any, rows: Array) -> Array:
+def _outputs(net: UserNet, rows: Array) -> Array:
     with _same_draws(), full_precision(CPU):
         return net.outputs(rows, np.arange(len(rows)), CPU)
 

@@ -220,7 +220,7 @@ def test_skorch_callbacks_see_every_batch(batch_size, expected):
 
 def test_skorch_callbacks_steer_training():
     stopper = EarlyStopping("train_loss", patience=2, threshold=0.99)
-    assert len(small(callbacks=[stopper]).fit(X, Y).history_) == 3
+    assert len(small(callbacks=[stopper], alpha=0).fit(X, Y).history_) == 3
     clipped = small(callbacks=[GradientNormClipping(1e-9)], **PLAIN_DESCENT).fit(X, Y)
     assert_allclose(clipped.decision_function(X), 0, atol=1e-6)
     halt = LRScheduler("StepLR", step_size=1, gamma=0.0)
@@ -246,14 +246,6 @@ def test_a_failed_call_changes_nothing(options, error, message):
     with pytest.raises(error, match=message):
         model.set_params(**options).partial_fit(X, Y, 1)
     assert pickle.dumps(model.set_params(**params)) == before
-
-
-def test_repeating_the_previous_call_warns_once():
-    model = small(max_epochs=1).partial_fit(X, Y)
-    with pytest.warns(UserWarning, match="max_epochs") as caught:
-        model.partial_fit(X[::-1], Y[::-1])
-    assert caught[0].filename == __file__
-    model.partial_fit(X, Y)  # a second warning would be an error here
 
 
 def test_training_works_where_the_caller_turned_gradients_off():

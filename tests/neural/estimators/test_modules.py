@@ -227,6 +227,12 @@ def test_the_host_reads_nothing_back_at_each_step(monkeypatch):
         real = getattr(torch.Tensor, name)
         monkeypatch.setattr(torch.Tensor, name, lambda t, f=real: reads.append(1) or f(t))
 
+    def numpy(tensor, *, force=False, real=torch.Tensor.numpy):
+        reads.extend([1] * force)  # unforced, it takes only what is on the host already
+        return real(tensor, force=force)
+
+    monkeypatch.setattr(torch.Tensor, "numpy", numpy)
+
     def count(batch_size):
         reads.clear()
         net(batch_size=batch_size, replay_size=9, alpha=1.0).fit(IMAGES, Y, task_id=Y // 2)

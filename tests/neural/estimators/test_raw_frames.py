@@ -49,7 +49,7 @@ def test_the_curvature_of_old_rows_survives_a_new_column(rng):
         model = cl.ContinualMLPRegressor(hidden_layer_sizes=(), penalty=penalty, rehearsal=False)
         model.set_params(alpha=0, optimizer="sgd", learning_rate_schedule="constant")
         model.set_params(batch_size=None, max_epochs=400).partial_fit(X[:100][["a", "b"]], y[:100])
-        z = model.partial_fit(X[100:], y[100:])._state.model.net_inputs.encoded(X)
+        z = model.partial_fit(X[100:], y[100:])._state.model.net_inputs.encode(X)
         assert z.shape[1] == 4  # c, and whether it is there
         assert_allclose(model.predict(X), LinearRegression().fit(z, y).predict(z), atol=0.01)
 

@@ -16,7 +16,7 @@ import sklearn_cl as cl
 from sklearn_cl.datasets import make_split_tasks
 from sklearn_cl.model_selection import evaluate_stream
 from sklearn_cl.neural import _devices, _tuned
-from sklearn_cl.neural._solved_head import ClassMoments, carried
+from sklearn_cl.neural._solved_head import ClassMoments, carry_moments
 from sklearn_cl.neural._user_module import looks_trained
 
 RNG = np.random.default_rng(0)
@@ -77,7 +77,8 @@ def test_moments_are_carried_through_a_linear_change_and_its_noise():
     def moved(rows):
         return rows @ matrix + 5 + RNG.normal(size=rows.shape)
 
-    found, expected = carried(moments(old), moments(np.c_[new, moved(new)])), moments(moved(old))
+    found = carry_moments(moments(old), moments(np.c_[new, moved(new)]))
+    expected = moments(moved(old))
     assert_allclose(found.means, expected.means, atol=0.08)
     assert_allclose(found.scatter / 20_000, expected.scatter / 20_000, atol=0.12)
 

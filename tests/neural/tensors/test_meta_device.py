@@ -12,7 +12,7 @@ import sklearn_cl as cl
 from sklearn_cl.neural import _rows
 from sklearn_cl.neural._derivatives import Jacobian
 from sklearn_cl.neural._devices import CPU
-from sklearn_cl.neural.memory import Rows
+from sklearn_cl.neural.memory import WeightedRows
 from sklearn_cl.neural.training import Penalty
 from sklearn_cl.neural.training._objective import Batches
 
@@ -34,47 +34,38 @@ class Checked(Exception):
     pass
 
 
-def an_epoch_on_meta(backend, state, network, memories, jacobian, call, *_):
+def an_epoch_on_meta(network, call, jacobian, memories, settings, *_, code, **__):
     """Stands in for training. All that an epoch touches is made anew on the meta device."""
     module, inputs = network.to_module(META), network.read(call.X, call.rows, META)
     inputs.preload()
     jacobian = Jacobian(module, jacobian.loss, inputs, call.weight, network.n_outputs)
-    memories = (
-        memories.previewed(jacobian, memories.context(call, backend.settings, network))
-        if backend.settings.penalty in {"lwf", "si"}
-        else memories
-    )
+    if settings.penalty in {"lwf", "si"}:
+        memories = memories.before_training(jacobian, memories.context(call, settings, network))
     for memory in memories.members:
         if getattr(memory, "teacher", None):
             vars(memory)["teacher"] = network.to_module(META)
-    context = memories.context(call, backend.settings, network)
-    code = partial(backend.outputs.coded, call, network)
+    context = memories.context(call, settings, network)
     penalty = Penalty(module, memories.terms(context), 1.0, 0.1, 1.0)
-    extra = list(memories.extra_rows(context, jacobian, code))
+    extra = memories.extra_rows(context, jacobian, code)
     targets, rows = inputs.alongside(code(call.targets)), np.arange(len(call.rows))
-    for batch in Batches(
-        inputs,
-        targets,
-        call.weight,
-        rows,
-        32,
-        call.rng("batches"),
-        extra,
-        backend.settings.transform,
-    ):
+    rng = call.rng("batches")
+    for batch in Batches(inputs, targets, call.weight, rows, 50, rng, extra, settings.transform):
         assert {each.device for each in (*batch, batch.weight)} == {META}
-        memories.penalty.gradient(module, jacobian.loss, Rows(*batch, batch.weight))
+        memories.penalty.gradient(module, jacobian.loss, WeightedRows(*batch, batch.weight))
         penalty.add_gradient(1)
     raise Checked(len(extra))
 
 
-@pytest.mark.parametrize("are_resident", [True, False])
-@pytest.mark.parametrize("model", MODELS, ids=range(len(MODELS)))
+@pytest.mark.parametrize(
+    ("model", "are_resident"),
+    # How rows reach the device bears only on the batches: plain, with extra rows, or transformed.
+    [(model, True) for model in MODELS] + [(MODELS[i], False) for i in (0, 5, 6, 10)],
+)
 def test_an_epoch_stays_on_its_device(model, are_resident, monkeypatch):
     rows = X.reshape(-1, 1, 8, 8) if hasattr(model, "module") else X
     model.set_params(max_epochs=1, device=CPU, random_state=0).fit(rows[Y < 2], Y[Y < 2])
     monkeypatch.setattr(_rows, "_MAX_RESIDENT_BYTES", 2**20 * are_resident)
-    monkeypatch.setattr("sklearn_cl.neural._backend.NetBackend._trained", an_epoch_on_meta)
+    monkeypatch.setattr("sklearn_cl.neural._backend.train_module", an_epoch_on_meta)
     with pytest.raises(Checked) as checked:
         model.partial_fit(rows[Y >= 2], Y[Y >= 2], 1)
     assert bool(checked.value.args[0]) == (model.penalty == "kfac")

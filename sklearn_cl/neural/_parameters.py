@@ -1,33 +1,17 @@
-"""What all the nets share as estimators."""
+"""The parameters that the nets share: their constraints, their descriptions and their storage."""
 
-from copy import copy
-from itertools import chain
 from numbers import Integral, Real
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any
 
 import torch
-from sklearn.base import ClassifierMixin
-from sklearn.utils import Tags
-from torch import nn
 
 from .._core.classifier import BaseContinualClassifier
 from .._core.docstrings import shared_docs
-from .._core.learner import BaseContinualLearner, BaseContinualRegressor
+from .._core.learner import BaseContinualRegressor
 from .._core.memory import MEMORY_CONSTRAINTS
-from .._core.state import fitted
 from .._sklearn_compat import Interval, StrOptions
-from ._architecture import (
-    PARAMETRIZATIONS,
-    Architecture,
-    ModuleArchitecture,
-    PerceptronArchitecture,
-)
-from ._backend import NetBackend
 from ._losses import LOSSES
-from ._perceptron import ACTIVATIONS
-from ._settings import Method, NetSettings
 from ._tuned import MIN_ROWS_OF_CLASS
-from ._user_module import MODULE_PREFIX, copy_module, module_options
 from .memory import PENALTIES
 from .training import OPTIMIZERS, without_tensors
 
@@ -49,8 +33,6 @@ _NET_CONSTRAINTS = MEMORY_CONSTRAINTS | {
     "callbacks": [list, tuple, None],
     "device": [str, torch.device],
 }
-
-
 CLASSIFIER_CONSTRAINTS = {
     **BaseContinualClassifier._parameter_constraints,
     **_NET_CONSTRAINTS,
@@ -62,149 +44,26 @@ REGRESSOR_CONSTRAINTS = {
     **_NET_CONSTRAINTS,
     "loss": [StrOptions({name for name, loss in LOSSES.items() if loss.is_for_values})],
 }
-SHAPE_CONSTRAINTS = {
-    "hidden_layer_sizes": [
-        "array-like",
-        Interval(Integral, 1, None, closed="left"),
-        StrOptions({"auto"}),
-    ],
-    "activation": [StrOptions(set(ACTIVATIONS))],
-    "parametrization": [StrOptions(set(PARAMETRIZATIONS))],
-}
-MODULE_CONSTRAINTS = {
-    "module": [callable],
-    "transform": [callable, None],
-    "n_jobs": [Integral, None],
-}
-AUTOMATIC_METHOD_CONSTRAINTS = {
-    name: [*CLASSIFIER_CONSTRAINTS[name], StrOptions({"auto"})] for name in Method._fields
-}
-_Learner: Any = BaseContinualLearner if TYPE_CHECKING else object
 
 
-class PerceptronMixin(_Learner):
-    """For the nets whose shape follows from their parameters."""
+def keep_arguments(arguments: dict[str, Any]) -> None:
+    """Set an attribute of ``self`` for each other argument, given a constructor's ``locals()``.
 
-    alpha_ = fitted(lambda state: state.alpha)
-    history_ = fitted(lambda state: state.history_with_ids())
-
-    def _backend(self) -> NetBackend:
-        shape = self.hidden_layer_sizes, self.activation, self.parametrization
-        return _backend_of(self, PerceptronArchitecture(*shape))
-
-    def _stored_params(self) -> dict[str, Any]:
-        return _with_plain_callbacks(super()._stored_params())
+    scikit-learn reads an estimator's parameters from its signature, so each net writes its own.
+    """
+    for name, value in arguments.items():
+        if name != "self":
+            setattr(
+                arguments["self"], "_module_params" if name == "module_options" else name, value
+            )
 
 
-class ModuleMixin(_Learner):
-    """For the nets on the parameter ``module``, and those of the form ``module__name``."""
-
-    module: Any
-    _module_params: dict[str, Any]
-
-    alpha_ = fitted(lambda state: state.alpha)
-    history_ = fitted(lambda state: state.history_with_ids())
-    module_ = fitted(lambda state: state.model.standalone())
-    n_jobs: int | None = None  # a stored subclass may lack it
-
-    @property
-    def transform(self) -> Any:
-        """The parameter, if it is set. scikit-learn takes whatever has one for a transformer."""
-        if (function := vars(self).get("transform")) is None:
-            raise AttributeError(f"This {type(self).__name__} has no transform.")
-        return function
-
-    @transform.setter
-    def transform(self, function: Any) -> None:
-        self.__dict__["transform"] = function
-
-    def get_params(self, deep: bool = True) -> dict[str, Any]:
-        """Return the parameters, with those of the form ``module__name``.
-
-        Parameters
-        ----------
-        deep : bool, default=True
-            Whether to list the parameters of parameters too.
-
-        Returns
-        -------
-        params : dict
-            The value of each.
-        """
-        readable = copy(self)
-        readable.transform = False
-        params = super(ModuleMixin, readable).get_params(deep)
-        if "transform" in params:  # a subclass need not take it
-            params["transform"] = vars(self).get("transform")
-        return params | self._module_params
-
-    def set_params(self, **params: Any) -> Self:
-        """Set parameters. Any of the form ``module__name`` goes to the module's constructor.
-
-        Parameters
-        ----------
-        **params
-            The new values.
-
-        Returns
-        -------
-        self : object
-            The estimator.
-        """
-        options = {
-            name: params.pop(name) for name in list(params) if name.startswith(MODULE_PREFIX)
-        }
-        super().set_params(**params)
-        self._module_params = self._module_params | options
-        return self
-
-    def _stored_params(self) -> dict[str, Any]:
-        """A module that lies on a GPU would keep a pickle from opening without one."""
-        params = _with_plain_callbacks(super()._stored_params())
-        if isinstance(self.module, nn.Module):
-            tensors = chain(self.module.parameters(), self.module.buffers())
-            if any(not tensor.is_cpu for tensor in tensors):
-                params["module"] = copy_module(self.module).cpu()
-        return params
-
-    def _adopt_params(self, params: dict[str, Any]) -> None:
-        self._module_params = {k: v for k, v in params.items() if k.startswith(MODULE_PREFIX)}
-        super()._adopt_params({k: v for k, v in params.items() if k not in self._module_params})
-
-    def _backend(self) -> NetBackend:
-        for name in self._module_params:
-            if not name.startswith(MODULE_PREFIX):
-                raise TypeError(
-                    f"{type(self).__name__} has no parameter {name!r}. To pass it to the "
-                    f"module's constructor, write {MODULE_PREFIX}{name}."
-                )
-        options = module_options(self._module_params)
-        return _backend_of(self, ModuleArchitecture(self.module, options))
-
-    def _takes_new_columns(self) -> bool:
-        return False
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.three_d_array = True
-        return tags
-
-
-def _backend_of(net: Any, architecture: Architecture) -> NetBackend:
-    return NetBackend(NetSettings.of(net), architecture, isinstance(net, ClassifierMixin))
-
-
-def _with_plain_callbacks(params: dict[str, Any]) -> dict[str, Any]:
+def with_plain_callbacks(params: dict[str, Any]) -> dict[str, Any]:
+    """Return parameters to store, in which the callbacks hold no tensors."""
     if isinstance(callbacks := params.get("callbacks"), list | tuple):
         return params | {"callbacks": type(callbacks)(map(without_tensors, callbacks))}
     return params
 
-
-def is_net(estimator: Any) -> bool:
-    return isinstance(estimator, PerceptronMixin | ModuleMixin)
-
-
-# Descriptions of the parameters that the nets share.
 
 NET_DOCS = shared_docs(
     module="""
