@@ -9,12 +9,28 @@ import numpy as np
 from sklearn.utils import check_array, check_scalar
 
 from .._core.checks import draw_seed
+from .._core.docstrings import documented
 from .._typing import Array, Pair, Seed
 from ._stream import TaskStream, sizes_per_task
 
 Sampler = Callable[[Array, float, int, np.random.Generator], Pair]
 
+_ARGUMENTS = """
+n_tasks : int
+    The number of tasks.
+n_samples : int or sequence of int
+    The rows of every task, or of each.
+n_features : int
+    The dimension.
+noise : float
+    σ.
+random_state : int, RandomState instance or None
+    Seeds the means and the rows.
+"""
+_documented = partial(documented, arguments=_ARGUMENTS)
 
+
+@_documented()
 def make_xor_tasks(
     n_tasks: int = 3,
     n_samples: int | Sequence[int] = 1000,
@@ -33,16 +49,8 @@ def make_xor_tasks(
     ----------
     n_tasks : int, default=3
         At most ``n_features / 2``.
-    n_samples : int or sequence of int, default=1000
-        The rows of every task, or of each.
-    n_features : int, default=50
-        The dimension.
     mean_norm : float, default=1.0
         The length of each mean.
-    noise : float, default=0.1
-        σ.
-    random_state : int, RandomState instance or None, default=0
-        Seeds the means and the rows.
 
     Returns
     -------
@@ -68,6 +76,7 @@ def make_xor_tasks(
     return _stream(_sample_xor, "means", means, noise, n_samples, seed)
 
 
+@_documented()
 def make_gaussian_mixture_tasks(
     n_tasks: int = 2,
     n_samples: int | Sequence[int] = 1000,
@@ -83,18 +92,8 @@ def make_gaussian_mixture_tasks(
 
     Parameters
     ----------
-    n_tasks : int, default=2
-        The number of tasks.
-    n_samples : int or sequence of int, default=1000
-        The rows of every task, or of each.
-    n_features : int, default=50
-        The dimension.
     means : array-like of shape (n_tasks, n_features), default=None
         Its shape overrides ``n_tasks`` and ``n_features``. None draws unit vectors.
-    noise : float, default=0.5
-        σ.
-    random_state : int, RandomState instance or None, default=0
-        Seeds the means and the rows.
 
     Returns
     -------
@@ -113,6 +112,7 @@ def make_gaussian_mixture_tasks(
     return _stream(_sample_mixture, "means", means, noise, n_samples, seed)
 
 
+@_documented()
 def make_regression_tasks(
     n_tasks: int = 2,
     n_samples: int | Sequence[int] = 1000,
@@ -129,16 +129,8 @@ def make_regression_tasks(
 
     Parameters
     ----------
-    n_tasks : int, default=2
-        The number of tasks.
-    n_samples : int or sequence of int, default=1000
-        The rows of every task, or of each.
-    n_features : int, default=50
-        The dimension.
     coefs : array-like of shape (n_tasks, n_features), default=None
         Its shape overrides ``n_tasks`` and ``n_features``. None draws unit vectors.
-    noise : float, default=0.1
-        σ.
     random_state : int, RandomState instance or None, default=0
         Seeds the coefficients and the rows.
 
@@ -189,6 +181,7 @@ def _given_or_unit_rows(given: Any, name: str, n_tasks: int, n_features: int, se
 def _stream(
     sampler: Sampler, name: str, by_task: Array, noise: float, n_samples: Any, seed: int
 ) -> TaskStream:
+    """Make a stream that draws each task from its entry of ``by_task``, alike at every pass."""
     check_scalar(noise, "noise", Real, min_val=0)
     sizes = sizes_per_task(n_samples, len(by_task))
     stream = TaskStream(

@@ -101,7 +101,8 @@ def exposure(
     X, y = together(X, y)
     X, (least, most) = as_table(X), _ROWS_OF_PART
     check_targets_present(y)
-    check_consistent_length(X, y := y if hasattr(y, "shape") else np.asarray(y))
+    y = y if hasattr(y, "shape") else np.asarray(y)
+    check_consistent_length(X, y)
     if not isinstance(n_rows, int | np.integer) or not least <= n_rows <= most:
         raise ValueError(f"n_rows must be an integer from {least} to {most}. Got {n_rows!r}.")
     if len(y) < 3 * least:
@@ -113,6 +114,7 @@ def exposure(
     chosen = np.random.default_rng(seed).permutation(len(y))[: 3 * n_rows]
     X, y, parts = take_rows(X, chosen), take_rows(y, chosen), np.arange(3 * n_rows).reshape(3, -1)
 
+    # Each clone gives a matrix of clues, with a row for each row of all three parts.
     clones = [clone(estimator).fit(take_rows(X, part), take_rows(y, part)) for part in parts]
     truth, table = _Truth.of(y, is_classifier(clones[0])), _read(X, _chain(clones[0]).learner)[1]
     clues = [truth.clues(truth.outputs_of(model, X)) for model in clones]
@@ -123,9 +125,8 @@ def exposure(
         stores = [_Store.of(model, X, truth) for model in clones]
         clues = [np.c_[own, store.clues(seed)] for own, store in zip(clues, stores, strict=True)]
     peers = (default_lightgbm(table, truth.targets, part, seed) for part in parts)
-    return Exposure(
-        *_judged(clues, parts, seed), *_judged(list(map(truth.clues, peers)), parts, seed), n_rows
-    )
+    peer_clues = [truth.clues(outputs) for outputs in peers]
+    return Exposure(*_judge(clues, parts, seed), *_judge(peer_clues, parts, seed), n_rows)
 
 
 def _chain(model: Any) -> Chain:
@@ -170,7 +171,7 @@ class _Truth(NamedTuple):
         return outputs
 
     def clues(self, outputs: Array) -> Array:
-        """A model errs less on the rows that it has learned."""
+        """Return two measures of each row's error, as a model errs less on rows it has learned."""
         if self.targets.dtype.kind == "f":
             errors = np.abs(outputs - self.targets) / (self.targets.std(axis=0) + 1e-300)
             return np.c_[errors.mean(axis=1), np.log(errors + 1e-4).mean(axis=1)]
@@ -213,7 +214,10 @@ class _Store(NamedTuple):
         return cls(stacked([asked, kept]), np.r_[truth.targets, targets], 1.0 * expected, truth)
 
     def clues(self, seed: int) -> Array:
-        """A learned row has stand-ins that are near, that hold its cells, and that fit its y."""
+        """Return a row of clues for each row that is asked about.
+
+        A learned row has stand-ins that are near, that hold its cells, and that fit its y.
+        """
         n_asked, targets = len(self.truth.targets), self.targets.reshape(len(self.table), -1)
         cells = np.c_[self.table.values, targets]
         is_category = np.r_[self.table.is_category, [targets.dtype.kind != "f"] * targets.shape[1]]
@@ -276,7 +280,7 @@ def _ngrams_nearby(text: Any, nearest: Array) -> Array:
     return np.column_stack(clues)
 
 
-def _judged(clues: Sequence[Array], parts: Array, seed: int) -> tuple[float, float]:
+def _judge(clues: Sequence[Array], parts: Array, seed: int) -> tuple[float, float]:
     """Return the AUC and the share found. ``clues`` has those of each clone, for all rows."""
     cases = []
     for turn in range(3):

@@ -1,36 +1,47 @@
 """Pure functions of the score matrix. Entries that a function does not read may be NaN."""
 
 from collections.abc import Callable
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
+from .._core.docstrings import documented
 from .._typing import Array
 
 _REFERENCES = ("learned", "best_before", "best")
+_ARGUMENTS = """
+scores : array-like of shape (n_tasks, n_tasks)
+    R, where R[i, j] is the score on task j after learning task i.
+train_losses : array-like of shape (n_tasks, n_tasks)
+    Entry [i, j] is the mean loss on task j's training rows after learning task i.
+test_losses : array-like of shape (n_tasks, n_tasks)
+    Entry [i, j] is the mean loss on task j's test rows after learning task i.
+average : bool
+    Whether to return the mean over tasks.
+greater_is_better : bool
+    False if R holds losses.
+"""
+_RESULTS = """
+forgetting : float or ndarray of shape (n_tasks - 1,)
+    The value of each task but the last, or their mean.
+"""
+_documented = partial(documented, arguments=_ARGUMENTS, results=_RESULTS)
 
 
 class LazyScores:
-    """A score matrix whose entries are computed when they are first read."""
+    """A score matrix whose entry ``R(after, task)`` is computed when it is first read."""
 
     def __init__(self, n_tasks: int, compute: Callable[[int, int], float]) -> None:
-        self.n_tasks = n_tasks
-        self._compute = compute
-        self._known: dict[tuple[int, int], float] = {}
+        self.n_tasks, self._entry = n_tasks, cache(compute)
 
     def __call__(self, after: int, task: int) -> float:
-        if (after, task) not in self._known:
-            self._known[after, task] = self._compute(after, task)
-        return self._known[after, task]
+        return self._entry(after, task)
 
 
+@_documented()
 def average_score(scores: Any) -> float:
     """Return the mean score over all tasks at the end of the stream.
-
-    Parameters
-    ----------
-    scores : array-like of shape (n_tasks, n_tasks)
-        R, where R[i, j] is the score on task j after learning task i.
 
     Returns
     -------
@@ -47,13 +58,9 @@ def average_score(scores: Any) -> float:
     return _mean_so_far(R, R.n_tasks - 1)
 
 
+@_documented()
 def average_incremental_score(scores: Any) -> float:
     """Return the mean, over the stream, of the mean score on the tasks learned so far.
-
-    Parameters
-    ----------
-    scores : array-like of shape (n_tasks, n_tasks)
-        R, where R[i, j] is the score on task j after learning task i.
 
     Returns
     -------
@@ -70,6 +77,7 @@ def average_incremental_score(scores: Any) -> float:
     return float(np.mean([_mean_so_far(R, i) for i in range(R.n_tasks)]))
 
 
+@_documented("forgetting")
 def forgetting(
     scores: Any, *, reference: str = "learned", average: bool = True, greater_is_better: bool = True
 ) -> Any:
@@ -77,8 +85,6 @@ def forgetting(
 
     Parameters
     ----------
-    scores : array-like of shape (n_tasks, n_tasks)
-        R, where R[i, j] is the score on task j after learning task i.
     reference : {"learned", "best_before", "best"}, default="learned"
         What the final score is set against: the score just after the task was learned
         (as in Avalanche), its best from then until before the last task (Chaudhry et al.),
@@ -87,11 +93,6 @@ def forgetting(
         Whether to return the mean over tasks, which is 0 for a single task.
     greater_is_better : bool, default=True
         False if R holds losses. Either way, a positive result means that the model got worse.
-
-    Returns
-    -------
-    forgetting : float or ndarray of shape (n_tasks - 1,)
-        The mean, or the value of each task.
 
     Examples
     --------
@@ -110,17 +111,9 @@ def forgetting(
     return _reduce(drops, average)
 
 
+@_documented()
 def backward_transfer(scores: Any, *, average: bool = True, greater_is_better: bool = True) -> Any:
     """Return how much later tasks improved each earlier one: minus the default forgetting.
-
-    Parameters
-    ----------
-    scores : array-like of shape (n_tasks, n_tasks)
-        R, where R[i, j] is the score on task j after learning task i.
-    average : bool, default=True
-        Whether to return the mean over tasks.
-    greater_is_better : bool, default=True
-        False if R holds losses.
 
     Returns
     -------
@@ -136,6 +129,7 @@ def backward_transfer(scores: Any, *, average: bool = True, greater_is_better: b
     return 0.0 - forgetting(scores, average=average, greater_is_better=greater_is_better)
 
 
+@_documented()
 def forward_transfer(
     scores: Any, baseline: Any = 0.0, *, average: bool = True, greater_is_better: bool = True
 ) -> Any:
@@ -143,14 +137,8 @@ def forward_transfer(
 
     Parameters
     ----------
-    scores : array-like of shape (n_tasks, n_tasks)
-        R, where R[i, j] is the score on task j after learning task i.
     baseline : float or array-like of shape (n_tasks,), default=0.0
         The score of a model that has learned nothing.
-    average : bool, default=True
-        Whether to return the mean over tasks.
-    greater_is_better : bool, default=True
-        False if R holds losses.
 
     Returns
     -------
@@ -168,6 +156,7 @@ def forward_transfer(
     return _reduce([sign * (R(j - 1, j) - baseline[j]) for j in range(1, R.n_tasks)], average)
 
 
+@_documented()
 def intransigence(
     scores: Any, reference: Any, *, average: bool = True, greater_is_better: bool = True
 ) -> Any:
@@ -175,13 +164,9 @@ def intransigence(
 
     Parameters
     ----------
-    scores : array-like of shape (n_tasks, n_tasks)
-        R, where R[i, j] is the score on task j after learning task i.
     reference : array-like of shape (n_tasks,) or (n_tasks, n_tasks)
         The score on task j of a model trained on tasks 0 to j at once, or a score matrix
         with that on its diagonal, such as ``evaluate_stream``'s ``reference_scores``.
-    average : bool, default=True
-        Whether to return the mean over tasks.
     greater_is_better : bool, default=True
         False if both hold losses.
 
@@ -202,20 +187,9 @@ def intransigence(
     return _reduce([sign * (reference[j] - R(j, j)) for j in range(R.n_tasks)], average)
 
 
+@_documented("forgetting")
 def train_time_forgetting(train_losses: Any, *, average: bool = True) -> Any:
     """Return the rise in each task's training loss since it was learned.
-
-    Parameters
-    ----------
-    train_losses : array-like of shape (n_tasks, n_tasks)
-        Entry [i, j] is the mean loss on task j's training rows after learning task i.
-    average : bool, default=True
-        Whether to return the mean over tasks.
-
-    Returns
-    -------
-    forgetting : float or ndarray of shape (n_tasks - 1,)
-        The value of each task but the last, or their mean.
 
     Examples
     --------
@@ -226,20 +200,9 @@ def train_time_forgetting(train_losses: Any, *, average: bool = True) -> Any:
     return forgetting(train_losses, average=average, greater_is_better=False)
 
 
+@_documented("forgetting")
 def test_time_forgetting(test_losses: Any, *, average: bool = True) -> Any:  # noqa: PT028
     """Return the rise in each task's test loss since it was learned.
-
-    Parameters
-    ----------
-    test_losses : array-like of shape (n_tasks, n_tasks)
-        Entry [i, j] is the mean loss on task j's test rows after learning task i.
-    average : bool, default=True
-        Whether to return the mean over tasks.
-
-    Returns
-    -------
-    forgetting : float or ndarray of shape (n_tasks - 1,)
-        The value of each task but the last, or their mean.
 
     Examples
     --------
@@ -254,18 +217,12 @@ def test_time_forgetting(test_losses: Any, *, average: bool = True) -> Any:  # n
 test_time_forgetting.__test__ = False  # type: ignore[attr-defined]
 
 
+@_documented()
 def delayed_generalization_gap(train_losses: Any, test_losses: Any, *, average: bool = True) -> Any:
     """Return each earlier task's test loss minus its training loss, at the end of the stream.
 
     Test-time forgetting is at most train-time forgetting plus this gap, provided that a
     task's test loss was no lower than its training loss when it was learned.
-
-    Parameters
-    ----------
-    train_losses, test_losses : array-like of shape (n_tasks, n_tasks)
-        Entry [i, j] is the mean loss on task j's rows after learning task i.
-    average : bool, default=True
-        Whether to return the mean over tasks.
 
     Returns
     -------
@@ -289,6 +246,7 @@ def delayed_generalization_gap(train_losses: Any, test_losses: Any, *, average: 
 
 
 def _read(scores: Any) -> LazyScores:
+    """Take a square matrix, or the rows of its lower triangle. A NaN is an error once read."""
     if isinstance(scores, LazyScores):
         return scores
     if isinstance(scores, list) and all(np.shape(row) == (i + 1,) for i, row in enumerate(scores)):

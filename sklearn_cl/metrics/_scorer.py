@@ -35,9 +35,6 @@ from ._matrix import (
     forward_transfer,
 )
 
-# Scorers for searches, which fill in as much of the score matrix as their measure reads.
-
-
 # Each measure, its sign, and the options that a scorer may pass to it.
 _MEASURES: dict[str, tuple[Callable[..., float], int, set[str]]] = {
     "average_score": (average_score, 1, set()),
@@ -115,7 +112,7 @@ def check_one_scorer(scoring: Any) -> None:
 
 
 class ContinualScorer:
-    """What ``make_continual_scorer`` returns."""
+    """A scorer for searches. It fills in as much of the score matrix as its measure reads."""
 
     def __init__(self, name: str, scoring: Any, options: dict[str, Any]) -> None:
         self._name, self._scoring, self._options = name, scoring, options
@@ -142,10 +139,15 @@ class ContinualScorer:
     def _score_matrix(
         self, estimator: Any, X: Table, y: Any, task_id: Any, sample_weight: Any
     ) -> LazyScores:
-        tasks = _rows_by_task(Chain(estimator).learner, X, task_id)
+        chain = Chain(estimator)
+        tasks = _rows_by_task(chain.learner, X, task_id)
         if len(tasks) < 2 and "average" not in self._name:
             raise ScoringError(f"{self._name!r} needs two tasks or more, and there is one.")
-        stages = cache(lambda: _stages(estimator))
+
+        @cache
+        def stages() -> list[Any]:
+            """Return the estimator as it was after each task."""
+            return [chain.with_learner(stage).estimator for stage in stages_of(chain.learner)]
 
         def entry(after: int, position: int) -> float:
             task, rows = tasks[position]
@@ -207,12 +209,6 @@ def _rows_by_task(learner: Any, X: Table, task_id: Any) -> list[tuple[Hashable, 
     return [by_position[position] for position in range(len(learned))]
 
 
-def _stages(estimator: Any) -> list[Any]:
-    """Return the estimator as it was after each task."""
-    chain = Chain(estimator)
-    return [chain.with_learner(stage).estimator for stage in stages_of(chain.learner)]
-
-
 # One entry of the score matrix: a scikit-learn scorer on the rows of a single task.
 
 
@@ -235,12 +231,10 @@ def score_task(
             # Predicting a class of another task is an ordinary mistake here.
             warnings.filterwarnings("ignore", "y_pred contains classes not in y_true")
             warnings.filterwarnings("ignore", "A single label was found")
-            if scoring is None:
+            if scorer is not None and is_classifier(estimator):
+                scorer = _for_task(scorer, estimator.classes_, np.unique(y))
+            if scorer is None:
                 score = estimator.score(X, y, **weights)
-            elif is_classifier(estimator):
-                score = _for_task(scorer, estimator.classes_, np.unique(y))(
-                    estimator, X, y, **weights
-                )
             else:
                 score = scorer(estimator, X, y, **weights)
         if not np.isfinite(score):

@@ -1,15 +1,14 @@
 """Learning a stream while scoring every task along the way."""
 
 import pickle
-from collections.abc import Hashable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
-from functools import partial
+from collections.abc import Hashable, Iterable, Sequence
 from time import perf_counter
 from typing import Any
 
 import numpy as np
-from sklearn.base import clone, is_classifier
+from sklearn.base import BaseEstimator, ClassifierMixin, clone, is_classifier
 from sklearn.pipeline import Pipeline
+from sklearn.utils.metaestimators import available_if
 from tqdm.auto import tqdm
 
 from .._compose import (
@@ -25,7 +24,6 @@ from .._typing import Array, Table
 from ..datasets import TaskStream
 from ..metrics._scorer import ScoringError, check_one_scorer, score_task
 from ._result import StreamResult
-from ._task_aware import among_classes, check_ranks_classes
 
 Stream = TaskStream | Iterable[tuple[Table, Any, Hashable]]
 
@@ -91,34 +89,65 @@ def evaluate_stream(
         _check_same_tasks(train, test)
     is_wrapped = isinstance(estimator, TaskSequence)
     model = clone(estimator if is_wrapped else TaskSequence(estimator))
-    classes = None
-    if Chain(model.estimator).must_be_told_classes:
-        classes = all_classes(
-            Chain(model.estimator).learner, np.concatenate([y for _, y, _ in train])
-        )
+    template, classes = Chain(model.estimator), None
+    if template.must_be_told_classes:
+        classes = all_classes(template.learner, np.concatenate([y for _, y, _ in train]))
 
     check_one_scorer(scoring)
-    if task_aware:
-        check_ranks_classes(model)
+    has_scores = hasattr(model, "decision_function") or hasattr(model, "predict_proba")
+    if task_aware and not (is_classifier(model) and has_scores):
+        raise ValueError(
+            "task_aware=True chooses among a task's classes, so it needs a classifier with "
+            "decision_function or predict_proba. Leave task_aware out."
+        )
     own_classes = [np.unique(y) for _, y, _ in train] if task_aware else None
-    score_row = partial(_score_row, scoring, own_classes, train, test)
 
-    n_tasks = len(train)
+    def score_row(fitted: TaskSequence, after: int) -> Array:
+        """Score every task of ``test``, or without one, the next task of ``train``."""
+        row = np.full(len(train), np.nan)
+        for j in range(len(train)) if test else range(len(train))[after + 1 : after + 2]:
+            X, y, task = (test or train)[j]
+            scored = fitted if own_classes is None else _among_classes(fitted, own_classes[j], y)
+            try:
+                row[j] = score_task(scored, scoring, X, y, task)
+            except ScoringError:
+                # Metrics of probabilities have no value until the model has met the classes.
+                if j <= after or not is_classifier(fitted) or np.isin(y, fitted.classes_).all():
+                    raise
+        return row
+
+    # For curves, the net gets a callback that measures its loss on each task while it trains.
+    recorder = None
+    if curves:
+        from ..neural import LossRecorder, is_net  # only now, as it imports torch
+
+        if not is_net(template.learner):
+            name = type(template.learner).__name__
+            raise ValueError(f"curves needs one of this library's nets, not {name}.")
+        freeze_transformers(model, *train[0][:2])
+        measured = [(transformed(model, X), y) for X, y, _ in test or train]
+        recorder = LossRecorder(measured, every=None if curves is True else curves)
+        net = Chain(model.estimator_).learner
+        own_callbacks, net.callbacks = net.callbacks, [*(net.callbacks or ()), recorder]
+
+    n_tasks, seen = len(train), []
     scores, joint_scores = np.full((2, n_tasks, n_tasks), np.nan)
     times, memory = np.empty(n_tasks), np.empty(n_tasks, dtype=np.int64)
-    seen, every = [], None if curves is True else curves
-    recording = recording_losses(model, train, test or train, every) if curves else nullcontext()
-    with recording as recorder:
-        for i, (X, y, task) in enumerate(tqdm(train, unit="task", disable=not verbose)):
-            start = perf_counter()
-            model.partial_fit(X, y, task if model.task_column is None else None, classes=classes)
-            times[i] = perf_counter() - start
-            memory[i] = _memory_bytes(model)
-            scores[i] = score_row(model, i)
-            if reference:
-                seen.append((X, y))
-                joint = fitted_jointly(model, *map(concatenate, zip(*seen, strict=True)))
-                joint_scores[i] = score_row(joint, i)
+    for i, (X, y, task) in enumerate(tqdm(train, unit="task", disable=not verbose)):
+        start = perf_counter()
+        model.partial_fit(X, y, task if model.task_column is None else None, classes=classes)
+        times[i] = perf_counter() - start
+        if hasattr(model, "memory_bytes_"):
+            memory[i] = model.memory_bytes_
+        else:
+            memory[i] = len(pickle.dumps(Chain(model.estimator_).learner))
+        scores[i] = score_row(model, i)
+        if reference:
+            seen.append((X, y))
+            joint = fitted_jointly(model, *map(concatenate, zip(*seen, strict=True)))
+            joint_scores[i] = score_row(joint, i)
+    if curves:
+        Chain(model.estimator_).learner.callbacks = own_callbacks
 
     return StreamResult(
         task_ids=train.task_ids,
@@ -157,49 +186,35 @@ def _check_same_tasks(train: TaskStream, test: TaskStream) -> None:
             raise ValueError(f"train and test are different tasks: their {name} differ. {fix}")
 
 
-def _score_row(
-    scoring: Any,
-    own_classes: list[Array] | None,
-    train: TaskStream,
-    test: TaskStream | None,
-    model: TaskSequence,
-    after: int,
-) -> Array:
-    row = np.full(len(train), np.nan)
-    for j in range(len(train)) if test else range(len(train))[after + 1 : after + 2]:
-        X, y, task = (test or train)[j]
-        try:
-            scored = model if own_classes is None else among_classes(model, own_classes[j], y)
-            row[j] = score_task(scored, scoring, X, y, task)
-        except ScoringError:
-            # Metrics of probabilities have no value until the model has met the classes.
-            if j <= after or not is_classifier(model) or np.isin(y, model.classes_).all():
-                raise
-    return row
+def _among_classes(model: Any, trained: Array, y: Any) -> Any:
+    """Restrict a model to the classes that a task had in training or has in ``y``."""
+    if np.ndim(y) > 1 and np.shape(y)[1] > 1:
+        raise ValueError("task_aware=True needs one class a row, but y has several columns.")
+    is_own = np.isin(model.classes_, np.union1d(trained, np.unique(y)))
+    return _AmongClasses(model, is_own) if is_own.any() else model
 
 
-def _memory_bytes(model: TaskSequence) -> int:
-    if hasattr(model, "memory_bytes_"):
-        return model.memory_bytes_
-    return len(pickle.dumps(Chain(model.estimator_).learner))
+class _AmongClasses(ClassifierMixin, BaseEstimator):
+    """A classifier as it would be if it were told the task of each row."""
 
+    def __init__(self, model: Any, is_own: Array) -> None:
+        self.model, self.is_own = model, is_own
+        self.classes_ = np.asarray(model.classes_)[is_own]
 
-# Each task's loss, measured while a net trains.
+    def predict(self, X: Table) -> Array:
+        return self.classes_[self._scores(X).argmax(axis=1)]
 
+    def decision_function(self, X: Table) -> Array:
+        scores = self._scores(X)
+        return scores[:, 1] - scores[:, 0] if len(self.classes_) == 2 else scores
 
-@contextmanager
-def recording_losses(
-    model: TaskSequence, train: TaskStream, measured: TaskStream, every: int | None
-) -> Iterator[Any]:
-    """Have the net in a new ``model`` measure its loss on each task while it learns ``train``."""
-    from ..neural import LossRecorder, is_net  # only now, as it imports torch
+    @available_if(lambda self: hasattr(self.model, "predict_proba"))
+    def predict_proba(self, X: Table) -> Array:
+        chances = self.model.predict_proba(X)[:, self.is_own] + np.finfo(float).tiny
+        return chances / chances.sum(axis=1, keepdims=True)
 
-    template = Chain(model.estimator).learner
-    if not is_net(template):
-        raise ValueError(f"curves needs one of this library's nets, not {type(template).__name__}.")
-    freeze_transformers(model, *train[0][:2])
-    net = Chain(model.estimator_).learner
-    recorder = LossRecorder([(transformed(model, X), y) for X, y, _ in measured], every)
-    own_callbacks, net.callbacks = net.callbacks, [*(net.callbacks or ()), recorder]
-    yield recorder
-    Chain(model.estimator_).learner.callbacks = own_callbacks
+    def _scores(self, X: Table) -> Array:
+        if not hasattr(self.model, "decision_function"):
+            return self.predict_proba(X)
+        scores = self.model.decision_function(X)
+        return (np.outer(scores, [-0.5, 0.5]) if scores.ndim == 1 else scores)[:, self.is_own]

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from .._typing import Array
 from ..metrics import average_incremental_score, average_score, forgetting, intransigence
@@ -64,7 +65,7 @@ class StreamResult:
     def scores_before_learning(self) -> Array:
         return np.append(np.nan, np.diagonal(self.scores, 1))
 
-    def to_frame(self) -> Any:
+    def to_frame(self) -> pd.DataFrame:
         """Return a pandas frame with a row per measured entry of R.
 
         Returns
@@ -73,10 +74,6 @@ class StreamResult:
             Its columns are "after_task", "task", "score", the "fit_time" and "memory_bytes"
             of the former task, and "reference_score" if there is one.
         """
-        try:
-            import pandas as pd
-        except ImportError as error:
-            raise ImportError("to_frame needs pandas: pip install pandas") from error
         after, task = np.nonzero(~np.isnan(self.scores))
         columns = {
             "after_task": [self.task_ids[i] for i in after],

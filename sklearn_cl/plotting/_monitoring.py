@@ -8,12 +8,13 @@ import pandas as pd
 
 from .._typing import Table
 from ..metrics import DriftReport
-from ._axes import axes_of
+from ._display import Display, documented, with_axes_docs
 
 _MAX_TICKS = 24
 
 
-class HistoryDisplay:
+@with_axes_docs
+class HistoryDisplay(Display):
     """A line of the score that a model had on each task before it learned it.
 
     Parameters
@@ -26,10 +27,7 @@ class HistoryDisplay:
     ----------
     line_ : matplotlib Line2D
         The line. It has a gap where a task was not scored, as the first never is.
-    ax_ : matplotlib Axes
-        The axes drawn on.
-    figure_ : matplotlib Figure
-        Their figure.
+    %(axes)s
 
     Examples
     --------
@@ -45,22 +43,16 @@ class HistoryDisplay:
     def __init__(self, history: Sequence[dict[str, Any]]) -> None:
         self.history = history
 
+    @documented("display")
     def plot(self, ax: Any = None, *, measure: str = "score", **options: Any) -> Self:
         """Draw the record.
 
         Parameters
         ----------
-        ax : matplotlib Axes, default=None
-            Where to draw. None makes a new figure.
         measure : {"score", "loss", "n_rows"}, default="score"
             What to draw.
         **options : dict
             Passed to matplotlib's ``plot``.
-
-        Returns
-        -------
-        display : HistoryDisplay
-            This object.
         """
         if measure not in (known := ["score", "loss", "n_rows"]):
             raise ValueError(f"measure must be one of {known}. Got {measure!r}.")
@@ -68,8 +60,7 @@ class HistoryDisplay:
             raise ValueError(
                 "This needs the history_ of a ContinualClassifier or ContinualRegressor."
             )
-        self.ax_ = ax = axes_of(ax)
-        self.figure_ = ax.figure
+        ax = self._use_axes(ax)
         values = np.array([entry[measure] for entry in self.history], float)
         (self.line_,) = ax.plot(values, **{"marker": "o"} | options)
         places = range(0, len(values), -(-len(values) // _MAX_TICKS))
@@ -81,6 +72,7 @@ class HistoryDisplay:
         return self
 
     @classmethod
+    @documented("display")
     def from_estimator(cls, estimator: Any, **options: Any) -> Self:
         """Draw a model's ``history_``.
 
@@ -88,18 +80,12 @@ class HistoryDisplay:
         ----------
         estimator : estimator
             A fitted one on stand-ins.
-        **options : dict
-            Passed to ``plot``.
-
-        Returns
-        -------
-        display : HistoryDisplay
-            The drawn display.
         """
         return cls(estimator.history_).plot(**options)
 
 
-class ExplanationDisplay:
+@with_axes_docs
+class ExplanationDisplay(Display):
     """A bar for each column's contribution to one row, or for its mean size over several.
 
     Parameters
@@ -111,10 +97,7 @@ class ExplanationDisplay:
     ----------
     bars_ : matplotlib BarContainer
         The bars, largest first.
-    ax_ : matplotlib Axes
-        The axes drawn on.
-    figure_ : matplotlib Figure
-        Their figure.
+    %(axes)s
 
     Examples
     --------
@@ -131,20 +114,14 @@ class ExplanationDisplay:
     def __init__(self, contributions: pd.DataFrame) -> None:
         self.contributions = contributions
 
+    @documented("display")
     def plot(self, ax: Any = None, *, max_columns: int = 10) -> Self:
         """Draw the contributions. Of one row, those that raise the output are red.
 
         Parameters
         ----------
-        ax : matplotlib Axes, default=None
-            Where to draw. None makes a new figure.
         max_columns : int, default=10
             How many columns to show. The others share one more bar.
-
-        Returns
-        -------
-        display : ExplanationDisplay
-            This object.
         """
         parts, is_one = self.contributions.iloc[:, :-1], len(self.contributions) == 1
         values = (parts if is_one else parts.abs()).mean().to_numpy()
@@ -152,8 +129,7 @@ class ExplanationDisplay:
         names, sizes = [str(name) for name in parts.columns[shown]], values[shown].tolist()
         if len(others):
             names, sizes = [*names, f"{len(others)} others"], [*sizes, values[others].sum()]
-        self.ax_ = ax = axes_of(ax)
-        self.figure_ = ax.figure
+        ax = self._use_axes(ax)
         colors = ["tab:red" if is_one and size > 0 else "tab:blue" for size in sizes]
         self.bars_ = ax.barh(range(len(sizes)), sizes, color=colors)
         ax.set_yticks(range(len(sizes)), names, parse_math=False)
@@ -166,6 +142,7 @@ class ExplanationDisplay:
         return self
 
     @classmethod
+    @documented("display")
     def from_estimator(
         cls, estimator: Any, X: Table, *, output: Any = None, **options: Any
     ) -> Self:
@@ -179,13 +156,6 @@ class ExplanationDisplay:
             One row, or several.
         output : label or int, default=None
             Which class, or the position of which target, if there are several.
-        **options : dict
-            Passed to ``plot``.
-
-        Returns
-        -------
-        display : ExplanationDisplay
-            The drawn display.
         """
         parts = estimator.explain(X)
         if isinstance(parts, np.ndarray):
@@ -197,7 +167,8 @@ class ExplanationDisplay:
         return cls(parts).plot(**options)
 
 
-class DriftDisplay:
+@with_axes_docs
+class DriftDisplay(Display):
     """A bar for how far each column has moved, red where that is beyond chance.
 
     Parameters
@@ -209,10 +180,7 @@ class DriftDisplay:
     ----------
     bars_ : matplotlib BarContainer
         The bars. The first is for all inputs together.
-    ax_ : matplotlib Axes
-        The axes drawn on.
-    figure_ : matplotlib Figure
-        Their figure.
+    %(axes)s
 
     Examples
     --------
@@ -228,26 +196,19 @@ class DriftDisplay:
     def __init__(self, report: DriftReport) -> None:
         self.report = report
 
+    @documented("display")
     def plot(self, ax: Any = None, *, max_columns: int = 10) -> Self:
         """Draw the report.
 
         Parameters
         ----------
-        ax : matplotlib Axes, default=None
-            Where to draw. None makes a new figure.
         max_columns : int, default=10
             How many columns to show, of those that moved most.
-
-        Returns
-        -------
-        display : DriftDisplay
-            This object.
         """
         report, shifts = self.report, self.report.column_shifts
         named = set(report.columns)
         shown = sorted(shifts, key=lambda name: (name not in named, -shifts[name]))[:max_columns]
-        self.ax_ = ax = axes_of(ax)
-        self.figure_ = ax.figure
+        ax = self._use_axes(ax)
         places = range(len(shown) + 1)
         colors = ["dimgray", *("tab:red" if name in named else "silver" for name in shown)]
         self.bars_ = ax.barh(places, [report.input_shift, *map(shifts.get, shown)], color=colors)
@@ -262,6 +223,7 @@ class DriftDisplay:
         return self
 
     @classmethod
+    @documented("display")
     def from_estimator(cls, estimator: Any, X: Table, y: Any = None, **options: Any) -> Self:
         """Call ``drift_report``, and draw its result.
 
@@ -273,12 +235,5 @@ class DriftDisplay:
             A batch that it has not learned.
         y : array-like, default=None
             The batch's targets, if they are known yet.
-        **options : dict
-            Passed to ``plot``.
-
-        Returns
-        -------
-        display : DriftDisplay
-            The drawn display.
         """
         return cls(estimator.drift_report(X, y)).plot(**options)

@@ -7,13 +7,14 @@ import numpy as np
 
 from .._typing import Array
 from ..model_selection import StreamResult, evaluate_stream
-from ._axes import axes_of
+from ._display import Display, documented, with_axes_docs
 
 # Beyond this many tasks, a number in each cell or a legend entry for each cannot be read.
 _MAX_LABELLED_TASKS = 12
 
 
-class ScoreMatrixDisplay:
+@with_axes_docs
+class ScoreMatrixDisplay(Display):
     """The score matrix as a heat map. Forgetting shows as a column that fades downwards.
 
     Parameters
@@ -31,10 +32,7 @@ class ScoreMatrixDisplay:
         The heat map.
     text_ : list of matplotlib Text
         The numbers in the cells.
-    ax_ : matplotlib Axes
-        The axes drawn on.
-    figure_ : matplotlib Figure
-        Their figure.
+    %(axes)s
 
     Examples
     --------
@@ -51,6 +49,7 @@ class ScoreMatrixDisplay:
         self.task_ids = task_ids
         self.score_name = score_name
 
+    @documented("display")
     def plot(
         self,
         ax: Any = None,
@@ -64,8 +63,6 @@ class ScoreMatrixDisplay:
 
         Parameters
         ----------
-        ax : matplotlib Axes, default=None
-            Where to draw. None makes a new figure.
         include_values : bool, default=None
             Whether to write each score in its cell. None does so for up to 12 tasks.
         values_format : str, default=".2f"
@@ -74,15 +71,9 @@ class ScoreMatrixDisplay:
             Whether to add a colour bar.
         **image_options : dict
             Passed to ``imshow``, such as ``cmap``, ``vmin`` and ``vmax``.
-
-        Returns
-        -------
-        display : ScoreMatrixDisplay
-            This object.
         """
         R = _square(self.scores)
-        self.ax_ = ax = axes_of(ax)
-        self.figure_ = ax.figure
+        ax = self._use_axes(ax)
         self.im_ = ax.imshow(R, **{"interpolation": "nearest", **image_options})
         self.text_ = []
         if len(R) <= _MAX_LABELLED_TASKS if include_values is None else include_values:
@@ -99,6 +90,7 @@ class ScoreMatrixDisplay:
         return self
 
     @classmethod
+    @documented("display")
     def from_result(
         cls, result: StreamResult, *, score_name: str = "score", **options: Any
     ) -> Self:
@@ -108,19 +100,11 @@ class ScoreMatrixDisplay:
         ----------
         result : StreamResult
             The run to draw.
-        score_name : str, default="score"
-            The label of the colour bar.
-        **options : dict
-            Passed to ``plot``.
-
-        Returns
-        -------
-        display : ScoreMatrixDisplay
-            The drawn display.
         """
         return cls(result.scores, task_ids=result.task_ids, score_name=score_name).plot(**options)
 
     @classmethod
+    @documented("display")
     def from_estimator(
         cls, estimator: Any, train: Any, test: Any, *, scoring: Any = None, **options: Any
     ) -> Self:
@@ -130,21 +114,15 @@ class ScoreMatrixDisplay:
         ----------
         estimator, train, test : object
             Passed to ``evaluate_stream``.
-        scoring : str or callable, default=None
-            Passed to ``evaluate_stream``.
         **options : dict
             Passed to ``from_result``.
-
-        Returns
-        -------
-        display : ScoreMatrixDisplay
-            The drawn display.
         """
         result = evaluate_stream(estimator, train, test, scoring=scoring)
         return cls.from_result(result, **_named(scoring) | options)
 
 
-class ScoreCurveDisplay:
+@with_axes_docs
+class ScoreCurveDisplay(Display):
     """Scores over the stream: a line per task, or a line per method.
 
     Parameters
@@ -161,10 +139,7 @@ class ScoreCurveDisplay:
     ----------
     lines_ : list of matplotlib Line2D
         One per task or method.
-    ax_ : matplotlib Axes
-        The axes drawn on.
-    figure_ : matplotlib Figure
-        Their figure.
+    %(axes)s
 
     Examples
     --------
@@ -181,20 +156,14 @@ class ScoreCurveDisplay:
         self.task_ids = task_ids
         self.score_name = score_name
 
+    @documented("display")
     def plot(self, ax: Any = None, **line_options: Any) -> Self:
         """Draw the lines. Runs without a test stream show each task's score before learning.
 
         Parameters
         ----------
-        ax : matplotlib Axes, default=None
-            Where to draw. None makes a new figure.
         **line_options : dict
             Passed to ``plot`` for every line.
-
-        Returns
-        -------
-        display : ScoreCurveDisplay
-            This object.
         """
         by_method = isinstance(self.scores, Mapping)
         matrices = self.scores if by_method else {None: self.scores}
@@ -215,8 +184,7 @@ class ScoreCurveDisplay:
             y_label, ids = self.score_name, steps if self.task_ids is None else self.task_ids
             curves = [(f"task {ids[j]}", steps[j:], R[j:, j]) for j in range(len(R))]
 
-        self.ax_ = ax = axes_of(ax)
-        self.figure_ = ax.figure
+        ax = self._use_axes(ax)
         style = {"marker": "o", "markersize": 4, **line_options}
         self.lines_ = [ax.plot(x, y, **{"label": name} | style)[0] for name, x, y in curves]
         _label_tasks(ax.xaxis, self.task_ids, len(R))
@@ -227,6 +195,7 @@ class ScoreCurveDisplay:
         return self
 
     @classmethod
+    @documented("display")
     def from_result(
         cls,
         result: StreamResult | Mapping[str, StreamResult],
@@ -240,15 +209,6 @@ class ScoreCurveDisplay:
         ----------
         result : StreamResult, or dict of them by name
             The runs to draw.
-        score_name : str, default="score"
-            What the scores are.
-        **options : dict
-            Passed to ``plot``.
-
-        Returns
-        -------
-        display : ScoreCurveDisplay
-            The drawn display.
         """
         if isinstance(result, Mapping):
             scores: Any = {name: run.scores for name, run in result.items()}
@@ -258,6 +218,7 @@ class ScoreCurveDisplay:
         return cls(scores, task_ids=task_ids, score_name=score_name).plot(**options)
 
     @classmethod
+    @documented("display")
     def from_estimator(
         cls, estimator: Any, train: Any, test: Any = None, *, scoring: Any = None, **options: Any
     ) -> Self:
@@ -273,11 +234,6 @@ class ScoreCurveDisplay:
             Passed to ``evaluate_stream``.
         **options : dict
             Passed to ``from_result``.
-
-        Returns
-        -------
-        display : ScoreCurveDisplay
-            The drawn display.
         """
 
         def run(one: Any) -> StreamResult:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable
+from functools import partial
 from numbers import Integral
 from typing import Any
 
@@ -10,9 +11,29 @@ from scipy.special import expit
 from sklearn.utils import check_array, check_scalar, check_X_y
 
 from .._core.checks import check_positive, draw_seed
+from .._core.docstrings import documented
 from .._typing import Array, Seed
 
+_ARGUMENTS = """
+n_features : int
+    d.
+n_samples : float
+    n, the task's rows.
+width : float
+    m, the number of hidden units.
+n_tasks : int
+    K.
+step_size : float
+    η.
+n_steps : int
+    T, the steps per task.
+task : int
+    The task's position, from 0. L = K − 1 − ``task`` tasks follow it.
+"""
+_documented = partial(documented, arguments=_ARGUMENTS)
 
+
+@_documented()
 def train_forgetting_bound(
     *,
     n_features: int,
@@ -33,14 +54,6 @@ def train_forgetting_bound(
         n, the rows of each later task.
     width : float
         m, the number of hidden units. It may be infinite.
-    n_tasks : int
-        K.
-    step_size : float
-        η.
-    n_steps : int
-        T, the steps per task.
-    task : int, default=0
-        The task's position, from 0. L = K − 1 − ``task`` tasks follow it.
 
     Returns
     -------
@@ -70,25 +83,11 @@ def train_forgetting_bound(
     }
 
 
+@_documented()
 def generalization_gap_bound(
     *, n_samples: float, width: float, n_tasks: int, step_size: float, n_steps: int, task: int = 0
 ) -> float:
     """Bound a task's delayed generalisation gap under a smooth, Lipschitz loss (Theorem 3).
-
-    Parameters
-    ----------
-    n_samples : float
-        n, the task's rows.
-    width : float
-        m, the number of hidden units.
-    n_tasks : int
-        K.
-    step_size : float
-        η.
-    n_steps : int
-        T, the steps per task.
-    task : int, default=0
-        The task's position, from 0. L = K − 1 − ``task`` tasks follow it.
 
     Returns
     -------
@@ -108,6 +107,7 @@ def generalization_gap_bound(
     return time / n_samples * _exp(time * (_n_later(task, n_tasks) + 1) / math.sqrt(width))
 
 
+@_documented()
 def self_bounded_gap_bound(
     train_losses: Any, *, n_samples: float, width: float, step_size: float, task: int = 0
 ) -> float:
@@ -117,12 +117,6 @@ def self_bounded_gap_bound(
     ----------
     train_losses : array-like of shape (n_tasks, n_steps)
         Each task's mean loss before each of its own steps: a full-batch net's "train_loss".
-    n_samples : float
-        n, the task's rows.
-    width : float
-        m, the number of hidden units.
-    step_size : float
-        η.
     task : int, default=0
         The task's position, from 0.
 
@@ -144,17 +138,9 @@ def self_bounded_gap_bound(
     return float(step_size / n_samples * totals[task] * _exp(step_size * later / math.sqrt(width)))
 
 
+@_documented()
 def xor_requirements(*, n_features: int, n_tasks: int, step_size: float) -> dict[str, int]:
     """Return the sizes at which Theorems 1 and 2 promise that little is forgotten.
-
-    Parameters
-    ----------
-    n_features : int
-        d.
-    n_tasks : int
-        K.
-    step_size : float
-        η.
 
     Returns
     -------
@@ -174,6 +160,7 @@ def xor_requirements(*, n_features: int, n_tasks: int, step_size: float) -> dict
     return {"n_samples": n_samples, "width": n_samples**4, "n_steps": n_steps}
 
 
+@_documented()
 def effective_step_size(*, step_size: float, lam: float, n_steps: int) -> float:
     """Return the step with which plain descent ends where descent under L2 does.
 
@@ -182,12 +169,8 @@ def effective_step_size(*, step_size: float, lam: float, n_steps: int) -> float:
 
     Parameters
     ----------
-    step_size : float
-        η.
     lam : float
         λ beside a mean loss. An estimator's ``lam`` is this times the call's rows.
-    n_steps : int
-        T.
 
     Returns
     -------
@@ -238,6 +221,7 @@ _SLOPES: dict[str, Callable[[Array], Array]] = {
 }
 
 
+@_documented()
 def simulate_quadratic_net(
     stream: Iterable[tuple[Any, Any, Any]],
     *,
@@ -260,8 +244,6 @@ def simulate_quadratic_net(
         The tasks, with labels −1 and 1.
     step_size : float
         η, on the mean loss.
-    n_steps : int
-        T, the steps per task.
     width : int or float, default=None
         m, the number of hidden units. Infinity gives the limit, in which the net is
         linear in its weights.
