@@ -93,7 +93,9 @@ class Trainer(CallbackNet):
 
     def _run_epoch(self, batches: Batches, training: bool) -> None:
         """Train or validate on each batch, and record the mean loss in the history."""
-        self.set_mode(training)
+        # Setting the mode walks all submodules, which is slow beside an epoch of one small batch.
+        if self.settings.callbacks or not (training and self.module_.training):
+            self.set_mode(training)
         prefix = "train" if training else "valid"
         run_batch = self.train_step if training else self.validation_step
         # The losses are summed on the device. Reading each back, as callbacks need, stalls a GPU.
