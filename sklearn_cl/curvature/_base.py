@@ -1,13 +1,12 @@
 """The interface that every form of H shares, and the forms that are never stored."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
 from functools import reduce
 from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
-from scipy import sparse
 
 from .._typing import Array
 
@@ -20,6 +19,10 @@ class Parts(NamedTuple):
     diagonal: Array | float = 0.0
     factors: tuple[Array, ...] = ()
     grams: tuple[Array, ...] = ()
+
+    @property
+    def width(self) -> int:
+        return int((*self.factors, *self.grams)[0].shape[1])
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,13 +85,16 @@ class StoredCurvature(Curvature):
         """Return ``factor * H``, less whatever has become negligible."""
         return self.scaled(factor)
 
-    @abstractmethod
     def padded(self, count: int) -> Self:
-        """Append ``count`` parameters, those of new outputs."""
+        """Append ``count`` parameters, those of new outputs.
+
+        This and ``with_zeros`` suit a form whose arrays all have a column for each parameter.
+        """
+        return self.map_arrays(lambda each: np.pad(each, [(0, 0)] * (each.ndim - 1) + [(0, count)]))
 
     def with_zeros(self, places: Array) -> Self:
         """Insert a parameter before each of these places, on which the old rows do not depend."""
-        raise NotImplementedError(f"{type(self).__name__} cannot take new inputs.")
+        return self.map_arrays(lambda each: np.insert(each, places, 0, axis=-1))
 
     def stretched(self, factor: float, n_kept: int) -> Self:
         """Multiply the Jacobian's columns by ``factor``, except the last ``n_kept``."""
@@ -99,11 +105,6 @@ def stretch_columns(array: Array, factor: float, n_kept: int) -> Array:
     stretched = array.copy()
     stretched[..., :-n_kept] *= factor
     return stretched
-
-
-def pad_columns(array: Array, count: int) -> Array:
-    """Append zeros along the last axis."""
-    return np.pad(array, [(0, 0)] * (array.ndim - 1) + [(0, count)])
 
 
 def column_squares(rows: Array) -> Array:
@@ -135,49 +136,9 @@ class Sum(Curvature):
         )
 
 
-# The curvature of rows that are too many and too wide to sum up.
-
-
-@dataclass(frozen=True, eq=False)
-class Streamed(Curvature):
-    """H = Σ w·(x − mean)(x − mean)ᵀ, multiplied by reading the rows again.
-
-    ``blocks()`` yields (rows, weights). Sparse rows stay sparse: the mean is taken off
-    the products, not off the rows.
-    """
-
-    blocks: Callable[[], Iterable[tuple[Any, Array]]]
-    mean: Array
-
-    def dot(self, vectors: Vectors) -> Any:
-        columns = np.ascontiguousarray(np.atleast_2d(vectors).T)
-        offsets = self.mean @ columns
-        product = np.zeros_like(columns)
-        totals = np.zeros_like(offsets)
-        for rows, weights in self.blocks():
-            along = (rows @ columns - offsets) * weights[:, None]
-            product += rows.T @ along
-            totals += along.sum(axis=0)
-        product -= np.outer(self.mean, totals)
-        return product.T.reshape(vectors.shape)
-
-    def diagonal(self) -> Array:
-        squares = np.zeros_like(self.mean)
-        for rows, weights in self.blocks():
-            if sparse.issparse(rows):
-                squares += weights @ rows.power(2)
-                squares += self.mean * (weights.sum() * self.mean - 2 * (weights @ rows))
-            else:
-                squares += weights @ (rows - self.mean) ** 2
-        return np.maximum(squares, 0)
-
-
-# The curvature of one layer as a Kronecker product.
-
-
 @dataclass(frozen=True, eq=False)
 class Kronecker(Curvature):
-    """H = (outputs + damping·I) ⊗ inputs, on a weight matrix flattened output by output."""
+    """One layer's H = (outputs + damping·I) ⊗ inputs, on its weights flattened output by output."""
 
     shape: tuple[int, int]
     outputs: Curvature | None

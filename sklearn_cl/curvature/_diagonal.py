@@ -7,7 +7,7 @@ import numpy as np
 
 from .._storage import record
 from .._typing import Array
-from ._base import Curvature, Parts, StoredCurvature, Vectors, pad_columns, stretch_columns
+from ._base import Curvature, Parts, StoredCurvature, Vectors, stretch_columns
 
 
 @record("identity")
@@ -65,12 +65,6 @@ class Diagonal(StoredCurvature):
 
     def scaled(self, factor: float) -> Self:
         return replace(self, values=self.values * factor)
-
-    def padded(self, count: int) -> Self:
-        return replace(self, values=pad_columns(self.values, count))
-
-    def with_zeros(self, places: Array) -> Self:
-        return replace(self, values=np.insert(self.values, places, 0))
 
     def stretched(self, factor: float, n_kept: int) -> Self:
         return replace(self, values=stretch_columns(self.values, factor**2, n_kept))

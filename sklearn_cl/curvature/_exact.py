@@ -9,20 +9,17 @@ from scipy import linalg
 
 from .._storage import record
 from .._typing import Array
-from ._base import (
-    Curvature,
-    Parts,
-    StoredCurvature,
-    Vectors,
-    column_squares,
-    pad_columns,
-    stretch_columns,
-)
-
-# The eigendecomposition of a symmetric matrix of any order.
+from ._base import Curvature, Parts, StoredCurvature, Vectors, column_squares, stretch_columns
 
 # LAPACK's fastest driver asks for 2n² + 6n + 1 floats of workspace, counted in a 32-bit integer.
 MAX_DIVIDE_AND_CONQUER_ORDER = 32_766
+# torch has no product that knows its result is symmetric, so the upper half is summed in strips.
+_STRIP = 160
+# Above this order a full eigendecomposition costs more than subspace iteration.
+_MAX_DIRECT_ORDER = 1500
+# The usual settings of a randomised eigensolver: a few power steps on a somewhat wider subspace.
+_POWER_STEPS = 3
+_MIN_OVERSAMPLING = 10
 
 
 def eigh(matrix: Array) -> tuple[Array, Array]:
@@ -31,16 +28,10 @@ def eigh(matrix: Array) -> tuple[Array, Array]:
     return linalg.eigh(matrix, driver=driver)
 
 
-# The whole of H, in whichever of two forms is smaller.
-
-# torch has no product that knows its result is symmetric, so the upper half is summed in strips.
-_STRIP = 160
-
-
 @record("exact")
 @dataclass(frozen=True, eq=False)
 class Exact(StoredCurvature):
-    """H = matrixᵀ·matrix while ``is_factor``, and H = matrix afterwards."""
+    """The whole of H in the smaller of two forms: matrixᵀ·matrix if ``is_factor``, else matrix."""
 
     matrix: Array
     is_factor: bool = True
@@ -77,7 +68,7 @@ class Exact(StoredCurvature):
 
     def padded(self, count: int) -> Self:
         if self.is_factor:
-            return replace(self, matrix=pad_columns(self.matrix, count))
+            return super().padded(count)
         return replace(self, matrix=np.pad(self.matrix, (0, count)))
 
     def with_zeros(self, places: Array) -> Self:
@@ -141,19 +132,10 @@ class RowAccumulator:
         return Exact(to_numpy(gram), is_factor=False)
 
 
-# The leading directions of H, plus the diagonal of what was cut.
-
-# Above this order a full eigendecomposition costs more than subspace iteration.
-_MAX_DIRECT_ORDER = 1500
-# The usual settings of a randomised eigensolver: a few power steps on a somewhat wider subspace.
-_POWER_STEPS = 3
-_MIN_OVERSAMPLING = 10
-
-
 @record("lowrank")
 @dataclass(frozen=True, eq=False)
 class LowRank(StoredCurvature):
-    """H = factorᵀ·factor + diag(cut), with at most ``rank`` rows in the factor.
+    """H = factorᵀ·factor + diag(cut): at most ``rank`` leading directions, and what was cut.
 
     Its diagonal always equals that of the exact H.
     """
@@ -181,35 +163,22 @@ class LowRank(StoredCurvature):
 
     def plus(self, new: Curvature) -> Self:
         old = Exact(self.factor)
-        if isinstance(new, Exact) and (
-            min(len(self.factor) + len(new.matrix), len(self.cut)) <= _MAX_DIRECT_ORDER
-        ):
-            directions = _all_directions(old.plus(new))
+        order = len(old.matrix) + len(new.matrix) if isinstance(new, Exact) else 0
+        if isinstance(new, Exact) and min(order, len(self.cut)) <= _MAX_DIRECT_ORDER:
+            total = old.plus(new)
+            directions = total.matrix
+            if not total.is_factor:
+                values, vectors = eigh(total.matrix)
+                directions = (vectors * np.sqrt(np.maximum(values, 0))).T[::-1]
             cut = column_squares(directions[self.rank :])
         else:
             directions = _leading_directions(old, new, self.rank)
             cut = old.diagonal() + new.diagonal() - column_squares(directions[: self.rank])
-        return replace(
-            self, factor=directions[: self.rank].copy(), cut=self.cut + np.maximum(cut, 0)
-        )
+        cut = self.cut + np.maximum(cut, 0)
+        return replace(self, factor=directions[: self.rank].copy(), cut=cut)
 
     def scaled(self, factor: float) -> Self:
         return replace(self, factor=self.factor * factor**0.5, cut=self.cut * factor)
-
-    def padded(self, count: int) -> Self:
-        return replace(
-            self, factor=pad_columns(self.factor, count), cut=pad_columns(self.cut, count)
-        )
-
-    def with_zeros(self, places: Array) -> Self:
-        return self.map_arrays(lambda array: np.insert(array, places, 0, axis=-1))
-
-
-def _all_directions(total: Exact) -> Array:
-    if total.is_factor:
-        return total.matrix
-    values, vectors = eigh(total.matrix)
-    return (vectors * np.sqrt(np.maximum(values, 0))).T[::-1]
 
 
 def _leading_directions(old: Exact, new: Curvature, rank: int) -> Array:

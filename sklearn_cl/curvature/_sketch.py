@@ -9,7 +9,7 @@ from scipy import fft, sparse
 
 from .._storage import record
 from .._typing import Array
-from ._base import Parts, StoredCurvature, Vectors, column_squares, pad_columns, stretch_columns
+from ._base import Parts, StoredCurvature, Vectors, column_squares, stretch_columns
 from ._exact import eigh, principal_rows
 
 # A block whose rows have decayed to this share of their weight is dropped.
@@ -95,12 +95,6 @@ class Sketch(StoredCurvature):
     def _of(self, entries: Iterable[tuple[Array, int, float, float | None]]) -> Self:
         fields: Any = zip(*entries, strict=True)
         return type(self)(*fields)
-
-    def padded(self, count: int) -> Self:
-        return replace(self, blocks=tuple(pad_columns(block, count) for block in self.blocks))
-
-    def with_zeros(self, places: Array) -> Self:
-        return self.map_arrays(lambda block: np.insert(block, places, 0, axis=1))
 
     def stretched(self, factor: float, n_kept: int) -> Self:
         blocks = tuple(stretch_columns(block, factor, n_kept) for block in self.blocks)

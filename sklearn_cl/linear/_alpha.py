@@ -9,19 +9,17 @@ Each of three ways serves features for which the others would not do:
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 from scipy import linalg
 
 from .._typing import Array
 from ..curvature import Parts, eigh
-from ..features import FeatureGroups
+from ..features import Layout
 from . import _tuned
 from ._solvers import Inverse, Problem, diagonal_of, few_rows, lower_gram
-from ._tuned import DECADES_FROM_EVIDENCE
-
-# Ridge regression on all rows so far, written out from the sums.
+from ._state import RidgeState
 
 # Below this share of the targets' sum of squares, a residual is rounding error.
 _ROUNDING_SHARE = 1e-9
@@ -29,7 +27,7 @@ _ROUNDING_SHARE = 1e-9
 
 @dataclass(frozen=True, eq=False)
 class NormalEquations:
-    """(H + diag(α))·coefᵀ = crossᵀ, for centred features Z and targets Y."""
+    """(H + diag(α))·coefᵀ = crossᵀ, for the centred features Z and targets Y of all rows so far."""
 
     parts: Parts
     """H = ZᵀZ."""
@@ -44,24 +42,17 @@ class NormalEquations:
     """The same with every copy of a row counted."""
 
     @classmethod
-    def of(
-        cls, problem: Problem, squares: float, descent: Array, n_rows: float, n_independent: float
-    ) -> Self:
-        """``squares`` and ``descent`` are the RSS and minus half its gradient at the start.
-
-        With the Hessian they give the RSS of any weights, as it is quadratic.
-        """
-        start = problem.start.coef
-        hessian = problem.summed or problem.hessian
+    def of(cls, state: RidgeState, problem: Problem) -> Self:
+        """The RSS is quadratic, so it follows from its value and gradient at the start."""
+        start, hessian = problem.start.coef, problem.summed or problem.hessian
+        descent = problem.descent + problem.old_pull
         cross = descent + hessian.dot(start)
-        return cls(
-            hessian.parts(),
-            cross,
-            float(squares + np.sum((descent + cross) * start)),
-            problem.new.weight + problem.old_weight,
-            max(n_independent - problem.fit_intercept, 1.0),
-            n_rows - problem.fit_intercept,
-        )
+        squares = float(state.squares.sum() + np.sum((descent + cross) * start))
+        n_rows = state.count_rows(problem.weight)
+        n_independent = state.row_count.independent_rows(problem.weight, n_rows)
+        freedom = max(n_independent - problem.fit_intercept, 1.0)
+        all_freedom = n_rows - problem.fit_intercept
+        return cls(hessian.parts(), cross, squares, problem.weight, freedom, all_freedom)
 
     @cached_property
     def rows(self) -> Any:
@@ -81,13 +72,6 @@ class NormalEquations:
     @cached_property
     def diagonal(self) -> Array:
         return diagonal_of(self.parts)
-
-    def of_features(self, chosen: Array) -> Self:
-        if chosen.all():
-            return self
-        factors = tuple(rows[:, chosen] for rows in self.parts.factors)
-        grams = tuple(gram[np.ix_(chosen, chosen)] for gram in self.parts.grams)
-        return replace(self, parts=Parts(0.0, factors, grams), cross=self.cross[:, chosen])
 
     def at_least_rounding(self, residual: float) -> float:
         return max(residual, _ROUNDING_SHARE * self.squares)
@@ -137,7 +121,7 @@ def choose_alpha(equations: NormalEquations) -> float:
     most = _UNEVEN_UNITS**2 * np.median(equations.diagonal[equations.diagonal > 0])
     complexity = np.log1p(np.minimum(values, most) / alphas).sum(axis=1)
     cost = freedom * np.log(residual + left_over @ explained) + complexity
-    near = np.abs(steps - steps[cost.argmin()]) <= DECADES_FROM_EVIDENCE * _STEPS_PER_DECADE
+    near = np.abs(steps - steps[cost.argmin()]) <= _tuned.DECADES_FROM_EVIDENCE * _STEPS_PER_DECADE
     spare = equations.all_freedom - (1 - left_over).sum(axis=1)
     if not (allowed := np.flatnonzero(near & (spare > 0))).size:
         return float(alphas[near][-1, 0])
@@ -151,7 +135,11 @@ def _spectrum(equations: NormalEquations) -> tuple[Array, Array]:
     varies = root**2 > _VANISHED * root.max() ** 2
     if not varies.any():
         return np.empty(0), np.empty(0)
-    equations, root = equations.of_features(varies), root[varies]
+    if not varies.all():
+        factors = tuple(rows[:, varies] for rows in equations.parts.factors)
+        grams = tuple(gram[np.ix_(varies, varies)] for gram in equations.parts.grams)
+        parts, root = Parts(0.0, factors, grams), root[varies]
+        equations = replace(equations, parts=parts, cross=equations.cross[:, varies])
     is_even = root.max() < _UNEVEN_UNITS * root.min()
     # The rank is judged in equal units, or a column in large ones would drown the others.
     scale = np.ones_like(root) if is_even else root
@@ -181,40 +169,34 @@ _MAX_STRIDE = 4.0
 _MAX_STEP = 10.0
 
 
-class Solution(NamedTuple):
-    coef: Array
-    inverse: Inverse
-    better_ratio: float
+def solve_at_ratio(equations: NormalEquations, ratio: float) -> tuple[Array, Inverse, float]:
+    """Solve, and again while the ratio is far from its best. A ratio of 0 is none so far.
 
-
-def solve_at_ratio(equations: NormalEquations, ratio: float) -> Solution:
-    """Solve, and again while the ratio is far from its best. A ratio of 0 is none so far."""
-    ratio = ratio or 1 / _tuned.FIRST_SIGNAL_TO_NOISE
-    for _ in range(_tuned.RATIO_TRIES - 1):
-        solution = _solve(equations, ratio)
-        if abs(np.log(solution.better_ratio / ratio)) < np.log(_tuned.SETTLED_RATIO):
-            return solution
-        ratio = solution.better_ratio
-        del solution  # its factor is large
-    return _solve(equations, ratio)
-
-
-def _solve(equations: NormalEquations, ratio: float) -> Solution:
+    Return the weights (K, D), the inverse that gave them, and the ratio for the next call.
+    """
     cross, n_rows = equations.cross, equations.freedom
-    alpha = float(ratio * equations.diagonal.sum() / n_rows) or 1.0
     probes = np.random.default_rng(0).choice([-1.0, 1.0], (_N_PROBES, cross.shape[1]))
-    inverse = equations.inverse(np.full(cross.shape[1], alpha))
-    coef, solved_probes = np.split(inverse.times(np.vstack([cross, probes])), [len(cross)])
-    settled = np.sum(probes * (probes - alpha * solved_probes)) / _N_PROBES
-    size = alpha * np.sum(coef**2)
-    if not (size > 0 and settled > 0):  # no target or no feature varies
-        return Solution(coef, inverse, ratio)
-    residual = equations.at_least_rounding(equations.squares - np.sum(coef * cross) - size)
-    spare = max(n_rows - settled, 1.0)
-    # The plain update crawls when the weights leave few rows to spare.
-    step = (settled / size * residual / spare) ** min(n_rows / spare, _MAX_STRIDE)
-    better = np.clip(ratio * np.clip(step, 1 / _MAX_STEP, _MAX_STEP), *_tuned.NOISE_RATIOS)
-    return Solution(coef, inverse, float(better))
+    ratio = ratio or 1 / _tuned.FIRST_SIGNAL_TO_NOISE
+    tries_left = _tuned.RATIO_TRIES
+    while True:
+        tries_left -= 1
+        alpha = float(ratio * equations.diagonal.sum() / n_rows) or 1.0
+        inverse = equations.inverse(np.full(cross.shape[1], alpha))
+        coef, solved_probes = np.split(inverse.times(np.vstack([cross, probes])), [len(cross)])
+        settled = np.sum(probes * (probes - alpha * solved_probes)) / _N_PROBES
+        size = alpha * np.sum(coef**2)
+        if not (size > 0 and settled > 0):  # no target or no feature varies
+            return coef, inverse, ratio
+        residual = equations.at_least_rounding(equations.squares - np.sum(coef * cross) - size)
+        spare = max(n_rows - settled, 1.0)
+        # The plain update crawls when the weights leave few rows to spare.
+        step = (settled / size * residual / spare) ** min(n_rows / spare, _MAX_STRIDE)
+        used, step = ratio, np.clip(step, 1 / _MAX_STEP, _MAX_STEP)
+        ratio = float(np.clip(used * step, *_tuned.NOISE_RATIOS))
+        is_settled = abs(np.log(ratio / used)) < np.log(_tuned.SETTLED_RATIO)
+        if is_settled or tries_left == 0:
+            return coef, inverse, ratio
+        del inverse  # before the next is made
 
 
 # Learning from the sums which features matter, as a ridge weight for each.
@@ -227,9 +209,9 @@ def _solve(equations: NormalEquations, ratio: float) -> Solution:
 _LEAST_VARIANCE = 1e-6
 
 
-def relevance_alphas(equations: NormalEquations, groups: FeatureGroups, n_outputs: float) -> Array:
-    """``n_outputs`` is the number of targets that vary independently."""
-    families, dependence = groups
+def relevance_alphas(equations: NormalEquations, layout: Layout, n_outputs: float) -> Array:
+    """Return an α for each feature. ``n_outputs`` is how many targets vary independently."""
+    families, dependence = layout.families(), layout.dependence()
     variance = equations.diagonal / equations.weight
     # A column that has outgrown its first units must not drown the others' linear features.
     prior = 1 / np.maximum(variance, 1)

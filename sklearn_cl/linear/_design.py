@@ -1,7 +1,8 @@
 """The design matrix features(X), which only ever exists a block at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from math import ceil
 from typing import Any, Self
 
 import numpy as np
@@ -13,48 +14,47 @@ from tqdm.auto import tqdm
 
 from .._core.backend import Call
 from .._core.rows import RemoteRows, block_slices, take_rows
-from .._core.tables import check_rows_kept
+from .._core.tables import as_table, check_rows_kept, records_as_frame
 from .._sklearn_compat import num_samples
 from .._typing import Array, Table
-from ..curvature import Streamed, count_buckets, sketch_matrix
+from ..curvature import Curvature, count_buckets, sketch_matrix
 from ..features import (
     ProbeCounts,
     RandomReLUFeatures,
     TableFeatures,
     TextFeatures,
-    automatic_features,
     column_probes,
-    grown,
-    is_growing,
+    grow_features,
     reads_tables,
-    shrunk,
+    table_state,
     unfrozen,
-    warn_of_unmeasured_columns,
     without_owner,
 )
+from ..reading import holds_texts
 
 _OWN_FEATURES = (RandomReLUFeatures, TableFeatures, TextFeatures)
 # A budget: 256 MB in float32. Of a larger call, only the sample that is scored is read twice.
 _MAX_HELD_FEATURES = 2**26
 
 
-def apply_features(features: Any, X: Table) -> Any:
-    """Return the features of a block of rows, as a float array or a float64 CSR array."""
-    if features is not None:
-        values = check_array(features.transform(X), accept_sparse="csr", input_name="features(X)")
-        X = check_rows_kept(features, X, values)
-    return sparse.csr_array(X, dtype=np.float64) if sparse.issparse(X) else X
-
-
 @dataclass(frozen=True, eq=False)
 class Design:
-    """The features of some rows of X."""
+    """The features of some rows of X: a matrix of shape (len(rows), width)."""
 
     X: Table
     rows: Array
     features: Any
+    """The fitted transformer, or None if X is taken as it is."""
     width: int
     progress_label: str | None = None
+
+    def read(self, block: slice) -> Any:
+        """Return the features of ``rows[block]``, as a float array or a float64 CSR array."""
+        X = take_rows(self.X, self.rows[block])
+        if self.features is not None:
+            values = check_array(self.features.transform(X), "csr", input_name="features(X)")
+            X = check_rows_kept(self.features, X, values)
+        return sparse.csr_array(X, dtype=np.float64) if sparse.issparse(X) else X
 
     def blocks(
         self, *, keep_sparse: bool = False, min_width: int = 1
@@ -65,13 +65,24 @@ class Design:
         the features are sparse. One that makes many values of each row says ``min_width``.
         """
         slices = list(block_slices(len(self.rows), max(min_width, self.width)))
-        if keep_sparse and len(slices) > 1 and sparse.issparse(self._read(slice(1))):
+        if keep_sparse and len(slices) > 1 and sparse.issparse(self.read(slice(1))):
             slices = list(block_slices(len(self.rows), min_width))
         label = self.progress_label
         for block in tqdm(slices, desc=label, unit="block") if label else slices:
-            yield block, self._read(block)
+            yield block, self.read(block)
 
-    def encoded_once(self) -> Self:
+    def map_reduce(
+        self, apply: Callable[..., Any], join: Callable[..., Any], *values: Array
+    ) -> Any:
+        """Run ``apply(design, *values)`` on each chunk of remote rows where it lies, and join."""
+        features, width = self.features, self.width  # so that X itself is not sent along
+
+        def of_chunk(X: Table, rows: Array, *values: Array) -> Any:
+            return apply(Design(X, rows, features, width), *values)
+
+        return self.X.reduce(self.rows, of_chunk, join, *values)
+
+    def encode_once(self) -> Self:
         """Hold the features if they are few enough and may be costly, as an encoder's are."""
         is_own = self.features is None or isinstance(unfrozen(self.features), _OWN_FEATURES)
         is_large = len(self.rows) * self.width > _MAX_HELD_FEATURES
@@ -80,12 +91,6 @@ class Design:
         blocks = [values for _, values in self.blocks()]
         values = sparse.vstack(blocks, "csr") if sparse.issparse(blocks[0]) else np.vstack(blocks)
         return type(self)(values, np.arange(len(self.rows)), None, self.width)
-
-    def _read(self, block: slice) -> Any:
-        return apply_features(self.features, take_rows(self.X, self.rows[block]))
-
-
-# Random numbers that follow one order of the rows, for a reader that takes them in another.
 
 
 class RankedDraws:
@@ -123,12 +128,13 @@ class RankedDraws:
         return self._ranks[self._n_served - n_rows : self._n_served]
 
 
-# A linear model's Jacobian, which is its centred features, read a block at a time.
-
-
 @dataclass(frozen=True, eq=False)
-class LinearJacobian:
-    """The rows √w·(x − mean), so that H = JᵀJ is their scatter."""
+class LinearJacobian(Curvature):
+    """A linear model's Jacobian J, whose rows are √w·(x − mean), and their scatter H = JᵀJ.
+
+    Each product reads the rows again, so they may be too many and too wide to sum up. Sparse rows
+    stay sparse: the mean is taken off the products, not off the rows.
+    """
 
     design: Design
     weight: Array
@@ -142,22 +148,32 @@ class LinearJacobian:
         parts = (share[block] @ rows for block, rows in design.blocks(keep_sparse=True))
         return cls(design, weight, sum(parts, np.zeros(design.width)))
 
-    @property
-    def curvature(self) -> Streamed:
-        silent = replace(self.design, progress_label=None)
+    def dot(self, vectors: Any) -> Any:
+        columns = np.ascontiguousarray(np.atleast_2d(vectors).T)
+        offsets = self.mean @ columns
+        product, totals = np.zeros_like(columns), np.zeros_like(offsets)
+        for block, rows in replace(self.design, progress_label=None).blocks(keep_sparse=True):
+            along = (rows @ columns - offsets) * self.weight[block, None]
+            product += rows.T @ along
+            totals += along.sum(axis=0)
+        product -= np.outer(self.mean, totals)
+        return product.T.reshape(vectors.shape)
 
-        def blocks() -> Iterator[tuple[Any, Array]]:
-            return ((rows, self.weight[block]) for block, rows in silent.blocks(keep_sparse=True))
-
-        return Streamed(blocks, self.mean)
-
-    def dot(self, vector: Array) -> Array:
-        return self.curvature.dot(vector)
+    def diagonal(self) -> Array:
+        squares = np.zeros_like(self.mean)
+        for block, rows in replace(self.design, progress_label=None).blocks(keep_sparse=True):
+            weight = self.weight[block]
+            if sparse.issparse(rows):
+                squares += weight @ rows.power(2)
+                squares += self.mean * (weight.sum() * self.mean - 2 * (weight @ rows))
+            else:
+                squares += weight @ (rows - self.mean) ** 2
+        return np.maximum(squares, 0)
 
     def sketch(
         self, size: int, kind: str, rng: np.random.Generator, extra_row: Array | None = None
     ) -> Array:
-        """Return S·J, with ``extra_row`` as one more row of J."""
+        """Return S·J, of shape (size, width), with ``extra_row`` as one more row of J."""
         buckets = count_buckets(len(self.weight) + 1, size, rng) if kind == "count" else None
         sketch = np.zeros((size, self.design.width))
         if extra_row is not None:
@@ -183,61 +199,63 @@ _SAMPLE_ROWS = 1000
 _MAX_CELLS = 2**23
 
 
-def first_features(setting: Any, call: Call) -> Any:
+def fit_features(setting: Any, call: Call) -> Any:
     """Fit a copy of the transformer, seeding from the call whatever the user left unseeded."""
     if setting is None:
         return None
     if isinstance(setting, str):
-        setting = automatic_features(take_rows(call.X, call.rows[:_SAMPLE_ROWS]))
+        sample = as_table(records_as_frame(take_rows(call.X, call.rows[:_SAMPLE_ROWS])))
+        setting = TextFeatures() if holds_texts(sample) else TableFeatures()
     features, rng = without_owner(clone(setting)), call.rng("features")
     for name, value in features.get_params().items():
         if name.rsplit("__")[-1] == "random_state" and value is None:
             features.set_params(**{name: int(rng.integers(2**31))})
-    if is_growing(features):
-        return next_features(features, call)
-    rows = call.rows[:1] if _looks_at_columns_only(features) else call.rows
-    features.fit(_gathered(call.X, rows), call.y_of(slice(len(rows))))
-    return next_features(features, call)
+    if not isinstance(features, TableFeatures):
+        # Where one row fits the transformer as well as all do, they need not be gathered.
+        is_stateless = type(features) is FunctionTransformer and features.inverse_func is None
+        needs_one_row = is_stateless or type(features) in {RandomReLUFeatures, TextFeatures}
+        rows = call.rows[:1] if needs_one_row else call.rows
+        features.fit(_gather(call.X, rows), call.y_of(slice(len(rows))))
+    return update_features(features, call)
 
 
-def next_features(features: Any, call: Call) -> Any:
-    """Show table features every row. An even sample comes first, as that one fixes new units."""
+def update_features(features: Any, call: Call) -> Any:
+    """Return table features that have met the call's rows. Any others stay as they are."""
     if not reads_tables(features):
         return features
-    blocks = _table_blocks(call.X, len(call.rows))
-    if not is_growing(features):
-        warn_of_unmeasured_columns(features, (_gathered(call.X, call.rows[b]) for b in blocks))
+    tables = read_tables(call.X, call.rows)
+    if not isinstance(features, TableFeatures):  # they are frozen
+        table_state(features).encoder.warn_of_unmeasured(X for _, X in tables)
         return features
-    for turn, part in enumerate([slice(None, None, len(blocks))] * (len(blocks) > 1) + blocks):
-        X, is_preview = _gathered(call.X, call.rows[part]), len(blocks) > 1 and not turn
-        features = grown(features, X, call.weight[part], mix=call.mix, is_preview=is_preview)
+    if (n_blocks := ceil(len(call.rows) / _rows_per_table(call.X))) > 1:
+        # An even sample comes first, as the first rows that a column has fix its units.
+        sample, weight = _gather(call.X, call.rows[::n_blocks]), call.weight[::n_blocks]
+        features = grow_features(features, sample, weight, mix=call.mix, is_preview=True)
+    for block, X in tables:
+        features = grow_features(features, X, call.weight[block], mix=call.mix, is_preview=False)
     return features
-
-
-def features_without(features: Any, X: Table, rows: Array, counts: ProbeCounts) -> Any:
-    return shrunk(features, (_gathered(X, rows[b]) for b in _table_blocks(X, len(rows))), counts)
 
 
 def count_probes(features: Any, X: Table, rows: Array, weight: Array) -> ProbeCounts:
     """Return what ``drift_report`` needs of a table's columns."""
     counts = ProbeCounts()
-    for block in _table_blocks(X, len(rows)) if reads_tables(features) else ():
-        counts += ProbeCounts.of(column_probes(features, _gathered(X, rows[block])), weight[block])
+    for block, table in read_tables(X, rows) if reads_tables(features) else ():
+        counts += ProbeCounts.of(column_probes(features, table), weight[block])
     return counts
 
 
-def _table_blocks(X: Table, n_rows: int) -> list[slice]:
-    step = max(_MAX_CELLS // np.prod(X.shape[1:], dtype=int).clip(1), _SAMPLE_ROWS)
-    return [slice(start, start + step) for start in range(0, n_rows, step)]
+def read_tables(X: Table, rows: Array) -> Iterator[tuple[slice, Table]]:
+    """Yield (positions among ``rows``, those rows of X as they are), in blocks of bounded size."""
+    step = _rows_per_table(X)
+    for start in range(0, len(rows), step):
+        block = slice(start, start + step)
+        yield block, _gather(X, rows[block])
 
 
-def _gathered(X: Table, rows: Array) -> Table:
+def _rows_per_table(X: Table) -> int:
+    return max(_MAX_CELLS // np.prod(X.shape[1:], dtype=int).clip(1), _SAMPLE_ROWS)
+
+
+def _gather(X: Table, rows: Array) -> Table:
     is_all = len(rows) == num_samples(X) and not isinstance(X, RemoteRows)
     return X if is_all else take_rows(X, rows)
-
-
-def _looks_at_columns_only(features: Any) -> bool:
-    """Whether one row fits the transformer as well as all, which need not then be gathered."""
-    return type(features) in {RandomReLUFeatures, TextFeatures} or (
-        type(features) is FunctionTransformer and features.inverse_func is None
-    )

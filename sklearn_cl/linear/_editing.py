@@ -7,25 +7,24 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 from scipy import linalg
+from scipy.special import ndtri
 
 from .._core.hashing import joined_digests, of_tasks, tasks_with
 from .._core.labels import Labels
 from .._core.memory import check_budget
 from .._core.task_ids import find_task
 from .._typing import Array
-from ..curvature import Exact
-from ..features import merged_features, reads_tables
-from ._design import Design, count_probes, features_without
-from ._holdout import added
-from ._learning import solved_anew
-from ._memory import PENALTIES
+from ..features import merged_features, reads_tables, shrink_features
+from . import _tuned
+from ._design import Design, count_probes, read_tables
+from ._holdout import ResidualCounts, TemperatureLosses, add_errors
+from ._learning import solve_weights
+from ._memory import PENALTIES, Quadratic, RidgeSettings
 from ._model import LinearModel
-from ._settings import RidgeSettings
+from ._solvers import Problem
 from ._state import Ledger, RidgeState
-from ._sums import Summary, pooled, summarise, without
-from ._uncertainty import without_stale_errors
-
-# Between a state and the sums of all its rows.
+from ._sums import Summary, add_summaries, subtract_summary, summarise
+from ._uncertainty import noise_variance
 
 
 def check_exact(state: RidgeState, method: str) -> None:
@@ -36,7 +35,7 @@ def check_exact(state: RidgeState, method: str) -> None:
         )
 
 
-def check_pooled(state: RidgeState, method: str) -> None:
+def _check_pooled(state: RidgeState, method: str) -> None:
     check_exact(state, method)
     if not state.ledger.is_pooled:
         raise ValueError(
@@ -45,18 +44,18 @@ def check_pooled(state: RidgeState, method: str) -> None:
         )
 
 
-def check_size(n_rows: int, width: int, settings: RidgeSettings, method: str) -> None:
+def _check_size(n_rows: int, width: int, settings: RidgeSettings, method: str) -> None:
     subject = f"The sums of {width:,} features after {method}"
     check_budget(settings, lambda _: 8 * width * (min(n_rows, width) + 1), subject, [])
 
 
-def summary_of(state: RidgeState, start: LinearModel) -> Summary:
+def _all_sums(state: RidgeState, start: LinearModel) -> Summary:
     """Return the sums of all rows, with the residuals of ``start``.
 
     The targets' sums were never kept. They follow from the weights, at which the residuals pull
     exactly as hard as the ridge does.
     """
-    memory: Any = state.memories[0]
+    memory = state.memories[0]
     step, pull = state.model.coef - start.coef, state.ridge * state.model.coef
     spread = memory.curvature.dot(step)
     return Summary(
@@ -69,78 +68,68 @@ def summary_of(state: RidgeState, start: LinearModel) -> Summary:
     )
 
 
-def with_sums(state: RidgeState, everything: Summary, settings: RidgeSettings) -> RidgeState:
-    """Install sums that were taken with the residuals of ``state.model``, and solve."""
-    assert isinstance(everything.scatter, Exact)
+def _solve_from_sums(state: RidgeState, everything: Summary, settings: RidgeSettings) -> RidgeState:
+    """Install sums that were taken with the residuals of ``state.model``, and solve.
+
+    No earlier α has a say.
+    """
     memory, *companions = state.memories
     scatter = everything.scatter.rotated()
     memory = replace(memory, curvature=scatter, mean=everything.mean, weight=everything.weight)
-    return solved_anew(replace(state, memories=(memory, *companions)), everything, settings)
+    problem = Problem.of(state.model, everything, Quadratic(), settings.fit_intercept)
+    state = replace(state, memories=(memory, *companions), squares=problem.squares)
+    return solve_weights(replace(state, alphas=None, noise_ratio=0.0), problem, settings)[0]
 
 
-# ``relabel``. A merged class's target is a sum of the old ones, and so is its solution.
+def _pool_outputs(state: RidgeState, members: Array) -> RidgeState:
+    """``members`` has a column for each new output, with 1 for the old ones that it holds."""
+    margins = None  # they stay valid only if the classes are merely renamed
+    is_renaming = members.shape == (members.sum(),) * 2 and members.any(axis=0).all()
+    if state.margins and is_renaming and state.margins.sums.shape[1] == len(members):
+        margins = replace(state.margins, sums=state.margins.sums[:, members.argmax(axis=0)])
+    model, totals = state.model.pool_outputs(members), np.asarray(state.class_totals) @ members
+    squares = state.squares @ members
+    return replace(state, margins=margins, model=model, class_totals=totals, squares=squares)
 
 
-def relabelled(state: RidgeState, settings: RidgeSettings) -> RidgeState:
-    """Add up the outputs that ``state.labels`` gives one class, and drop those it gives none."""
-    labels = state.labels
-    assert labels is not None
+def relabel_outputs(state: RidgeState, settings: RidgeSettings) -> RidgeState:
+    """Add up the outputs that ``state.labels`` gives one class, and drop those it gives none.
+
+    A merged class's target is a sum of the old ones, and so is its solution.
+    """
+    labels: Any = state.labels
     members = (labels.output_roles[:, None] == labels.first_outputs).astype(float)
-    is_merged = members.sum(axis=0).max() > 1
+    n_members = members.sum(axis=0)
+    is_merged = n_members.max() > 1
     if is_merged and not settings.fit_intercept:
-        check_pooled(state, "Merging classes without an intercept")
-    new = replace(
-        pooling_outputs(state, members),
-        labels=labels.of_outputs(labels.first_outputs),
-        snapshots=tuple(_of_earlier_classes(each, members) for each in state.snapshots),
+        _check_pooled(state, "Merging classes without an intercept")
+    snapshots = []
+    for model in state.snapshots:  # outputs are in order of arrival, so its own still come first
+        own = members[: len(model.coef)]
+        snapshots.append(model.pool_outputs(own[:, : max(own.any(axis=0).sum(), 1)]))
+    state = _pool_outputs(state, members)
+    state = replace(
+        state, labels=labels.of_outputs(labels.first_outputs), snapshots=tuple(snapshots)
     )
     if not (is_merged and state.is_ridge_on_all_rows):
-        return new
-    new = replace(new, squares=_squares(new, members.sum(axis=0), settings.fit_intercept))
-    return with_sums(new, summary_of(new, new.model), settings)
+        return state
 
-
-def pooling_outputs(state: RidgeState, members: Array) -> RidgeState:
-    """``members`` has a column for each new output, with 1 for the old ones that it holds."""
-    assert state.class_totals is not None
-    margins, is_renaming = (
-        state.margins,
-        members.shape == (members.sum(),) * 2 and members.any(axis=0).all(),
-    )
-    return replace(
-        state,
-        margins=replace(margins, sums=margins.sums[:, members.argmax(axis=0)])
-        if margins and is_renaming and margins.sums.shape[1] == len(members)
-        else None,
-        model=state.model.pooled(members),
-        class_totals=state.class_totals @ members,
-        squares=state.squares @ members,
-    )
-
-
-def _of_earlier_classes(model: LinearModel, members: Array) -> LinearModel:
-    """Outputs are in order of arrival, so those that an earlier model has still come first."""
-    members = members[: len(model.coef)]
-    return model.pooled(members[:, : max(members.any(axis=0).sum(), 1)])
-
-
-def _squares(state: RidgeState, n_members: Array, fit_intercept: bool) -> Array:
-    """The residuals' squares do not add up, but those of the summed targets are known."""
-    memory: Any = state.memories[0]
-    own, coef = np.asarray(state.class_totals), state.model.coef
+    # The residuals' squares do not add up, but those of the summed targets are known.
+    memory, totals, coef = state.memories[0], np.asarray(state.class_totals), state.model.coef
     explained = np.sum(coef * (memory.curvature.dot(coef) + 2 * state.ridge * coef), axis=1)
-    if fit_intercept:
-        return 4 * own * (1 - own / memory.weight) - explained
-    explained += memory.weight * (coef @ memory.mean) ** 2
-    return own * (2 - n_members) ** 2 + (memory.weight - own) * n_members**2 - explained
+    if settings.fit_intercept:
+        of_targets = 4 * totals * (1 - totals / memory.weight)
+    else:
+        explained += memory.weight * (coef @ memory.mean) ** 2
+        of_targets = totals * (2 - n_members) ** 2 + (memory.weight - totals) * n_members**2
+    state = replace(state, squares=of_targets - explained)
+    return _solve_from_sums(state, _all_sums(state, state.model), settings)
 
 
-# ``merge``. The sums of several models' rows are the sums of their sums.
-
-
-def merged_states(states: Sequence[RidgeState], settings: RidgeSettings) -> RidgeState:
+def merge_states(states: Sequence[RidgeState], settings: RidgeSettings) -> RidgeState:
+    """The sums of several models' rows are the sums of their sums."""
     for state in states:
-        check_pooled(state, "merge")
+        _check_pooled(state, "merge")
         if state.ledger.has_decayed:
             raise ValueError(
                 "merge needs decay=1 throughout, as one model's tasks have no order among "
@@ -149,23 +138,22 @@ def merged_states(states: Sequence[RidgeState], settings: RidgeSettings) -> Ridg
     if states[0].labels is not None:
         labels = reduce(Labels.joined, (state.labels for state in states if state.labels))
         states = [_with_outputs_of(labels, state) for state in states]
-    joint = reduce(_joined, states)
+    joint = reduce(_join_notes, states)
     n_rows = sum(len(state.memories[0].curvature.matrix) + 1 for state in states)
-    check_size(n_rows, joint.model.coef.shape[1], settings, "merge")
-    everything = reduce(pooled, (summary_of(state, joint.model) for state in states))
-    return with_sums(
-        replace(joint, snapshots=(), estimated_forgetting=np.nan), everything, settings
-    )
+    _check_size(n_rows, joint.model.coef.shape[1], settings, "merge")
+    everything = reduce(add_summaries, (_all_sums(state, joint.model) for state in states))
+    joint = replace(joint, snapshots=(), estimated_forgetting=np.nan)
+    return _solve_from_sums(joint, everything, settings)
 
 
 def _with_outputs_of(labels: Labels, state: RidgeState) -> RidgeState:
     """A class that a model has not met is one that none of its rows had."""
     assert state.labels is not None
     members = np.eye(len(labels.by_output))[labels.encode(state.labels.by_output)]
-    return replace(pooling_outputs(state, members), labels=labels)
+    return replace(_pool_outputs(state, members), labels=labels)
 
 
-def _joined(a: RidgeState, b: RidgeState) -> RidgeState:
+def _join_notes(a: RidgeState, b: RidgeState) -> RidgeState:
     """Join all but the sums and the weights."""
     _check_same("number of targets", a.n_targets, b.n_targets)
     if a.target_names and b.target_names and len(a.target_names) > 1:
@@ -180,29 +168,26 @@ def _joined(a: RidgeState, b: RidgeState) -> RidgeState:
             tasks.append(task)
             weights.append(0.0)
         weights[position] += weight
+    n_unrepeatable = len(tasks) * bool(a.ledger.n_unrepeatable + b.ledger.n_unrepeatable)
     return replace(
         a,
         features=merged_features(a.features, b.features),
         columns=a.columns.joined(b.columns) if a.columns.is_frame else a.columns,
         tasks=tuple(tasks),
         digests=joined_digests(a.digests, b.digests, tasks),
-        ledger=Ledger(
-            np.array(weights),
-            np.ones(len(tasks)),
-            n_unrepeatable=len(tasks) * bool(a.ledger.n_unrepeatable + b.ledger.n_unrepeatable),
-        ),
+        ledger=Ledger(np.array(weights), np.ones(len(tasks)), n_unrepeatable=n_unrepeatable),
         n_calls=a.n_calls + b.n_calls,
         class_totals=None if a.class_totals is None else a.class_totals + b.class_totals,
         total_weight=a.total_weight + b.total_weight,
         retired=(*a.retired, *b.retired),
         knows_each_noise=a.knows_each_noise and b.knows_each_noise,
         weight_squares=a.weight_squares + b.weight_squares,
-        row_count=a.row_count + b.row_count,
+        row_count=a.row_count.add(b.row_count.buckets, b.row_count.weight),
         probe_counts=a.probe_counts + b.probe_counts,
-        held_out=added(a.held_out, b.held_out),
+        held_out=add_errors(a.held_out, b.held_out),
         margins=a.margins and b.margins and a.margins + b.margins,
         noise=a.noise and b.noise and a.noise + b.noise,
-        forecast_errors=added(a.forecast_errors, b.forecast_errors),
+        forecast_errors=add_errors(a.forecast_errors, b.forecast_errors),
     )
 
 
@@ -219,95 +204,92 @@ _NOTHING_LEFT = 1e-9
 _ROUNDING = 1e-6
 
 
-class Rows(NamedTuple):
-    design: Design
-    targets: Array
-    """With a column for each output."""
-    weight: Array
-    tasks: list[tuple[Hashable, Array]] | None
-    """Each id with its rows, if ids were given."""
-    digests: list[int | None]
-    """Of each of those."""
+class GivenTask(NamedTuple):
+    """The rows to unlearn that were given under one task id."""
+
+    id: Hashable
+    rows: Array
+    digest: int | None
 
 
-def unlearned(state: RidgeState, given: Rows, settings: RidgeSettings) -> RidgeState:
-    check_pooled(before := state, "unlearn")
-    width, total = state.model.coef.shape[1], state.memories[0].old_weight
-    check_size(width, width, settings, "unlearn")
-    _check_tasks(state, given)
+def unlearn_rows(
+    before: RidgeState,
+    design: Design,
+    targets: Array,
+    weight: Array,
+    tasks: list[GivenTask],
+    settings: RidgeSettings,
+) -> RidgeState:
+    """Subtract the rows' own sums, and solve. ``tasks`` is empty if no ids were given."""
+    _check_pooled(before, "unlearn")
+    _check_size(design.width, design.width, settings, "unlearn")
     # The noise model's sums would go on holding these rows.
-    state, weight = _without_tasks(replace(state, snapshots=(), noise=None), given)
+    state, weight = _remove_from_tasks(replace(before, snapshots=(), noise=None), tasks, weight)
     if not len(rows := np.flatnonzero(weight)):
         return state
-    targets, weight = given.targets[rows], weight[rows]
-    if weight.sum() > total * (1 + _NOTHING_LEFT):
-        _refuse(f"they weigh {weight.sum():g}, and all rows learned only {total:g}")
-    if weight.sum() > total * (1 - _NOTHING_LEFT):
+    design, targets, weight = replace(design, rows=rows), targets[rows], weight[rows]
+    whole = _all_sums(state, state.model)
+    if weight.sum() > whole.weight * (1 + _NOTHING_LEFT):
+        _refuse(f"they weigh {weight.sum():g}, and all rows learned only {whole.weight:g}")
+    if weight.sum() > whole.weight * (1 - _NOTHING_LEFT):
         raise ValueError("That would leave no rows. To start from none, use sklearn.base.clone.")
-    part, _ = summarise(
-        replace(given.design, rows=rows),
-        targets,
-        weight,
-        state.model,
-        must_be_exact=True,
-        counts_rows=bool(state.row_count.weight),
-        max_error=0.0,
-    )
-    whole = summary_of(state, state.model)
-    rest = without(whole, part)
+
+    is_counted = bool(state.row_count.weight)
+    part = summarise(design, targets, weight, state.model, counts_rows=is_counted)
+    rest = subtract_summary(whole, part)
     _check_spread(whole, rest)
-    counts = count_probes(state.features, given.design.X, rows, weight).scaled(-1)
+    counts = state.probe_counts + count_probes(state.features, design.X, rows, weight).scaled(-1)
+    tables = (table for _, table in read_tables(design.X, rows))
     # Σw² cannot be less than this, if weights were split or joined on the way.
-    least_squares = rest.weight**2 / state.count_rows(total)
+    least_squares = rest.weight**2 / state.count_rows(whole.weight)
     state = replace(
         state,
         weight_squares=max(state.weight_squares - weight @ weight, least_squares),
-        row_count=state.row_count.without(part.buckets, part.weight),
-        probe_counts=state.probe_counts + counts,
+        row_count=state.row_count.remove(part.buckets, part.weight),
+        probe_counts=counts,
+        features=shrink_features(state.features, tables, counts),
+        estimated_forgetting=np.nan,
     )
-    features = features_without(state.features, given.design.X, rows, state.probe_counts)
-    state = replace(state, features=features)
     if state.labels is not None:
-        state, rest = _without_classes(state, rest, targets > 0, weight)
+        state, rest = _remove_from_classes(state, rest, targets > 0, weight)
+
     scale = whole.residual_squares.sum() + np.sum(state.ridge * state.model.coef**2)
-    state = with_sums(state, rest, settings)
-    penalised = state.squares + np.sum(state.ridge * state.model.coef**2, axis=1)
-    if penalised.min() < -_ROUNDING * (scale + _ROUNDING * weight @ np.sum(targets**2, axis=1)):
+    scale += _ROUNDING * weight @ np.sum(targets**2, axis=1)
+    state = _solve_from_sums(state, rest, settings)
+    if state.penalised_squares.min() < -_ROUNDING * scale:
         _refuse("their errors are greater than those of all rows learned. Check y")
-    state = without_stale_errors(before, state, settings.fit_intercept)
-    return replace(state, estimated_forgetting=np.nan)
+    return _replace_stale_errors(before, state, settings.fit_intercept)
 
 
-def _check_tasks(state: RidgeState, given: Rows) -> None:
-    positions = [find_task(state.tasks, task) for task, _ in given.tasks or ()]
-    for position, digest in zip(positions, given.digests, strict=True):
-        owners = tasks_with(state.digests, digest, state.tasks)
+def _remove_from_tasks(
+    state: RidgeState, tasks: list[GivenTask], weight: Array
+) -> tuple[RidgeState, Array]:
+    """Return also what each row weighs by now. A task that has lost all its rows is dropped."""
+    ledger, weight = state.ledger, weight.copy()
+    if not tasks and len(state.tasks) == 1:
+        tasks = [GivenTask(state.tasks[0], np.arange(len(weight)), None)]
+    positions = [find_task(state.tasks, task.id) for task in tasks]
+    for position, given in zip(positions, tasks, strict=True):
+        owners = tasks_with(state.digests, given.digest, state.tasks)
         if owners and position < len(state.tasks) and state.tasks[position] not in owners:
             _refuse(f"they came with the task {owners[0]!r}, and not {state.tasks[position]!r}")
-    if min(positions, default=0) < (count := state.ledger.n_unrepeatable):
+    if min(positions, default=0) < (count := ledger.n_unrepeatable):
         raise ValueError(
             f"The rows of the tasks {list(state.tasks[:count])} cannot be unlearned, as a column "
             "that was left out of their features has since been let in. For rows of a later task, "
             "pass its task_id."
         )
-
-
-def _without_tasks(state: RidgeState, given: Rows) -> tuple[RidgeState, Array]:
-    """Return also what each row weighs by now. A task that has lost all its rows is dropped."""
-    ledger, weight = state.ledger, given.weight.copy()
-    tasks = given.tasks
-    if tasks is None and len(state.tasks) == 1:
-        tasks = [(state.tasks[0], np.arange(len(weight)))]
-    if tasks is None:
+    if not tasks:
         if ledger.has_decayed:
             raise ValueError(
                 "Under decay, what a row weighs depends on its age. Pass the task_id with which "
                 "it was learned."
             )
         return replace(state, digests=()), weight
+
     left, is_kept = ledger.weights.copy(), np.ones(len(state.tasks), bool)
-    for task, rows in tasks:
-        if (position := find_task(state.tasks, task)) == len(state.tasks):
+    for position, (task, rows, _) in zip(positions, tasks, strict=True):
+        if position == len(state.tasks):
             _refuse(f"there has been no task {task!r}")
         if np.isnan(ledger.factors[position]):
             raise ValueError(
@@ -322,13 +304,12 @@ def _without_tasks(state: RidgeState, given: Rows) -> tuple[RidgeState, Array]:
         is_kept[position] = not 0 < ledger.weights[position] > left[position] / _NOTHING_LEFT
     ledger = replace(ledger, weights=left[is_kept], factors=ledger.factors[is_kept])
     kept = tuple(task for task, stays in zip(state.tasks, is_kept, strict=True) if stays)
-    changed = {find_task(state.tasks, task) for task, _ in tasks}
-    untouched = (task for position, task in enumerate(state.tasks) if position not in changed)
+    untouched = (task for position, task in enumerate(state.tasks) if position not in positions)
     digests = of_tasks(state.digests, untouched)
     return replace(state, tasks=kept, ledger=ledger, digests=digests), weight
 
 
-def _without_classes(
+def _remove_from_classes(
     state: RidgeState, rest: Summary, is_own: Array, weight: Array
 ) -> tuple[RidgeState, Summary]:
     """A class that has lost all its rows is dropped, unless it was declared."""
@@ -344,18 +325,36 @@ def _without_classes(
     if labels.is_declared or labels.is_multilabel or is_emptied.all():
         return state, rest
     kept = np.flatnonzero(~is_emptied)
-    state = pooling_outputs(state, np.eye(len(totals))[:, kept])
-    return replace(state, labels=labels.of_outputs(kept)), replace(
-        rest,
-        residual_mean=rest.residual_mean[kept],
-        cross=rest.cross[kept],
-        residual_squares=rest.residual_squares[kept],
-    )
+    state = _pool_outputs(state, np.eye(len(totals))[:, kept])
+    rest = replace(rest, residual_mean=rest.residual_mean[kept], cross=rest.cross[kept])
+    rest = replace(rest, residual_squares=rest.residual_squares[kept])
+    return replace(state, labels=labels.of_outputs(kept)), rest
+
+
+def _replace_stale_errors(before: RidgeState, state: RidgeState, fit_intercept: bool) -> RidgeState:
+    """Rows cannot be taken out of the held-out errors. If they were unlike the rest, those errors
+    give way to a guess that weighs little beside the next call.
+    """
+    old, new = (noise_variance(each, fit_intercept) for each in (before, state))
+    if state.labels is not None:
+        old, new = old.sum(), new.sum()
+    is_stale = np.any(np.maximum(old, new) > _tuned.STALE_NOISE_RATIO * np.minimum(old, new))
+    if state.held_out is None or not is_stale:
+        return state
+    if isinstance(losses := state.held_out, TemperatureLosses):
+        share = _tuned.STALE_ROWS / max(losses.n_rows, _tuned.STALE_ROWS)
+        return replace(state, held_out=losses.scaled(share), margins=None)
+    total = state.memories[0].old_weight
+    n_rows = min(state.count_rows(total), _tuned.LEAST_HELD_OUT)
+    weight = total * n_rows / state.count_rows(total)
+    shares = np.linspace(0.5, 1, 1000, endpoint=False)
+    residuals = np.outer(ndtri(shares + 0.25 / len(shares)), new**0.5)
+    gaussian = ResidualCounts.of(residuals, np.full(len(shares), weight / len(shares)), n_rows)
+    return replace(state, held_out=gaussian, forecast_errors=None)
 
 
 def _check_spread(whole: Summary, rest: Summary) -> None:
     """The scatter of real rows is negative in no direction."""
-    assert isinstance(rest.scatter, Exact)
     squares = whole.scatter.diagonal() + _ROUNDING * whole.weight * whole.mean**2
     # Earlier subtractions have left rounding error in the features that no row has any more.
     squares = squares + _ROUNDING * squares.mean()

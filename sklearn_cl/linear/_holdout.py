@@ -5,18 +5,17 @@ from typing import Any, Self
 
 import numpy as np
 
+from .._core.calibration import temperature_losses
 from .._core.rows import block_slices
 from .._storage import record
 from .._typing import Array
 from ._tuned import FIRST_TEMPERATURE, STRAY_LABELS, TEMPERATURE_PRIOR
 
 
-def added(a: Any, b: Any) -> Any:
+def add_errors(a: Any, b: Any) -> Any:
     """Add two summaries, of which either may be None."""
     return a + b if a and b else a or b
 
-
-# A histogram of the sizes of residuals, from which intervals take their width.
 
 # Stored models hold counts in these bins, so they are part of the format.
 _BINS_PER_DOUBLING = 8
@@ -27,7 +26,10 @@ _MAX_BINS = 256
 @record("residual_counts")
 @dataclass(frozen=True, eq=False)
 class ResidualCounts:
-    """Bin i of a target holds the sizes up to 2^((top − i)/8), down to those of the next."""
+    """A histogram of the sizes of residuals, from which intervals take their width.
+
+    Bin i of a target holds the sizes up to 2^((top − i)/8), down to those of the next.
+    """
 
     top: Array
     weights: Array
@@ -66,10 +68,8 @@ class ResidualCounts:
         return cls(top, np.array(counted), n_rows)
 
 
-# How the size of a residual varies from row to row: a small ridge regression of its own.
-
 N_FEATURES = 384
-"""It reads so many of the first features. A table's are its lines, and shapes of single columns."""
+"""The noise model reads so many features. A table's first ones each depend on a single column."""
 # Set by hand. It is fitted again when this share of its rows is new, and needs so many. No row's
 # noise is taken to be under this share of the mean, nor counts as over this multiple of it.
 _SHARE_BETWEEN_FITS = 0.2
@@ -84,6 +84,13 @@ _CAUTION = 2.0
 @record("noise_model")
 @dataclass(frozen=True, eq=False)
 class NoiseModel:
+    """How the size of a residual varies from row to row: a small ridge regression of its own.
+
+    Measured on held-out rows of seven real tables, it lowers the interval score by 1 to 10%, and
+    90% intervals hold 79 to 92% of the noisiest fifth of the rows, against 72 to 84% without it.
+    It costs 7% on a generated table of even noise. On a drifting stream's next task it is no help.
+    """
+
     products: Array
     """Summed over held-out rows, of: 1, the features, and the size of each target's residual."""
     n_rows: float
@@ -100,7 +107,7 @@ class NoiseModel:
         return cls(np.zeros((len(coef) + n_targets,) * 2), 0.0, 0.0, coef)
 
     def scales(self, features: Array) -> Array:
-        return np.maximum(self.coef[0] + features[:, :N_FEATURES] @ self.coef[1:], _FLOOR)
+        return np.maximum(self.coef[0] + features @ self.coef[1:], _FLOOR)
 
     def scaled(self, factor: float) -> Self:
         residuals = self.residuals and self.residuals.scaled(factor)
@@ -108,18 +115,21 @@ class NoiseModel:
         return type(self)(factor * self.products, *counts, self.coef, residuals)
 
     def __add__(self, other: Self) -> Self:
-        both = [each.residuals for each in (self, other) if each.residuals]
-        joint = replace(self, residuals=sum(both[1:], both[0]) if both else None)
-        return joint._with_products(other.products, other.n_rows)._fitted()[0]
+        n_rows, residuals = self.n_rows + other.n_rows, add_errors(self.residuals, other.residuals)
+        products = self.products + other.products
+        return type(self)(products, n_rows, 0.0, self.coef, residuals)._fit()[0]
 
-    def followed_by(self, features: Array, residuals: Array, weight: Array) -> Self:
+    def add_rows(self, features: Array, residuals: Array, weight: Array) -> Self:
+        """Take in rows' first features (n, N_FEATURES) and residuals (n, K), and refit if due."""
         sizes = np.abs(residuals)
         sizes = np.minimum(sizes, _CEILING * np.average(sizes, axis=0, weights=weight))
-        rows = np.column_stack([np.ones(len(sizes)), features[:, :N_FEATURES], sizes])
-        model = self._with_products(rows.T @ (weight[:, None] * rows), len(rows))
+        rows = np.column_stack([np.ones(len(sizes)), features, sizes])
+        products = self.products + rows.T @ (weight[:, None] * rows)
+        n_rows, n_unfitted = self.n_rows + len(rows), self.n_unfitted + len(rows)
+        model = replace(self, products=products, n_rows=n_rows, n_unfitted=n_unfitted)
         scales = model.scales(features)
-        if model.n_unfitted >= _SHARE_BETWEEN_FITS * model.n_rows and model.n_rows >= _LEAST_ROWS:
-            model, mean, roots = model._fitted()
+        if n_unfitted >= _SHARE_BETWEEN_FITS * n_rows and n_rows >= _LEAST_ROWS:
+            model, mean, roots = model._fit()
             # Each row's own residual is left out of its scale.
             n_inputs = len(model.coef)
             own = np.empty_like(sizes)
@@ -131,14 +141,13 @@ class NoiseModel:
             left_out = (rows[:, :n_inputs] @ model.coef - own * relative) / (1 - own)
             scales = np.maximum(left_out, _FLOOR)
         new = ResidualCounts.of(residuals / scales, weight, len(rows))
-        return replace(model, residuals=model.residuals + new if model.residuals else new)
+        return replace(model, residuals=add_errors(model.residuals, new))
 
-    def _with_products(self, products: Array, n_rows: float) -> Self:
-        counts = {"n_rows": self.n_rows + n_rows, "n_unfitted": self.n_unfitted + n_rows}
-        return replace(self, products=self.products + products, **counts)  # type: ignore[arg-type]
+    def _fit(self) -> tuple[Self, Array, list[Array]]:
+        """Fit ``coef``, each target at its best ridge by generalised cross-validation.
 
-    def _fitted(self) -> tuple[Self, Array, list[Array]]:
-        """Return also the means, and for each target a root of the inverse that was used."""
+        Return also the means, and for each target a root of the inverse that was used.
+        """
         mean, count = self.products[0] / self.products[0, 0], len(self.coef)
         covariance = self.products / self.products[0, 0] - np.outer(mean, mean)
         variances = covariance.diagonal()[1:count]
@@ -159,8 +168,6 @@ class NoiseModel:
         return replace(self, coef=coef, n_unfitted=0.0), mean, roots
 
 
-# The temperature at which a softmax of the scores best fits labels that were left out.
-
 # Stored models hold a loss for each of these, so they are part of the format.
 _TEMPERATURES = np.geomspace(1e-6, 100, 81)
 
@@ -168,6 +175,8 @@ _TEMPERATURES = np.geomspace(1e-6, 100, 81)
 @record("temperature_losses")
 @dataclass(frozen=True, eq=False)
 class TemperatureLosses:
+    """Tells at which temperature a softmax of the scores best fits labels that were left out."""
+
     losses: Array = field(default_factory=lambda: np.zeros(len(_TEMPERATURES)))
     """The summed log loss at each temperature, for rows of this total ``weight``."""
     weight: float = 0.0
@@ -177,13 +186,7 @@ class TemperatureLosses:
     @classmethod
     def of(cls, scores: Array, is_own: Array, weight: Array, n_rows: float) -> Self:
         """``is_own`` marks each row's class among the columns of ``scores``."""
-        below_top = scores - scores.max(axis=1, keepdims=True)
-        own, losses = np.sum(below_top, axis=1, where=is_own), np.empty(len(_TEMPERATURES))
-        for some in block_slices(len(losses), 16 * scores.size):
-            temperatures = _TEMPERATURES[some, None]
-            totals = np.exp(below_top / temperatures[..., None]).sum(axis=2)
-            chances = np.exp(own / temperatures) / totals
-            losses[some] = -np.log(chances + STRAY_LABELS / scores.shape[1]) @ weight
+        losses = temperature_losses(scores, is_own, weight, _TEMPERATURES, stray=STRAY_LABELS)
         return cls(losses, float(weight.sum()), n_rows)
 
     def scaled(self, factor: float) -> Self:

@@ -1,33 +1,57 @@
-"""What a linear model keeps of old rows: a class for each penalty, and a table of them."""
+"""What a linear model keeps of old rows: a class for each penalty, and a table of them.
 
-from collections.abc import Iterable
+Moving the weights by Δ moves the old rows' outputs. With an intercept, the weighted sum of
+the squares of those moves is Δcoefᵀ·C·Δcoef + W·(Δcoef·μ + Δb)², where W is the rows' total
+weight, μ their mean and C their scatter about it. W and μ are cheap and kept exactly, so a
+memory only has to approximate C. It is the same for every output, so a new class adds nothing.
+"""
+
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
 
 from .._core.backend import Call, CallSize
-from .._core.memory import Memory
+from .._core.checks import describe
+from .._core.memory import Memory, MemorySettings, with_companions
 from .._storage import record
 from .._typing import Array
 from ..curvature import Diagonal, Exact, Identity, Layerwise, LowRank, Sketch, StoredCurvature, Sum
 from ._design import LinearJacobian
 from ._model import LinearModel
-from ._settings import RidgeSettings
 from ._sums import Summary, link_row
 from ._tuned import (
+    DEFAULT_FACTOR_VALUES,
     DEFAULT_SKETCH_SIZE,
+    FEW_ROWS,
     LOWRANK_DAMPING_FOR_NEW_CLASSES,
     MAX_DENSE_ORDER,
     ROWS_PER_COLUMN,
 )
 
-# What the closed form asks of a memory.
-#
-# Moving the weights by Δ moves the old rows' outputs. With an intercept, the weighted sum of
-# the squares of those moves is Δcoefᵀ·C·Δcoef + W·(Δcoef·μ + Δb)², where W is the rows' total
-# weight, μ their mean and C their scatter about it. W and μ are cheap and kept exactly, so a
-# memory only has to approximate C. It is the same for every output, so a new class adds nothing.
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class RidgeSettings(MemorySettings):
+    """The parameters of a ridge."""
+
+    fit_intercept: bool
+    features: Any
+
+    def structure(self) -> dict[str, str]:
+        return super().structure() | {
+            "fit_intercept": describe(self.fit_intercept),
+            "features": describe(self.features),
+        }
+
+    @property
+    def pools_rows(self) -> bool:
+        """Whether old rows count just as new ones do, given the exact penalty."""
+        return self.lam == 1 and self.damping in {0, "auto"}
+
+    def factor_rows(self, width: int) -> int:
+        """Return s, the number of rows in a sketch or a low-rank factor."""
+        default = np.clip(DEFAULT_FACTOR_VALUES // width, 1, DEFAULT_SKETCH_SIZE)
+        return int(self.sketch_size or default)
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,15 +62,10 @@ class Quadratic:
     mean: Array | None = None
     intercept_curvature: float = 0.0
 
-    @classmethod
-    def total(cls, parts: Iterable[Self]) -> Self:
-        """Add up the parts. The first, which is the penalty's, gives μ."""
-        first, *others = parts
-        return cls(
-            tuple(curvature for part in (first, *others) for curvature in part.curvatures),
-            first.mean,
-            sum(part.intercept_curvature for part in (first, *others)),
-        )
+    def __add__(self, other: Self) -> Self:
+        """The first part, which is the penalty's, gives μ."""
+        weight = self.intercept_curvature + other.intercept_curvature
+        return type(self)(self.curvatures + other.curvatures, self.mean, weight)
 
     def scaled(self, factor: float) -> Self:
         if factor == 1:
@@ -67,16 +86,14 @@ class Context(NamedTuple):
 
     call: Call
     settings: RidgeSettings
-    width: int
-    """The number of features."""
     penalty: "LinearMemory"
-
-
-class NewRows(NamedTuple):
-    """A call's rows: summed up, and readable once more."""
-
-    summary: Summary
+    """The first memory, as it is before the call's rows."""
     jacobian: LinearJacobian
+    """The call's rows, to be read once more."""
+
+    @property
+    def width(self) -> int:
+        return self.jacobian.design.width
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,7 +116,7 @@ class LinearMemory(Memory):
         """Return its part of the objective, before that is multiplied by λ."""
         return Quadratic()
 
-    def with_rows(self, new: NewRows, context: Context) -> Self:
+    def with_rows(self, new: Summary, context: Context) -> Self:
         """Remember the rows that have just been learned."""
         return self
 
@@ -117,13 +134,13 @@ class LinearMemory(Memory):
         return 0.0
 
 
-# What the penalties share: each keeps W, and some form of the scatter C.
-
 Form = TypeVar("Form", bound=StoredCurvature)
 
 
 @dataclass(frozen=True, eq=False)
 class ScatterMemory(LinearMemory, Generic[Form]):
+    """What the penalties share: each keeps W, and some form of the scatter C."""
+
     curvature: Form
     mean: Array | None = None
     """μ. A diagonal penalty has none, as it is diagonal in the features themselves."""
@@ -143,11 +160,11 @@ class ScatterMemory(LinearMemory, Generic[Form]):
     def quadratic(self, context: Context) -> Quadratic:
         return Quadratic((self.curvature,), self.mean, self.weight)
 
-    def with_rows(self, new: NewRows, context: Context) -> Self:
-        scatter, link = new.summary.scatter, Exact(self._link_row(new.summary))
+    def with_rows(self, new: Summary, context: Context) -> Self:
+        scatter, link = new.scatter, Exact(self._link_row(new))
         if isinstance(scatter, Exact) and self.mean is not None:
-            return self._pooled(new.summary, self.curvature.plus(link.plus(scatter)))
-        return self._pooled(new.summary, self.curvature.plus(Sum((scatter, link))))
+            return self._pool(new, self.curvature.plus(link.plus(scatter)))
+        return self._pool(new, self.curvature.plus(Sum((scatter, link))))
 
     def _link_row(self, new: Summary) -> Array:
         """Return the row by which the new rows add more to C than their own scatter."""
@@ -155,7 +172,8 @@ class ScatterMemory(LinearMemory, Generic[Form]):
             return np.sqrt(new.weight) * new.mean[None]
         return link_row(self.weight, new.weight, new.mean - self.mean)
 
-    def _pooled(self, new: Summary, curvature: Form) -> Self:
+    def _pool(self, new: Summary, curvature: Form) -> Self:
+        """Take the new C, and add the new rows to W and μ."""
         weight, mean = self.weight + new.weight, self.mean
         if mean is not None:
             mean = mean + (new.mean - mean) * (new.weight / weight)
@@ -232,16 +250,16 @@ class SketchMemory(ScatterMemory[Sketch]):
     def start(cls, width: int, settings: RidgeSettings) -> Self:
         return cls(Sketch(), np.zeros(width))
 
-    def with_rows(self, new: NewRows, context: Context) -> Self:
+    def with_rows(self, new: Summary, context: Context) -> Self:
         call, settings = context.call, context.settings
-        size, link = settings.factor_rows(context.width), self._link_row(new.summary)
-        block = new.jacobian.sketch(size, settings.sketch, call.rng("sketch"), link)
+        size, link = settings.factor_rows(context.width), self._link_row(new)
+        block = context.jacobian.sketch(size, settings.sketch, call.rng("sketch"), link)
         sketch = self.curvature.plus((call.position, block))
         if settings.sketch == "count":  # a bucket may hold a single row
             sketch = sketch.rotated(call.position)
         elif settings.damping == "auto":
             sketch = sketch.measured()
-        return self._pooled(new.summary, sketch)
+        return self._pool(new, sketch)
 
     def projected_bytes(self, call_size: CallSize, width: int, settings: RidgeSettings) -> int:
         n_blocks = self.curvature.most_blocks(call_size.n_tasks)
@@ -250,10 +268,6 @@ class SketchMemory(ScatterMemory[Sketch]):
     def missed_curvature(self, label_shift: float) -> float:
         assert self.mean is not None
         return self.curvature.missed_trace() / len(self.mean)
-
-
-# Up to this many rows, a factor is kept whatever the width, as it is cheap to work with.
-_FEW_ROWS = 512
 
 
 @record("linear.exact")
@@ -267,21 +281,17 @@ class ExactMemory(ScatterMemory[Exact]):
     def start(cls, width: int, settings: RidgeSettings) -> Self:
         return cls(Exact.empty(width), np.zeros(width))
 
-    def with_rows(self, new: NewRows, context: Context) -> Self:
-        old, scatter = self.curvature, new.summary.scatter
-        assert isinstance(scatter, Exact)
+    def with_rows(self, new: Summary, context: Context) -> Self:
+        old, scatter = self.curvature, new.scatter
         n_rows = len(old.matrix) + len(scatter.matrix) + 1
-        parts = [old, scatter, Exact(self._link_row(new.summary))]
+        parts = [old, scatter, Exact(self._link_row(new))]
         rows = np.vstack([part.matrix for part in parts if part.is_factor])
         if n_rows < _most_rows(context.width, context.settings):
-            return self._pooled(new.summary, Exact(rows).rotated())
+            return self._pool(new, Exact(rows).rotated())
         gram = rows.T @ rows
         for part in (part for part in parts if not part.is_factor):
             gram += part.matrix
-        return self._pooled(new.summary, Exact(gram, is_factor=False))
-
-    def rise(self, before: LinearModel, after: LinearModel) -> float:
-        return Quadratic((self.curvature,), self.mean, self.weight).rise(before, after)
+        return self._pool(new, Exact(gram, is_factor=False))
 
     def projected_bytes(self, call_size: CallSize, width: int, settings: RidgeSettings) -> int:
         n_rows = len(self.curvature.matrix) + call_size.n_rows + call_size.n_tasks
@@ -291,7 +301,7 @@ class ExactMemory(ScatterMemory[Exact]):
 def _most_rows(width: int, settings: RidgeSettings) -> float:
     """From this many rows on, their products are kept, which choosing α would otherwise redo."""
     share = ROWS_PER_COLUMN if settings.alpha == "auto" else 1
-    return min(max(share * width, _FEW_ROWS + 1), width)
+    return min(max(share * width, FEW_ROWS + 1), width)
 
 
 class AutomaticMemory(LinearMemory):
@@ -349,6 +359,14 @@ PENALTIES: dict[str, type[LinearMemory]] = {
     "exact": ExactMemory,
 }
 COMPANIONS: list[type[LinearMemory]] = [Damping]
+
+
+def memories_for(
+    memories: tuple[LinearMemory, ...], width: int, settings: RidgeSettings
+) -> tuple[LinearMemory, ...]:
+    """Return the penalty, which is started if there is none, and the companions that are wanted."""
+    memories = memories or (PENALTIES[settings.penalty].start(width, settings),)
+    return with_companions(memories, COMPANIONS, settings, lambda cls: cls.start(width, settings))
 
 
 def penalty_name(memory: LinearMemory) -> str:

@@ -7,31 +7,42 @@ from typing import Any, Self
 import numpy as np
 from scipy import linalg
 
+from .._core.backend import Call
 from .._core.calibration import Calibration
 from .._storage import record
 from .._typing import Array
 
-# From a ridge classifier's outputs, which aim at ±1, to its scores.
-#
-# The highest output can hide a class that lies between others. A linear discriminant instead
-# measures the distance to each class's mean output, in units of the spread within the classes.
-# Both follow from the sums.
-
+NOT_THIS_CLASS = -1.0
 # A class of a smaller share has no rows, but for rounding.
-_NO_ROWS = 1e-10
+NO_ROWS = 1e-10
 _RANK_TOLERANCE = 1e-8
 
 
-def independent_outputs(shares: Array) -> float:
-    """Return the effective number of directions in which one-hot targets vary."""
-    covariance = np.diag(shares) - np.outer(shares, shares)
-    squares = np.sum(covariance**2)
-    return float(np.trace(covariance) ** 2 / squares) if squares > _NO_ROWS**2 else 1.0
+def coded(classes: Array, n_outputs: int) -> Array:
+    """Return a classifier's targets, given an output number per row or multilabel booleans."""
+    is_own = classes if classes.ndim == 2 else classes[:, None] == np.arange(n_outputs)
+    return np.where(is_own, 1.0, NOT_THIS_CLASS)
+
+
+def targets_of(call: Call) -> Array:
+    """Return what the outputs aim at, of shape (n, K)."""
+    return call.targets if call.labels is None else coded(call.targets, call.n_outputs)
+
+
+def one_hot_covariance(shares: Array) -> Array:
+    return np.diag(shares) - np.outer(shares, shares)
 
 
 @record("readout")
 @dataclass(frozen=True, eq=False)
 class Readout:
+    """Turns a ridge classifier's outputs, which aim at ±1, into its scores.
+
+    The highest output can hide a class that lies between others. A linear discriminant instead
+    measures the distance to each class's mean output, in units of the spread within the classes.
+    Both follow from the sums.
+    """
+
     shares: Array
     """Of the rows' weight, for each class. Retired classes have the rest."""
     fitted: Array | None = None
@@ -43,14 +54,14 @@ class Readout:
 
     @property
     def is_met(self) -> Array:
-        return self.shares > _NO_ROWS
+        return self.shares > NO_ROWS
 
     @cached_property
     def affine(self) -> tuple[Array, Array]:
         """A matrix and offsets. The scores keep about the scale of the outputs."""
         count, is_met = len(self.shares), self.is_met
         if self.is_multilabel:  # a label applies where it is likelier than on the average row
-            is_mixed = is_met & (self.shares < 1 - _NO_ROWS) & self.is_balanced
+            is_mixed = is_met & (self.shares < 1 - NO_ROWS) & self.is_balanced
             return np.eye(count), np.where(is_mixed, 1 - 2 * self.shares, 0)
         is_wanted = self.is_balanced or not self.is_passed_over
         if self.fitted is not None and is_met.sum() > 1 and is_wanted:
@@ -64,28 +75,16 @@ class Readout:
         gains /= self.shares @ gains or 1
         return np.diag(gains), gains - 1
 
-    def pooled(self, members: Array) -> Self:
-        """``members`` has a column for each new class, with 1 for the old ones that it holds."""
-        fitted = None if self.fitted is None else members.T @ self.fitted @ members
-        return replace(self, shares=self.shares @ members, fitted=fitted)
-
-    def followed_by(
-        self, shares: Array, old_share: float, residual_products: Array | float
-    ) -> Self:
-        """What the outputs do not fit of the targets' covariance is that of the residuals."""
-
-        def covariance(of: Array) -> Array:
-            return np.diag(of) - np.outer(of, of)
-
-        unfitted = old_share * (covariance(self.shares) - self.fitted) + residual_products / 4
-        return replace(self, shares=shares, fitted=covariance(shares) - unfitted)
+    def __call__(self, outputs: Array) -> Array:
+        matrix, offsets = self.affine
+        return outputs @ matrix + offsets
 
     def _discriminant(self, met: Array) -> tuple[Array, Array]:
         assert self.fitted is not None
         shares, fitted = self.shares[met], self.fitted[np.ix_(met, met)]
         means = fitted / shares[:, None]
         within = fitted - means.T @ fitted
-        if (retired := 1 - shares.sum()) > _NO_ROWS**0.5:
+        if (retired := 1 - shares.sum()) > NO_ROWS**0.5:
             within -= np.outer(*[fitted.sum(axis=0)] * 2) / retired
         turn = linalg.pinvh((within + within.T) / 2, rtol=_RANK_TOLERANCE) @ means.T
         of_met = np.log(shares) * (not self.is_balanced) - np.sum(means.T * turn, axis=0) / 2
@@ -95,15 +94,6 @@ class Readout:
         matrix[np.ix_(met, met)] = turn / 2
         offsets[met] = of_met + (0.5 - shares) @ turn
         return matrix, offsets
-
-
-NOT_THIS_CLASS = -1.0
-
-
-def coded(classes: Array, n_outputs: int) -> Array:
-    """Return a classifier's targets, given an output number per row or multilabel booleans."""
-    is_own = classes if classes.ndim == 2 else classes[:, None] == np.arange(n_outputs)
-    return np.where(is_own, 1.0, NOT_THIS_CLASS)
 
 
 @record("linear_model")
@@ -128,10 +118,9 @@ class LinearModel:
         """Fold the read-out into the weights."""
         if self.readout is None:
             return self
-        matrix, offsets = self.readout.affine
-        return type(self)(matrix.T @ self.coef, self.intercept @ matrix + offsets)
+        return type(self)(self.readout.affine[0].T @ self.coef, self.readout(self.intercept))
 
-    def grown(self, n_outputs: int) -> Self:
+    def add_outputs(self, n_outputs: int) -> Self:
         """Append outputs for classes that no row has had."""
         count = n_outputs - len(self.coef)
         return type(self)(
@@ -139,12 +128,15 @@ class LinearModel:
             np.pad(self.intercept, (0, count), constant_values=NOT_THIS_CLASS),
         )
 
-    def pooled(self, members: Array) -> Self:
+    def pool_outputs(self, members: Array) -> Self:
         """``members`` has a column for each new class, with 1 for the old outputs that it holds."""
+        if readout := self.readout:
+            fitted = None if readout.fitted is None else members.T @ readout.fitted @ members
+            readout = replace(readout, shares=readout.shares @ members, fitted=fitted)
         return replace(
             self,
             coef=members.T @ self.coef,
             intercept=(self.intercept - NOT_THIS_CLASS) @ members + NOT_THIS_CLASS,
-            readout=self.readout and self.readout.pooled(members),
+            readout=readout,
             calibration=self.calibration if np.array_equal(members, np.eye(len(members))) else None,
         )

@@ -1,24 +1,36 @@
-"""The closed-form estimators."""
+"""The closed-form estimators. ``_backend.py`` has what they do with a call."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
+from sklearn.base import clone
+from sklearn.utils import check_consistent_length
 
+from .._core.checks import check_targets_present, read_weights
 from .._core.classifier import BaseContinualClassifier
+from .._core.docstrings import documented, shared_docs
+from .._core.drift import DriftReport
+from .._core.hashing import digest_of
 from .._core.labels import plain_label
-from .._core.learner import BaseContinualRegressor, check_coverage, of_targets
+from .._core.learner import BaseContinualLearner, BaseContinualRegressor, check_coverage, of_targets
 from .._core.memory import DEFAULT_MAX_MEMORY_BYTES, MEMORY_CONSTRAINTS
+from .._core.rows import together
 from .._core.state import fitted
-from .._sklearn_compat import HasMethods, StrOptions
+from .._core.task_estimator import check_mergeable
+from .._core.task_ids import split_by_task
+from .._sklearn_compat import HasMethods, StrOptions, num_samples
 from .._storage import stored_estimator
 from .._typing import Array, Seed, Table
-from ..features import rows_ahead
-from ._estimator import RidgeMixin, ridge_docs
+from ..features import rows_ahead, with_scales
+from ._backend import RidgeBackend
+from ._design import Design
+from ._editing import GivenTask, check_exact, merge_states, unlearn_rows
 from ._holdout import N_FEATURES
-from ._memory import PENALTIES
+from ._memory import PENALTIES, RidgeSettings
 from ._model import coded
 from ._state import RidgeState
-from ._uncertainty import noise_variance
+from ._uncertainty import Posterior, calibrate, noise_variance, report_drift
 
 _CONSTRAINTS = MEMORY_CONSTRAINTS | {
     "penalty": [StrOptions(PENALTIES.keys()), None],
@@ -26,34 +38,200 @@ _CONSTRAINTS = MEMORY_CONSTRAINTS | {
     "fit_intercept": ["boolean"],
     "features": [HasMethods(["fit", "transform", "get_params"]), StrOptions({"auto"}), None],
 }
-
-
+# These have no bearing on what a model has learned, or show in its features.
+_FREE_IN_A_MERGE = {"features", "keep_snapshots", "max_memory_bytes", "random_state", "verbose"}
 _AFTER_NEXT_CALL = (
     "That needs leave-one-out errors, and it has none: it was stored by a release that kept none, "
     "or has too few rows. It will have them after its next partial_fit."
 )
+_PARAMETERS = """
+    penalty : {"auto", "exact", "lowrank", "sketch", "ewc", "layerwise", "l2", "none"} or None, \
+default="auto"
+        How H is stored. For D features, "exact" keeps at most D² floats, "lowrank"
+        (s + 1)·D, "sketch" s·D per task, "ewc" D and the others next to none. "auto" is
+        "exact", or "lowrank" if ``sketch_size`` is set or D exceeds 16,384. If that would
+        exceed ``max_memory_bytes``, it takes the best form that does not.
+    %(lam)s
+    sketch_size : int, default=None
+        s, for "sketch" and "lowrank". None takes 400, or fewer if s·D floats would
+        exceed 128 MiB.
+    sketch : {"gaussian", "count"}, default="gaussian"
+        The kind of random matrix, for "sketch".
+    damping : float or "auto", default="auto"
+        Each old row adds ``damping``·I to H, which protects the directions that a sketch
+        misses. "auto" spreads evenly what "sketch" left out, and a part of what "lowrank"
+        left out when new classes arrive. It is 0 for the other penalties.
+    alpha : float or "auto", default=1.0
+        α, the ridge, as in :class:`sklearn.linear_model.Ridge`. Under the exact penalty,
+        "auto" chooses it from the sums of all rows so far, by a guarded form of
+        cross-validation. Small calls keep the last choice until a fifth of the rows are new.
+        With :class:`TableFeatures` or :class:`TextFeatures` it goes by the evidence instead,
+        and for a table learns which columns and kinds of feature matter. A classifier's outputs
+        are then read as a linear discriminant, except for a table of more than 20 classes.
+    %(decay)s
+    fit_intercept : bool, default=True
+        Whether to fit an intercept, on which there is no ridge.
+    features : "auto" or transformer, default=None
+        Maps X to the features. "auto" is :class:`TextFeatures` for a sequence of strings, and
+        otherwise :class:`TableFeatures`, which goes on taking new categories and columns. A copy
+        of any other transformer is fitted on the first call and frozen. It gets frames and text
+        as they are, in blocks of rows. Where its ``random_state`` is None it is seeded from the
+        estimator's. None takes X as it is.
+    %(bookkeeping)s
+    """
+_ATTRIBUTES = """
+    penalty_ : str
+        The penalty in use, with "auto" resolved.
+    alpha_ : float
+        The α of the last call.
+    features_ : transformer or None
+        The fitted copy of ``features``. Table features are scaled by how much they matter, so
+        that ``coef_`` and ``alpha_`` apply to them.
+    %(fitted)s
+    """
+_with_docs = shared_docs(parameters=_PARAMETERS, attributes=_ATTRIBUTES)
 
 
-def _squeezed(by_output: Array) -> Any:
-    return by_output[0] if len(by_output) == 1 else by_output
+def _scales(state: RidgeState) -> Any:
+    """Return the factors on the features under which one ridge weight, ``alpha_``, serves all."""
+    return 1.0 if state.alphas is None else (state.alpha / state.alphas) ** 0.5
 
 
-def _by_class(state: RidgeState, by_output: Array) -> Array:
+def _shown_features(state: RidgeState) -> Any:
+    return state.features if state.alphas is None else with_scales(state.features, _scales(state))
+
+
+def _shown_coef(state: RidgeState) -> Array:
+    """Return the weights that give the scores from ``features_``."""
+    coef = state.snapshot().for_scores().coef / _scales(state)
+    rows = coef if state.labels is None else _by_class(state, coef)
+    is_single = len(coef) == 1 if state.labels is None else len(rows) < len(coef)
+    return rows[0] if is_single else rows
+
+
+def _shown_intercept(state: RidgeState) -> Any:
+    intercept = state.snapshot().for_scores().intercept
+    return of_targets(intercept[None])[0] if state.labels is None else _by_class(state, intercept)
+
+
+def _by_class(state: Any, by_output: Array) -> Array:
     """Sort as ``classes_``. Two classes have one entry, for the second against the first."""
-    assert state.labels is not None
     values = by_output[state.labels.sorted_outputs]
-    return (
-        np.diff(values, axis=0) / 2 if len(values) == 2 and state.has_one_class_per_row else values
-    )
+    is_binary = len(values) == 2 and state.has_one_class_per_row
+    return np.diff(values, axis=0) / 2 if is_binary else values
 
 
-def _class_coef(state: RidgeState) -> Array:
-    rows = _by_class(state, state.shown_model.coef)
-    return rows[0] if len(rows) < len(state.model.coef) else rows
+_Learner: Any = BaseContinualLearner if TYPE_CHECKING else object
+
+
+class RidgeMixin(_Learner):
+    """What the regressor and the classifier share."""
+
+    coef_ = fitted(_shown_coef)
+    intercept_ = fitted(_shown_intercept)
+    penalty_ = fitted(lambda state: state.penalty)
+    alpha_ = fitted(lambda state: state.alpha)
+    features_ = fitted(_shown_features, may_be_none=True)
+
+    @documented("novelty")
+    def novelty_score(self, X: Table) -> Array:
+        """Score how unlike the rows learned each row is.
+
+        For a regressor this is the row's leverage: the variance of its prediction, over that of
+        the noise. A classifier's is high also where no class claims the row. Choose a threshold
+        on rows of your own, and again after the model has learned much more.
+        """
+        now, X = self._read_query(X)
+        blocks = now._posterior("novelty_score").blocks(now._design(X))
+        return np.concatenate([now._novelty(*block[:2]) for block in blocks])
+
+    @documented("report")
+    def drift_report(self, X: Table, y: Any = None) -> DriftReport:
+        """Compare a batch that has not been learned with all rows that have.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            The batch, of at least 10 rows.
+        y : array-like, default=None
+            Its targets, if they are known yet.
+        """
+        X, y = together(X, y)
+        now, X = self._read_query(X)
+        state, posterior, targets = now._state, now._posterior("drift_report"), None
+        if y is not None:
+            targets, _ = now._old_targets(X, y)
+        noise = noise_variance(state, now.fit_intercept)
+        return report_drift(state, posterior, now._design(X), targets, noise)
+
+    @documented("self")
+    def unlearn(self, X: Table, y: Any, task_id: Any = None, *, sample_weight: Any = None) -> Self:
+        """Take rows out of the sums, so that the weights are as if they had never been learned.
+
+        Rows that cannot have been learned are refused, where the sums can tell. All snapshots
+        are dropped. The guide lists the traces that remain, such as the units of the columns. Files
+        and copies that were made earlier still hold the rows.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            The rows, as they were learned.
+        y : array-like
+            Their targets. After ``relabel``, use the new labels, and a retired class's old one.
+        task_id : scalar or array-like of shape (n_samples,), default=None
+            The task with which they were learned. It is needed under ``decay``.
+        sample_weight : array-like of shape (n_samples,), default=None
+            The weights with which they were learned.
+        """
+        X, y, task_id, sample_weight = together(X, y, task_id, sample_weight)
+        with self._writers_turn():
+            now, X = self._read_query(X)
+            now._check_parameters(now._state)
+            targets, class_weight = now._old_targets(X, y, must_be_known=True)
+            weight, tasks = read_weights(sample_weight, len(targets)), []
+            if task_id is not None:
+                # A call took its digest of y in this form.
+                if (labels := now._state.labels) is None or labels.is_multilabel:
+                    y = targets if labels is None else targets > 0
+                else:
+                    y = labels.respelled(now._read_targets(now._state, y))
+                for task, rows in split_by_task(task_id, len(targets), sort_strings=True):
+                    tasks.append(GivenTask(task, rows, digest_of(X, rows, y, weight)))
+            weight, settings = weight * class_weight, RidgeSettings.of(now)
+            state = unlearn_rows(now._state, now._design(X), targets, weight, tasks, settings)
+            self._state = calibrate(state, settings)
+        return self
+
+    def _backend(self) -> RidgeBackend:
+        return RidgeBackend(RidgeSettings.of(self))
+
+    def _design(self, X: Table) -> Design:
+        return self._backend().design(self._state, X)
+
+    def _posterior(self, method: str) -> Posterior:
+        check_exact(self._state, method)
+        return Posterior.kept(self._state, self.fit_intercept)
+
+    def _novelty(self, outputs: Array, leverage: Array) -> Array:
+        return leverage
+
+    def _old_targets(self, X: Table, y: Any, must_be_known: bool = False) -> tuple[Array, Any]:
+        """Return y with a column for each output, and the rows' class weights."""
+        check_targets_present(y)
+        self._with_target_names(self._state, y)
+        targets, weight = self._code_targets(y, must_be_known)
+        check_consistent_length(np.empty(num_samples(X)), targets)
+        return targets, weight
+
+    def _code_targets(self, y: Any, must_be_known: bool) -> tuple[Array, Any]:
+        return self._read_targets(self._state, y), 1.0
+
+    def _why_not(self, method: str) -> str | None:
+        return None
 
 
 @stored_estimator
-@ridge_docs
+@_with_docs
 class ContinualRidge(RidgeMixin, BaseContinualRegressor):
     """Ridge regression that learns task after task, in closed form.
 
@@ -92,9 +270,6 @@ class ContinualRidge(RidgeMixin, BaseContinualRegressor):
     """
 
     _parameter_constraints = BaseContinualRegressor._parameter_constraints | _CONSTRAINTS
-
-    coef_ = fitted(lambda state: _squeezed(state.shown_model.coef))
-    intercept_ = fitted(lambda state: _squeezed(state.snapshot().intercept))
 
     def __init__(
         self,
@@ -161,28 +336,17 @@ class ContinualRidge(RidgeMixin, BaseContinualRegressor):
                 "This model was stored by a release that kept one noise level for all its targets, "
                 "so it has no return_std. Use predict_interval, after its next partial_fit."
             )
-        outputs, leverage = posterior(now._design(X))
+        outputs, leverage, _ = posterior.predict(now._design(X))
         variances = np.outer(1 + leverage, noise_variance(now._state, now.fit_intercept))
         return of_targets(outputs), of_targets(np.sqrt(variances))
 
+    @documented("intervals")
     def predict_interval(self, X: Table, coverage: float = 0.9) -> Array:
         """Return intervals that hold about this share of new targets.
 
         Their width comes from leave-one-out residuals, which follow ``decay``, so it assumes no
         Gaussian noise. It follows the noise of each row, and grows away from the rows learned. For
         a table's rows of a later day than all those, it grows as earlier forecasts needed.
-
-        Parameters
-        ----------
-        X : {array-like, sparse matrix} of shape (n_samples, n_features)
-            The rows.
-        coverage : float, default=0.9
-            The share, between 0 and 1.
-
-        Returns
-        -------
-        intervals : ndarray of shape (n_samples, 2) or (n_samples, n_targets, 2)
-            The lower and the upper end.
         """
         check_coverage(coverage)
         now, X = self._read_query(X)
@@ -190,14 +354,13 @@ class ContinualRidge(RidgeMixin, BaseContinualRegressor):
         if now._state.held_out is None:
             raise ValueError(f"This model can give no interval. {_AFTER_NEXT_CALL}")
         state: Any = now._state
-        design = now._design(X)
-        noise, usual = state.noise, state.held_out.quantile(coverage)
-        blocks = [
-            (outputs, leverage, noise.scales(features) if noise else np.ones_like(outputs))
-            for outputs, leverage, features in posterior.blocks(design, N_FEATURES)
-        ]
+        design, usual = now._design(X), state.held_out.quantile(coverage)
+        blocks = []
+        for outputs, leverage, features in posterior.blocks(design, N_FEATURES):
+            scales = state.noise.scales(features) if state.noise else np.ones_like(outputs)
+            blocks.append((outputs, leverage, scales))
         outputs, leverage, reach = map(np.concatenate, zip(*blocks, strict=True))
-        reach *= noise.residuals.quantile(coverage) if noise else usual
+        reach *= state.noise.residuals.quantile(coverage) if state.noise else usual
         if state.forecast_errors is not None:
             excess = state.forecast_errors.quantile(coverage) / usual
             reach[rows_ahead(state.features, X, design.rows)] *= np.maximum(excess, 1)
@@ -206,7 +369,7 @@ class ContinualRidge(RidgeMixin, BaseContinualRegressor):
 
 
 @stored_estimator
-@ridge_docs
+@_with_docs
 class ContinualRidgeClassifier(RidgeMixin, BaseContinualClassifier):
     """A ridge classifier that learns task after task, new classes included, in closed form.
 
@@ -242,9 +405,6 @@ class ContinualRidgeClassifier(RidgeMixin, BaseContinualClassifier):
     """
 
     _parameter_constraints = BaseContinualClassifier._parameter_constraints | _CONSTRAINTS
-
-    coef_ = fitted(_class_coef)
-    intercept_ = fitted(lambda state: _by_class(state, state.shown_model.intercept))
 
     def __init__(
         self,
@@ -300,7 +460,7 @@ class ContinualRidgeClassifier(RidgeMixin, BaseContinualClassifier):
         noise = noise_variance(self._state, self.fit_intercept).sum()
         return np.sum((outputs - nearest) ** 2, axis=1) + noise * leverage
 
-    def _coded(self, y: Any, must_be_known: bool) -> tuple[Array, Any]:
+    def _code_targets(self, y: Any, must_be_known: bool) -> tuple[Array, Any]:
         state: Any = self._state
         is_own, names = self._as_indicators(y)
         known = state.labels.by_output.tolist()
@@ -320,3 +480,18 @@ class ContinualRidgeClassifier(RidgeMixin, BaseContinualClassifier):
         weights = {plain_label(label): weight for label, weight in weights.items()}
         weight = is_own @ [weights.get(name, 1.0) for name in names] if weights else 1.0
         return coded(is_own[:, : len(known)], len(known)), weight
+
+
+def merged_learners(learners: Sequence[Any]) -> Any:
+    """Return a new learner that has the rows of all."""
+    for learner in learners:
+        if not isinstance(learner, RidgeMixin):
+            raise TypeError(
+                f"merge needs stand-ins or exact sums, and a {type(learner).__name__} has neither. "
+                "Use ContinualClassifier, ContinualRegressor or a ridge."
+            )
+    first, *_ = learners = [learner._as_of_now() for learner in learners]
+    check_mergeable(learners, _FREE_IN_A_MERGE)
+    settings = RidgeSettings.of(first)
+    state = merge_states([learner._state for learner in learners], settings)
+    return clone(first)._with_state(calibrate(state, settings))

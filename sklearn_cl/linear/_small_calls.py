@@ -6,10 +6,9 @@ solution. Anything else that looks at the model, such as saving it, sees the row
 A model waits only if it has at least ``MIN_ORDER_TO_WAIT`` features, and as many rows.
 """
 
-from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, Self
 
 import numpy as np
 
@@ -18,113 +17,150 @@ from .._core.checks import check_no_overflow
 from .._core.rows import RemoteRows, to_dense
 from .._core.state import LearnerState
 from .._typing import Array
-from ..features import count_inputs, reads_tables
+from ..features import reads_tables, table_state
 from . import _tuned
 from ._design import Design
-from ._learning import calibrated, learned_now, targets_of
-from ._model import LinearModel
-from ._settings import RidgeSettings
+from ._learning import add_sums, solve_weights, sum_rows
+from ._memory import Quadratic, RidgeSettings
+from ._model import LinearModel, one_hot_covariance, targets_of
 from ._solvers import Inverse
 from ._state import RidgeState
-from ._uncertainty import Forecasts, Posterior, Update
+from ._uncertainty import Posterior, calibrate, sample_to_score, score_left_out
 
-# What an estimator notes of a call before the closed form gets it.
-_OF_THE_CALL = {f.name for f in fields(LearnerState)} - {
-    "model",
-    "memories",
-    "estimated_forgetting",
-}
+# A row that outweighs all that is known of its direction by more than this costs too many digits.
+_MAX_LEVERAGE = 1e5
+# An estimator notes a call in all its state's fields but these, before the ridge gets it.
+_SOLVED_FIELDS = {"model", "memories", "estimated_forgetting"}
 
 
-class Block(NamedTuple):
-    """The rows of one call."""
+@dataclass(frozen=True, eq=False)
+class Update:
+    """The solution after a few more rows, from the last factorisation, as in a Kalman filter.
 
-    call: Call
-    """Its X holds the features."""
-    forecasts: Array
+    The weights and the mean output have the posterior's covariance, less Σ factorᵀ·factor.
+    """
+
+    posterior: Posterior
+    model: LinearModel
+    factors: tuple[Array, ...] = ()
+    residual_products: Array | float = 0.0
+    """What the rows have added to the outputs' products of residuals, with the ridge's part."""
+
+    def add_rows(self, features: Array, targets: Array, weight: Array) -> Self:
+        """Raise ``LinAlgError`` if it would be less accurate than solving afresh."""
+        posterior, root = self.posterior, np.sqrt(weight)[:, None]
+        rows = np.hstack([(features - posterior.origin) * root, root])
+        gains = posterior.inverse.times(rows[:, :-1], is_short_call=True)
+        gains = np.hstack([gains, root * posterior.intercept_variance])
+        if not np.einsum("ij,ij->i", gains, rows).max() < _MAX_LEVERAGE:
+            raise np.linalg.LinAlgError("The rows are too far from the old ones for an update.")
+        for factor in self.factors:
+            gains -= (rows @ factor.T) @ factor
+        lower = np.linalg.cholesky(gains @ rows.T + np.eye(len(rows)))
+        whitening = np.linalg.inv(lower)
+        factor, residuals = whitening @ gains, whitening @ ((targets - self.model(features)) * root)
+        step = residuals.T @ factor
+        shift = step[:, -1] - np.sum(step[:, :-1] * posterior.origin, axis=1)
+        return replace(
+            self,
+            model=LinearModel(self.model.coef + step[:, :-1], self.model.intercept + shift),
+            factors=(*self.factors, factor),
+            residual_products=self.residual_products + residuals.T @ residuals,
+        )
 
 
 @dataclass(frozen=True, eq=False)
 class PendingCalls:
+    """The calls that wait, and what has been worked out from them so far."""
+
     state: RidgeState
     """It has noted all the calls, but its model and its sums lack their rows."""
     settings: RidgeSettings
-    blocks: tuple[Block, ...]
-    weight: float
-    decay: float
+    calls: tuple[Call, ...] = ()
+    """Each one's X holds the features."""
+    forecasts: tuple[Array, ...] = ()
+    weight: float = 0.0
+    decay: float = 1.0
     """These two are the rows' total weight by now, and the factor on that of the summed rows."""
-    updates: list[tuple[int, Update]] = field(default_factory=list)
-    """A cache: the solution after so many of the blocks."""
+    updates: dict[int, Update] = field(default_factory=dict)
+    """A cache: the solution after so many of the calls."""
 
-    @property
-    def n_rows(self) -> int:
-        return sum(len(block.call.rows) for block in self.blocks)
-
-    @cached_property
-    def learned(self) -> RidgeState:
-        return self.learning(len(self.blocks))[0]
-
-    @cached_property
-    def model(self) -> LinearModel:
-        if (update := self._update(len(self.blocks))) is None:
-            return self.learned.model
-        model, readout = update.model, self.state.model.readout
-        if readout is not None and readout.fitted is not None:
-            shares = np.asarray(self.state.class_totals) / self.state.total_weight
-            old_share = 1 - self.weight / self.state.total_weight
-            products = update.residual_products / self.state.total_weight
-            model = replace(model, readout=readout.followed_by(shares, old_share, products))
-        return calibrated(replace(self.state, model=model), self.settings).model
-
-    @cached_property
-    def settled(self) -> RidgeState:
-        """It predicts to the last digit as ``model`` does."""
-        state, count = self.learned, len(self.blocks) - 1
-        if count:
-            before = (self._update(count) or self.learning(count)[0]).model
-            last, after = self.blocks[-1].call, self.model
-            on_last = last.weight @ np.sum((after(last.X) - before(last.X)) ** 2, axis=1) / 2
-            on_all = state.memories[0].rise(before, after)
-            state = replace(state, estimated_forgetting=max(on_all - on_last, 0.0))
-        return replace(state, model=self.model)
-
-    def learning(self, count: int) -> tuple[RidgeState, Inverse | None]:
-        calls = [block.call for block in self.blocks[:count]]
+    def solve(self, count: int) -> tuple[RidgeState, Inverse | None]:
+        """Join the first calls into one, and give it the last steps of ``RidgeBackend.learn``."""
+        calls, settings = self.calls[:count], self.settings
         *factors, decay = np.cumprod([1.0, *(call.decay for call in reversed(calls))])
         weight = np.concatenate([c.weight * f for c, f in zip(calls, factors[::-1], strict=True)])
         X, rows = np.vstack([call.X for call in calls]), np.flatnonzero(weight)
         targets = np.concatenate([call.targets for call in calls])[rows]
         call = replace(calls[-1], X=X, rows=rows, targets=targets, weight=weight[rows], decay=decay)
         call = replace(call, starts_named_task=False, joins_calls=True)
-        forecasts = np.vstack([block.forecasts for block in self.blocks[:count]])[rows].__getitem__
         design = Design(X, rows, None, X.shape[1])
-        return learned_now(self.state, call, design, self.settings, forecasts, keeps_alpha=True)
 
-    def _update(self, count: int) -> Update | None:
-        """Decay weakens the rows and not the ridge, which is no update of low rank."""
+        new = sum_rows(self.state, call, design, settings)
+        state, problem = add_sums(self.state, call, design, new, settings)
+        state, inverse = solve_weights(state, problem, settings, keeps_alpha=True)
+        sample = sample_to_score(state, call)
+        scored = replace(design, rows=rows[sample])
+        forecasts = np.vstack(self.forecasts[:count])[scored.rows]
+        state, inverse = score_left_out(state, call, sample, scored, forecasts, inverse, settings)
+        return calibrate(state, settings), inverse
+
+    def update(self, count: int) -> Update | None:
+        """Return the solution after the first calls, or None if it must be solved afresh."""
+        # Decay weakens the rows and not the ridge, which is no update of low rank.
         if self.decay != 1 or not np.all(self.state.ridge):
             return None
-        with suppress(np.linalg.LinAlgError):
-            done, update = max(
-                (each for each in self.updates if each[0] <= count),
-                key=lambda each: each[0],
-                default=(0, None),
-            )
-            if update is None:
+        done = max((each for each in self.updates.copy() if each <= count), default=0)
+        try:
+            if done not in self.updates:
                 posterior = Posterior.of(self.state, self.settings.fit_intercept)
-                update = Update(posterior, self.state.model)
-                self.updates.append((0, update))
-            if calls := [block.call for block in self.blocks[done:count]]:
-                parts = ((call.X, targets_of(call), call.weight) for call in calls)
-                update = update.followed_by(*map(np.concatenate, zip(*parts, strict=True)))
-                self.updates.append((count, update))
-            return update
-        return None
+                self.updates[0] = Update(posterior, self.state.model)
+            if calls := self.calls[done:count]:
+                parts = zip(
+                    *((call.X, targets_of(call), call.weight) for call in calls), strict=True
+                )
+                self.updates[count] = self.updates[done].add_rows(*map(np.concatenate, parts))
+        except np.linalg.LinAlgError:
+            return None
+        return self.updates[count]
+
+    @cached_property
+    def solved(self) -> RidgeState:
+        return self.solve(len(self.calls))[0]
+
+    @cached_property
+    def model(self) -> LinearModel:
+        """What predicts."""
+        if (update := self.update(len(self.calls))) is None:
+            return self.solved.model
+        model, readout, total = update.model, self.state.model.readout, self.state.total_weight
+        if readout is not None and readout.fitted is not None:
+            # What the outputs do not fit of the targets' covariance is that of the residuals.
+            unfitted = (1 - self.weight / total) * (
+                one_hot_covariance(readout.shares) - readout.fitted
+            )
+            unfitted += update.residual_products / total / 4
+            shares = np.asarray(self.state.class_totals) / total
+            readout = replace(readout, shares=shares, fitted=one_hot_covariance(shares) - unfitted)
+            model = replace(model, readout=readout)
+        return calibrate(replace(self.state, model=model), self.settings).model
+
+    @cached_property
+    def settled(self) -> RidgeState:
+        """What is stored. It predicts to the last digit as ``model`` does."""
+        state, count = self.solved, len(self.calls) - 1
+        if count:  # forgetting is that of the last call alone
+            before = (self.update(count) or self.solve(count)[0]).model
+            last, after, sums = self.calls[-1], self.model, state.memories[0]
+            on_last = last.weight @ np.sum((after(last.X) - before(last.X)) ** 2, axis=1) / 2
+            on_all = Quadratic((sums.curvature,), sums.mean, sums.weight).rise(before, after)
+            state = replace(state, estimated_forgetting=max(on_all - on_last, 0.0))
+        return replace(state, model=self.model)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class WaitingState(RidgeState):
-    """It is never stored."""
+    """A state whose sums lack the rows of some calls. It is never stored."""
 
     pending: PendingCalls
 
@@ -132,17 +168,19 @@ class WaitingState(RidgeState):
         return self._settled
 
     def ready_to_predict(self) -> RidgeState:
-        return self.noted_on(replace(self.pending.state, model=self.pending.model))
+        return self.copy_notes_to(replace(self.pending.state, model=self.pending.model))
 
     def snapshot(self) -> LinearModel:
         return self.pending.model
 
-    def noted_on(self, state: RidgeState) -> RidgeState:
-        return replace(state, **{name: getattr(self, name) for name in _OF_THE_CALL})
+    def copy_notes_to(self, state: RidgeState) -> RidgeState:
+        """Hand on what the estimator has noted since the last call, such as a new task."""
+        names = {each.name for each in fields(LearnerState)} - _SOLVED_FIELDS
+        return replace(state, **{name: getattr(self, name) for name in names})
 
     @cached_property
     def _settled(self) -> RidgeState:
-        return self.noted_on(self.pending.settled)
+        return self.copy_notes_to(self.pending.settled)
 
 
 def may_wait(state: RidgeState, call: Call, features: Any, settings: RidgeSettings) -> bool:
@@ -159,7 +197,10 @@ def may_wait(state: RidgeState, call: Call, features: Any, settings: RidgeSettin
         return False
     if settings.alpha != "auto":
         return state.alphas is None and state.alpha == settings.alpha
-    if reads_tables(features) and count_inputs(features) != state.n_inputs_at_choice:
+    if (
+        reads_tables(features)
+        and table_state(features).encoder.n_moving != state.n_inputs_at_choice
+    ):
         return False
     return _share_of_new_rows(state, call, state.weight_since_choice) < _tuned.SHARE_BETWEEN_CHOICES
 
@@ -171,28 +212,29 @@ def has_room(state: RidgeState, call: Call, settings: RidgeSettings) -> bool:
     pending = state.pending
     is_same = vars(pending.settings) == vars(settings)
     is_recent = _share_of_new_rows(state, call, 0.0) < _tuned.SHARE_BETWEEN_CHOICES
-    return is_same and is_recent and pending.n_rows + len(call.rows) <= _most_rows(state)
+    n_rows = sum(len(each.rows) for each in (*pending.calls, call))
+    return is_same and is_recent and n_rows <= _most_rows(state)
 
 
-def caught_up(state: RidgeState) -> tuple[RidgeState, Inverse | None]:
+def solve_waiting_calls(state: RidgeState) -> tuple[RidgeState, Inverse | None]:
     """Take in the rows that wait. Return also the inverse of the sums, if that has been formed."""
     if not isinstance(state, WaitingState):
         return state, None
-    pending = state.pending
-    if "learned" in vars(pending):
-        return state.noted_on(pending.learned), None
-    solved, inverse = pending.learning(len(pending.blocks))
-    return state.noted_on(solved), inverse
+    if "solved" in vars(state.pending):
+        return state.copy_notes_to(state.pending.solved), None
+    solved, inverse = state.pending.solve(len(state.pending.calls))
+    return state.copy_notes_to(solved), inverse
 
 
-def waiting(
+def hold_call(
     state: RidgeState,
     call: Call,
     design: Design,
-    settings: RidgeSettings,
-    forecasts: Forecasts,
+    forecasts: Array,
     inverse: Inverse | None,
+    settings: RidgeSettings,
 ) -> WaitingState:
+    """Let the call wait, with its features in place of X. ``inverse`` is that of the sums."""
     X = np.vstack([to_dense(features, np.float64) for _, features in design.blocks()])
     with np.errstate(over="ignore", invalid="ignore"):  # now, while the call can still be refused
         misses = targets_of(call) - state.model(X)
@@ -200,22 +242,19 @@ def waiting(
         check_no_overflow(squares * _tuned.MAX_WAITING_ROWS)
     rows = np.arange(len(X))
     call = replace(call, X=X, rows=rows, read_rows=NotImplemented, read_targets=NotImplemented)
-    noted = {each.name: getattr(state, each.name) for each in fields(RidgeState)}
-    old = (
-        state.pending
-        if isinstance(state, WaitingState)
-        else PendingCalls(state, settings, (), 0, 1)
-    )
+    old = state.pending if isinstance(state, WaitingState) else PendingCalls(state, settings)
+    updates = dict(sorted(old.updates.items())[-1:])  # only the latest is of further use
     if inverse is not None and call.decay == 1:
-        posterior = Posterior.of(state, settings.fit_intercept, inverse)
-        old.updates.append((0, Update(posterior, state.model)))
+        updates = {0: Update(Posterior.of(state, settings.fit_intercept, inverse), state.model)}
+    noted = {each.name: getattr(state, each.name) for each in fields(RidgeState)}
     pending = PendingCalls(
         RidgeState(**noted),
         settings,
-        (*old.blocks, Block(call, forecasts(rows))),
+        (*old.calls, call),
+        (*old.forecasts, forecasts),
         call.decay * old.weight + float(call.weight.sum()),
         call.decay * old.decay,
-        sorted(old.updates, key=lambda each: each[0])[-1:],
+        updates,
     )
     return WaitingState(**noted, pending=pending)
 

@@ -1,4 +1,4 @@
-"""Posing a call's least-squares problem, and solving it.
+"""A call's least-squares problem, and the ways to solve it.
 
 Cholesky solves it in the rows or in the columns, whichever are fewer, and an eigendecomposition if
 that is ill-conditioned. Past ``MAX_DENSE_ORDER`` columns, rows that are too many to hold are read
@@ -23,15 +23,23 @@ from ._model import LinearModel
 from ._sums import Summary
 from ._tuned import MAX_DENSE_ORDER, ROWS_PER_COLUMN
 
-# The least-squares problem that one call poses, with the intercept eliminated.
+_EPS = float(np.finfo(np.float64).eps)
+_MAX_ITERATIONS = 2000
+# Without a ridge, this share of a feature's sum of squares stands in for one.
+_LEAST_RIDGE = 1e-10
+_BLOCK = 512
+# The share of a column's greatest variance below which rounding error starts to show.
+_ERASED = 1e-10
+_SLIGHT_RIDGE = 1e-3
 
 
 @dataclass(frozen=True, eq=False)
 class Problem:
     """Minimise ‖R − Z·Δ‖² + ‖mean_targets − mean_rows·Δ‖² + Δᵀ·old·Δ over the step Δ.
 
-    Z and R are the call's centred rows. What their means and the old rows' mean ask of Δ
-    comes to one or two further rows. The solvers add the ridge.
+    Z and R are the call's centred rows, and Δ, of shape (K, D), starts from ``start``. The
+    intercept is eliminated: what the new and the old rows' means ask of Δ comes to one or two
+    further rows. The solvers add the ridge.
     """
 
     start: LinearModel
@@ -44,9 +52,15 @@ class Problem:
     mean_targets: Array
     summed: Curvature | None = None
     """The Hessian as one matrix, if that has been formed anyway."""
+    old_pull: Array | float = 0.0
+    """What the old rows add to ``descent``. At ``start`` it balanced their call's ridge."""
+    old_loss: Quadratic | None = None
+    """The memories before λ, if forgetting is to be estimated by them."""
+    is_fading: bool = False
+    """Whether the old rows count for less at each call."""
 
     @classmethod
-    def pose(cls, start: LinearModel, new: Summary, old: Quadratic, fit_intercept: bool) -> Self:
+    def of(cls, start: LinearModel, new: Summary, old: Quadratic, fit_intercept: bool) -> Self:
         """``old`` has been multiplied by λ already."""
         old_mean = np.zeros(len(new.mean)) if old.mean is None else old.mean
         old_weight = old.intercept_curvature
@@ -61,13 +75,17 @@ class Problem:
         return cls(start, new, old.curvatures, old_mean, old_weight, fit_intercept, rows, targets)
 
     @property
+    def weight(self) -> float:
+        return self.new.weight + self.old_weight
+
+    @property
     def hessian(self) -> Sum:
         """The new rows come first, then the rows of the means, then the memory."""
         return Sum((self.new.scatter, Exact(self.mean_rows), *self.old))
 
     @property
     def descent(self) -> Array:
-        """Minus half the gradient at Δ = 0, with a row per output."""
+        """Minus half the gradient at Δ = 0, of shape (K, D)."""
         return self.new.cross + self.mean_targets.T @ self.mean_rows
 
     @property
@@ -75,35 +93,21 @@ class Problem:
         """The value at Δ = 0, for each output."""
         return self.new.residual_squares + np.sum(self.mean_targets**2, axis=0)
 
-    @property
-    def mean_target(self) -> Array:
-        """Over all rows. With an intercept, it is the output at their mean under any weights."""
-        share = self.new.weight / (self.new.weight + self.old_weight)
-        mean = share * self.new.mean + (1 - share) * self.old_mean
-        return self.start(mean) + share * self.new.residual_mean
-
     def model_after(self, step: Array) -> LinearModel:
         """Take the step, and move the intercept to its best place."""
         coef = self.start.coef + step
         if not self.fit_intercept:
             return LinearModel(coef, np.zeros(len(coef)))
-        share = self.new.weight / (self.new.weight + self.old_weight)
+        share = self.new.weight / self.weight
         wanted_by_new = self.new.residual_mean - step @ self.new.mean
         wanted_by_old = -step @ self.old_mean
         shift = share * wanted_by_new + (1 - share) * wanted_by_old
         return LinearModel(coef, self.start.intercept + shift)
 
 
-# (H + diag(α))⁻¹, held as a Cholesky factor.
-
-# Without a ridge, this share of a feature's sum of squares stands in for one.
-_LEAST_RIDGE = 1e-10
-_BLOCK = 512
-
-
 def few_rows(parts: Parts) -> Any:
     """Return a matrix R with RᵀR = H if it is quicker to work with than H, and otherwise None."""
-    n_rows, width = sum(map(len, parts.factors)), _width(parts)
+    n_rows, width = sum(map(len, parts.factors)), parts.width
     is_few = n_rows < ROWS_PER_COLUMN * width or width > MAX_DENSE_ORDER
     return np.vstack(parts.factors) if is_few and not parts.grams else None
 
@@ -115,7 +119,7 @@ def diagonal_of(parts: Parts) -> Array:
 
 def lower_gram(parts: Parts) -> Array:
     """Return a matrix to overwrite, whose lower triangle is that of H."""
-    matrix = parts.grams[0].copy() if parts.grams else np.zeros((_width(parts),) * 2)
+    matrix = parts.grams[0].copy() if parts.grams else np.zeros((parts.width,) * 2)
     for gram in parts.grams[1:]:
         matrix += gram
     matrix = matrix.T
@@ -126,6 +130,8 @@ def lower_gram(parts: Parts) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class Inverse:
+    """(H + diag(α))⁻¹, held as a Cholesky factor. Vectors are the rows of an array (m, D)."""
+
     factor: Array
     """Its lower triangle is that of H + diag(α), or if there are ``rows`` of their kernel + I."""
     alphas: Array
@@ -152,69 +158,54 @@ class Inverse:
     def of_lower_gram(cls, matrix: Array, alphas: Array) -> Self:
         return cls(_cholesky(matrix, alphas), alphas)
 
-    def times(self, vectors: Array) -> Array:
+    def times(self, vectors: Array, *, is_short_call: bool = False) -> Array:
+        solve = self._solve_by_numpy if is_short_call else self._solve
         if self.rows is None:
-            return self._solve(vectors.T).T
+            return solve(vectors)
         root = np.sqrt(self.alphas)
-        return (vectors / root - self._solve(self.rows @ (vectors / root).T).T @ self.rows) / root
+        return (vectors / root - solve((self.rows @ (vectors / root).T).T) @ self.rows) / root
 
     def squared_lengths(self, vectors: Array) -> Array:
         """Return vᵀ·(H + diag(α))⁻¹·v for each row v."""
+        if self.rows is not None:
+            vectors = vectors / np.sqrt(self.alphas)
+        columns = vectors.T if self.rows is None else self.rows @ vectors.T
+        whitened = linalg.solve_triangular(self.factor, columns, lower=True, check_finite=False)
         if self.rows is None:
-            return self._whitened_squares(vectors.T)
-        scaled = vectors / np.sqrt(self.alphas)
-        explained = self._whitened_squares(self.rows @ scaled.T)
-        return np.maximum(np.einsum("ij,ij->i", scaled, scaled) - explained, 0)
+            return column_squares(whitened)
+        return np.maximum(column_squares(vectors.T) - column_squares(whitened), 0)
 
     def settled_shares(self) -> Array:
         """Return the share by which the rows and not α settle each weight. It uses this up."""
         if self.rows is None:
             inverse, _ = lapack.dtrtri(self.factor, lower=True, overwrite_c=True)
-            return np.clip(1 - self.alphas * np.einsum("ij,ij->j", inverse, inverse), 0, 1)
+            return np.clip(1 - self.alphas * column_squares(inverse), 0, 1)
         whitened = blas.dtrsm(
             1.0, self.factor, self.rows.T, side=1, lower=1, trans_a=1, overwrite_b=1
         )
         return np.einsum("ij,ij->i", whitened, whitened)
 
-    def times_few(self, vectors: Array) -> Array:
-        """Return ``times(vectors)`` by numpy's products alone.
+    def _solve(self, vectors: Array) -> Array:
+        return linalg.cho_solve((self.factor, True), vectors.T, check_finite=False).T
+
+    def _solve_by_numpy(self, vectors: Array) -> Array:
+        """Substitute forwards and backwards, a block at a time, by numpy's products alone.
 
         scipy has threads of its own, and the two sets slow each other down between short calls.
         """
-        if self.rows is None:
-            return self._substituted(vectors)
-        root = np.sqrt(self.alphas)
-        return (vectors / root - self._substituted(vectors / root @ self.rows.T) @ self.rows) / root
-
-    def _substituted(self, vectors: Array) -> Array:
         values, upper = vectors.copy(), self.factor.T
         for place, inverse in self._inverted_blocks:
-            before = slice(place.start)
-            values[:, place] = (
-                values[:, place] - values[:, before] @ upper[before, place]
-            ) @ inverse.T
+            known = values[:, : place.start] @ upper[: place.start, place]
+            values[:, place] = (values[:, place] - known) @ inverse.T
         for place, inverse in reversed(self._inverted_blocks):
-            after = slice(place.stop, None)
-            values[:, place] = (
-                values[:, place] - values[:, after] @ upper[place, after].T
-            ) @ inverse
+            known = values[:, place.stop :] @ upper[place, place.stop :].T
+            values[:, place] = (values[:, place] - known) @ inverse
         return values
 
     @cached_property
     def _inverted_blocks(self) -> list[tuple[slice, Array]]:
         places = (slice(start, start + _BLOCK) for start in range(0, len(self.factor), _BLOCK))
         return [(p, np.tril(lapack.dtrtri(self.factor[p, p], lower=True)[0])) for p in places]
-
-    def _solve(self, columns: Array) -> Array:
-        return linalg.cho_solve((self.factor, True), columns, check_finite=False)
-
-    def _whitened_squares(self, columns: Array) -> Array:
-        whitened = linalg.solve_triangular(self.factor, columns, lower=True, check_finite=False)
-        return np.einsum("ij,ij->j", whitened, whitened)
-
-
-def _width(parts: Parts) -> int:
-    return int((*parts.factors, *parts.grams)[0].shape[1])
 
 
 def _cholesky(matrix: Array, ridge: Array | float) -> Array:
@@ -223,35 +214,26 @@ def _cholesky(matrix: Array, ridge: Array | float) -> Array:
     return linalg.cholesky(matrix, lower=True, overwrite_a=True, check_finite=False)
 
 
-# Three ways to solve a call's problem: in the rows, in the columns, or iteratively.
-
-_EPS = float(np.finfo(np.float64).eps)
-_MAX_ITERATIONS = 2000
-
-
-def solve(problem: Problem, alpha: float, pull: Array) -> tuple[Array, Inverse | None]:
+def solve_step(problem: Problem, alpha: float) -> tuple[Array, Inverse | None]:
     """Return the step Δ with Δ·(hessian + α·I) = descent + pull, and the inverse if it was formed.
 
     Where the system is singular, directions that no row constrains stay where they are.
     """
-    if isinstance(problem.new.scatter, Exact):
-        parts = problem.hessian.parts()
-        width, n_rows = pull.shape[1], sum(map(len, parts.factors))
-        has_few_rows = not parts.grams and n_rows < width and problem.new.residuals is not None
-        if has_few_rows and not _would_cancel(problem, alpha, pull):
+    pull = problem.old_pull - alpha * problem.start.coef
+    if not isinstance(problem.new.scatter, Exact):
+        return _solve_iteratively(problem, alpha, pull), None
+    parts = problem.hessian.parts()
+    is_narrow, n_rows = parts.width <= MAX_DENSE_ORDER, sum(map(len, parts.factors))
+    if not parts.grams and n_rows < parts.width and problem.new.residuals is not None:
+        # After a steep fall in α, the kernel form would take a difference of two huge numbers.
+        is_pulled = alpha and is_narrow and pull.any()
+        squares = np.sum(pull * problem.hessian.dot(pull)) if is_pulled else 0.0
+        if not squares * _EPS > alpha**2 * problem.squares.sum() > 0:
             return _solve_in_rows(problem, parts, alpha, pull), None
-        if parts.grams or width <= MAX_DENSE_ORDER:
-            parts = problem.summed.parts() if problem.summed else parts
-            return _solve_in_columns(parts, alpha, problem.descent + pull)
+    if parts.grams or is_narrow:
+        parts = problem.summed.parts() if problem.summed else parts
+        return _solve_in_columns(parts, alpha, problem.descent + pull)
     return _solve_iteratively(problem, alpha, pull), None
-
-
-def _would_cancel(problem: Problem, alpha: float, pull: Array) -> bool:
-    """After a steep fall in α, the kernel form would take a difference of two huge numbers."""
-    if not alpha or pull.shape[1] > MAX_DENSE_ORDER or not pull.any():
-        return False
-    squares = np.sum(pull * problem.hessian.dot(pull))
-    return bool(squares * _EPS > alpha**2 * problem.squares.sum() > 0)
 
 
 def _solve_in_rows(problem: Problem, parts: Parts, alpha: float, pull: Array) -> Array:
@@ -266,7 +248,7 @@ def _solve_in_rows(problem: Problem, parts: Parts, alpha: float, pull: Array) ->
     if is_ridged:
         diagonal = np.where(diagonal > 0, diagonal, _EPS**0.5 * diagonal[diagonal > 0].min())
         # What has decayed to rounding error beside the rows would overflow in the kernel.
-        diagonal = np.maximum(diagonal, _EPS**2 * np.einsum("ij,ij->j", rows, rows))
+        diagonal = np.maximum(diagonal, _EPS**2 * column_squares(rows))
         rows /= np.sqrt(diagonal)
     root = np.sqrt(diagonal) if is_ridged else 1.0
     prior = pull / root if is_ridged else np.zeros_like(pull)
@@ -335,42 +317,28 @@ def _solve_iteratively(problem: Problem, alpha: float, pull: Array) -> Array:
     return step.reshape(pull.shape)
 
 
-# Holding the weight of a column that has stopped varying, once decay has erased its past.
-#
-# Without a ridge, nothing but rounding error would be left to settle that weight.
-
-# The share of a column's greatest variance below which rounding error starts to show.
-_ERASED = 1e-10
-_SLIGHT_RIDGE = 1e-3
-_ROUNDING = 64 * float(np.finfo(np.float64).eps)
-
-
-def holding_stale_columns(
+def hold_stale_columns(
     problem: Problem, alpha: float, peaks: Array | None
 ) -> tuple[Problem, Array]:
-    """Return the problem to solve, and the greatest variance that each column has had."""
-    weight = problem.new.weight + problem.old_weight
-    new = problem.new.scatter.diagonal()
+    """Hold the weight of a column that has stopped varying, once decay has erased its past.
+
+    Without a ridge, nothing but rounding error would be left to settle that weight. Return the
+    problem to solve, and the new ``peaks``: the greatest variance that each column has had.
+    """
+    weight, mean, new = problem.weight, problem.new.mean, problem.new.scatter.diagonal()
     variance = (new + sum(curvature.diagonal() for curvature in problem.old)) / weight
     peaks = variance if peaks is None else np.maximum(peaks, variance)
-    gap = np.abs(problem.new.mean - problem.old_mean * problem.fit_intercept)
-    is_constant = (new == 0) & (gap <= _ERASED * peaks**0.5 + _ROUNDING * np.abs(problem.new.mean))
+    gap = np.abs(mean - problem.old_mean * problem.fit_intercept)
+    is_constant = (new == 0) & (gap <= _ERASED * peaks**0.5 + 64 * _EPS * np.abs(mean))
     is_stale = is_constant & (variance + alpha / weight < _ERASED * peaks)
     held = is_stale * peaks * weight
     if problem.new.residuals is not None and problem.old and isinstance(problem.old[0], Diagonal):
-        held += _evening(Sum(problem.old).diagonal(), peaks, alpha)
+        # A call of fewer rows than columns takes the shortest step that fits them, as the diagonal
+        # measures it. If that measure swings from call to call, and no ridge steadies it, each
+        # step can take the weights further away. So raise it to the shape it has had all along.
+        diagonal, is_met = Sum(problem.old).diagonal(), peaks > 0
+        even = peaks * np.mean(diagonal[is_met] / peaks[is_met]) if is_met.any() else peaks
+        held += np.maximum(even - diagonal, 0) * (alpha < _SLIGHT_RIDGE * even)
     if held.any():
         problem = replace(problem, old=(*problem.old, Diagonal(held)), summed=None)
     return problem, peaks
-
-
-def _evening(diagonal: Array, peaks: Array, alpha: float) -> Array:
-    """Return what raises a diagonal of the latest few rows to the shape that it has had all along.
-
-    A call of fewer rows than columns takes the shortest step that fits them, as the diagonal
-    measures it. If that measure swings from call to call, and no ridge steadies it, each step can
-    take the weights further away.
-    """
-    is_met = peaks > 0
-    even = peaks * np.mean(diagonal[is_met] / peaks[is_met]) if is_met.any() else peaks
-    return np.maximum(even - diagonal, 0) * (alpha < _SLIGHT_RIDGE * even)

@@ -9,17 +9,16 @@ from .._core.backend import Call
 from .._core.state import LearnerState
 from .._storage import record
 from .._typing import Array
-from ..features import ProbeCounts, with_scales
+from ..features import ProbeCounts
 from ._holdout import NoiseModel, ResidualCounts, TemperatureLosses
-from ._model import LinearModel
 from ._sums import RowCount
-
-# How much each task's rows count now, which ``merge`` and ``unlearn`` must know.
 
 
 @record("ledger")
 @dataclass(frozen=True, eq=False)
 class Ledger:
+    """How much each task's rows count now, which ``merge`` and ``unlearn`` must know."""
+
     weights: Array = field(default_factory=lambda: np.empty(0))
     """Of each task's rows, after decay. NaN where that is not known."""
     factors: Array = field(default_factory=lambda: np.empty(0))
@@ -33,7 +32,7 @@ class Ledger:
     def has_decayed(self) -> bool:
         return bool(np.any(self.factors != 1))
 
-    def followed_by(self, call: Call, *, is_pooled: bool) -> Self:
+    def add_call(self, call: Call, *, is_pooled: bool) -> Self:
         count = max(call.position + 1 - len(self.weights), 0)
         weights = np.r_[call.decay * self.weights, np.zeros(count)]
         factors = np.r_[call.decay * self.factors, np.ones(count)]
@@ -92,20 +91,6 @@ class RidgeState(LearnerState):
         return max(weight, weight**2 / self.weight_squares)
 
     @property
-    def scales(self) -> Array | float:
-        """The factors on the features under which one ridge weight, ``alpha``, serves for all."""
-        return 1.0 if self.alphas is None else (self.alpha / self.alphas) ** 0.5
-
-    @property
-    def shown_features(self) -> Any:
-        return (
-            self.features
-            if self.alphas is None
-            else with_scales(self.features, np.asarray(self.scales))
-        )
-
-    @property
-    def shown_model(self) -> LinearModel:
-        """The weights that give the scores from ``shown_features``."""
-        model = self.snapshot().for_scores()
-        return LinearModel(model.coef / self.scales, model.intercept)
+    def penalised_squares(self) -> Array:
+        """The residual sum of squares plus the ridge's part of the loss, for each output."""
+        return self.squares + np.sum(self.ridge * self.model.coef**2, axis=1)

@@ -1,7 +1,9 @@
-"""From a call's rows to the few sums that least squares needs of them."""
+"""From a call's rows to the few sums that least squares needs of them.
+
+Here and in the rest of the package, there are n rows, D features and K outputs.
+"""
 
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -11,17 +13,22 @@ from .._core.hashing import hash_values
 from .._core.rows import RemoteRows, block_slices
 from .._storage import record
 from .._typing import Array
-from ..curvature import Exact, RowAccumulator, Streamed
+from ..curvature import Exact, RowAccumulator
 from ._design import Design, LinearJacobian
 from ._model import LinearModel
 from ._tuned import MAX_DENSE_ORDER, MOST_COPIES
 
-# All that least squares needs of some rows, and how two such summaries join.
+# Rows wider than a dense matrix may be are still held if they take at most 256 MB.
+_MAX_HELD_VALUES = 2**25
+# Narrower features are summed so quickly that float32 would save nothing worth its checks.
+_MIN_SINGLE_WIDTH = 1024
+_SAMPLE_ROWS = 256
+_SINGLE_ROUNDOFF = 2.0**-24
 
 
 @dataclass(frozen=True, eq=False)
 class Summary:
-    """Weighted moments of the features Z and of the residuals R of the model so far.
+    """Weighted moments of the features Z, (n, D), and of some model's residuals R, (n, K).
 
     Both are centred, which keeps the digits that a large mean would swamp.
     """
@@ -29,16 +36,139 @@ class Summary:
     weight: float
     mean: Array
     residual_mean: Array
-    scatter: Exact | Streamed
-    """ZᵀZ."""
+    scatter: Any
+    """ZᵀZ: ``Exact``, or a ``LinearJacobian`` if the rows were left to be read again."""
     cross: Array
     """RᵀZ."""
     residual_squares: Array
-    """For each output."""
+    """The diagonal of RᵀR."""
     residuals: Array | None = None
     """R itself, when ``scatter`` holds Z itself."""
     buckets: Array | None = None
     """The distinct ``row_buckets``, if they were asked for."""
+
+
+def summarise(
+    design: Design,
+    targets: Array,
+    weight: Array,
+    model: LinearModel,
+    *,
+    counts_rows: bool,
+    must_be_exact: bool = True,
+    max_error: float = 0.0,
+) -> Summary:
+    """Sum the rows up if that fits in memory, and otherwise leave them to be read again.
+
+    ``max_error`` is how far rounding may move an eigenvalue of the scatter.
+    """
+    fits = design.width <= MAX_DENSE_ORDER or len(weight) * design.width <= _MAX_HELD_VALUES
+    if not (fits or must_be_exact):
+        return _sum_all_but_scatter(design, targets, weight, model)
+    if isinstance(design.X, RemoteRows):
+
+        def sum_chunk(chunk: Design, targets: Array, weight: Array) -> Summary:
+            with np.errstate(over="ignore", invalid="ignore"):  # the caller checks the result
+                return _sum_in_float64(chunk, targets, weight, model, counts_rows)
+
+        return design.map_reduce(sum_chunk, add_summaries, targets, weight)
+    summary = None
+    if _MIN_SINGLE_WIDTH <= design.width < len(weight) and max_error:
+        summary = _sum_in_float32(design, targets, weight, model, max_error)
+    return summary or _sum_in_float64(design, targets, weight, model, counts_rows)
+
+
+def _sum_in_float64(
+    design: Design, targets: Array, weight: Array, model: LinearModel, counts_rows: bool
+) -> Summary:
+    """Sum the products of the rows √w·[features, residuals], less an origin, and then centre."""
+    width, accumulator = design.width, RowAccumulator()
+    origin, buckets = None, np.empty(0, int) if counts_rows else None
+    totals = np.zeros(width + targets.shape[1])
+    for block, features in design.blocks():
+        rows = np.empty((features.shape[0], len(totals)))
+        rows[:, :width] = features.toarray() if sparse.issparse(features) else features
+        rows[:, width:] = targets[block] - model(rows[:, :width])
+        if buckets is not None:
+            buckets = np.union1d(buckets, row_buckets(rows[:, :width], targets[block]))
+        if origin is None:
+            # A real row, unlike a mean, turns constant columns into exact zeros.
+            origin = rows[weight[block].argmax()].copy()
+        rows -= origin
+        totals += weight[block] @ rows
+        rows *= np.sqrt(weight[block, None])
+        accumulator.add(rows)
+
+    total = weight.sum()
+    offset = totals / total
+    moments = accumulator.result()
+    matrix = moments.matrix
+    if moments.is_factor:  # fewer rows than columns, so the rows themselves are held
+        mean, residual_mean = np.split(origin + offset, [width])
+        matrix -= np.outer(np.sqrt(weight), offset)
+        Z, R = matrix[:, :width], matrix[:, width:]
+        squares = np.sum(R**2, axis=0)
+        return Summary(total, mean, residual_mean, Exact(Z), R.T @ Z, squares, R, buckets)
+    return replace(_centre_gram(matrix, totals, total, origin + offset, width), buckets=buckets)
+
+
+def _sum_in_float32(
+    design: Design, targets: Array, weight: Array, model: LinearModel, max_error: float
+) -> Summary | None:
+    """Multiply float32 features in float32, at twice the speed, or return None if that is unsafe.
+
+    Each entry is off by a rounding error of about the largest, and such noise has a spectral
+    norm √width times that.
+    """
+    width, total = design.width, weight.sum()
+    limit = max_error / (_SINGLE_ROUNDOFF * width**0.5)
+    accumulator, totals, origin = RowAccumulator(), np.zeros(width + targets.shape[1]), None
+    coef, root = model.coef.astype(np.float32), np.sqrt(weight, dtype=np.float32)
+    for block, features in design.blocks():
+        if features.dtype != np.float32:
+            return None
+        if origin is None:
+            sample = features[:: len(features) // _SAMPLE_ROWS + 1]
+            if not sample.var(axis=0).max() * total <= limit:
+                return None
+            origin, first_targets = sample.mean(axis=0), targets[block].mean(axis=0)
+        rows = np.empty((len(features), len(totals)), np.float32)
+        centred = np.subtract(features, origin, out=rows[:, :width])
+        rows[:, width:] = targets[block] - first_targets - centred @ coef.T
+        rows *= root[block, None]
+        totals += root[block] @ rows
+        accumulator.add(rows)
+    matrix = accumulator.result().matrix
+    squares = matrix.diagonal()
+    if not (squares[:width].max() <= limit and np.isfinite(squares).all()):
+        return None
+    means = np.r_[origin, first_targets - model(origin)] + totals / total
+    return _centre_gram(matrix.astype(np.float64), totals, total, means, width)
+
+
+def _centre_gram(matrix: Array, totals: Array, total: float, means: Array, width: int) -> Summary:
+    """Centre, in place, the Gram matrix of rows whose weighted sum is ``totals``."""
+    for block in block_slices(len(matrix), 64 * len(matrix)):
+        matrix[block] -= np.outer(totals[block], totals / total)
+    mean, residual_mean = np.split(means, [width])
+    scatter = Exact(matrix[:width, :width], is_factor=False)
+    squares = matrix.diagonal()[width:].copy()
+    return Summary(total, mean, residual_mean, scatter, matrix[width:, :width], squares)
+
+
+def _sum_all_but_scatter(
+    design: Design, targets: Array, weight: Array, model: LinearModel
+) -> Summary:
+    if isinstance(design.X, RemoteRows):  # the iterative solver makes many passes
+        design = replace(design, X=design.X.persisted())
+    jacobian, total = LinearJacobian.centred(design, weight), weight.sum()
+    residual_mean = weight @ targets / total - model(jacobian.mean)
+    cross, squares = np.zeros_like(model.coef), np.zeros(len(model.coef))
+    for block, features in design.blocks(keep_sparse=True):
+        residuals = targets[block] - model(features) - residual_mean
+        cross += (residuals.T * weight[block]) @ features
+        squares += weight[block] @ residuals**2
+    return Summary(total, jacobian.mean, residual_mean, jacobian, cross, squares)
 
 
 def link_row(weight: float, other_weight: float, gap: Array) -> Array:
@@ -46,10 +176,8 @@ def link_row(weight: float, other_weight: float, gap: Array) -> Array:
     return np.sqrt(weight * other_weight / (weight + other_weight)) * gap[None]
 
 
-def pooled(a: Summary, b: Summary) -> Summary:
+def add_summaries(a: Summary, b: Summary) -> Summary:
     """Summarise the rows of both."""
-    assert isinstance(a.scatter, Exact)
-    assert isinstance(b.scatter, Exact)
     total = a.weight + b.weight
     gap, residual_gap = b.mean - a.mean, b.residual_mean - a.residual_mean
     share = b.weight / total
@@ -73,10 +201,8 @@ def pooled(a: Summary, b: Summary) -> Summary:
     )
 
 
-def without(whole: Summary, part: Summary) -> Summary:
-    """Summarise the other rows. This undoes ``pooled``."""
-    assert isinstance(whole.scatter, Exact)
-    assert isinstance(part.scatter, Exact)
+def subtract_summary(whole: Summary, part: Summary) -> Summary:
+    """Summarise the other rows. This undoes ``add_summaries``."""
     weight = whole.weight - part.weight
     gap, residual_gap = whole.mean - part.mean, whole.residual_mean - part.residual_mean
     link = whole.weight * part.weight / weight
@@ -124,22 +250,17 @@ class RowCount:
     weight: float = 0.0
     """Of the rows that were counted."""
 
-    def followed_by(self, buckets: Array | None, weight: float, carried: float) -> Self:
-        """Add a call's ``row_buckets``, if it has been counted."""
+    def add(self, buckets: Array | None, weight: float, carried: float = 1.0) -> Self:
+        """Decay by ``carried``, and add some rows' ``row_buckets`` if they have been counted."""
         presence = np.zeros(2 * _N_BUCKETS, np.float32)
         presence[self.buckets] = self.presence * min(carried, 1)
         if buckets is not None:
             presence[buckets] = 1
         used = np.flatnonzero(presence > _GONE).astype(np.int32)
-        return type(self)(
-            used, presence[used], carried * self.weight + weight * (buckets is not None)
-        )
+        added = 0.0 if buckets is None else weight
+        return type(self)(used, presence[used], carried * self.weight + added)
 
-    def __add__(self, other: Self) -> Self:
-        """For rows that have not decayed."""
-        return self.followed_by(other.buckets, other.weight, 1.0)
-
-    def without(self, buckets: Array | None, weight: float) -> Self:
+    def remove(self, buckets: Array | None, weight: float) -> Self:
         """Clear these rows' buckets, unless so many are in use that they say little of one row."""
         is_kept = ~np.isin(self.buckets, () if buckets is None else buckets)
         is_kept |= len(self.buckets) > _CROWDED * 2 * _N_BUCKETS
@@ -156,147 +277,3 @@ class RowCount:
         # Where equal inputs disagree on y, as in a table of a few categories, repeats are real.
         believed = np.clip(pairs / inputs - 1, 0, 1)
         return float(max(pairs + believed * (n_rows - pairs), n_rows / MOST_COPIES))
-
-
-# One pass over a call's rows: in float64, in float32, on workers, or lazily.
-
-# Rows wider than a dense matrix may be are still held if they take at most 256 MB.
-_MAX_HELD_VALUES = 2**25
-# Narrower features are summed so quickly that float32 would save nothing worth its checks.
-_MIN_SINGLE_WIDTH = 1024
-_SAMPLE_ROWS = 256
-_SINGLE_ROUNDOFF = 2.0**-24
-
-
-def summarise(
-    design: Design,
-    targets: Array,
-    weight: Array,
-    model: LinearModel,
-    *,
-    must_be_exact: bool,
-    counts_rows: bool,
-    max_error: float,
-) -> tuple[Summary, Design]:
-    """Sum the rows up if that fits in memory, and otherwise leave them to be read again.
-
-    ``max_error`` is how far rounding may move an eigenvalue of the scatter. The design that
-    comes back is the one to read the rows from again.
-    """
-    fits = design.width <= MAX_DENSE_ORDER or len(weight) * design.width <= _MAX_HELD_VALUES
-    if not (fits or must_be_exact):
-        if isinstance(design.X, RemoteRows):  # the iterative solver makes many passes
-            design = replace(design, X=design.X.persisted())
-        return _streamed(design, targets, weight, model), design
-    if isinstance(design.X, RemoteRows):
-        of_chunk = partial(_summed_chunk, design.features, design.width, model, counts_rows)
-        return design.X.reduce(design.rows, of_chunk, pooled, targets, weight), design
-    if _MIN_SINGLE_WIDTH <= design.width < len(weight) and max_error:
-        summary = _summed_in_single(design, targets, weight, model, max_error)
-        if summary is not None:
-            return summary, design
-    return _summed(design, targets, weight, model, counts_rows), design
-
-
-def _summed_chunk(
-    features: Any,
-    width: int,
-    model: LinearModel,
-    counts_rows: bool,
-    X: Any,
-    rows: Array,
-    targets: Array,
-    weight: Array,
-) -> Summary:
-    with np.errstate(over="ignore", invalid="ignore"):
-        return _summed(Design(X, rows, features, width), targets, weight, model, counts_rows)
-
-
-def _summed_in_single(
-    design: Design, targets: Array, weight: Array, model: LinearModel, max_error: float
-) -> Summary | None:
-    """Multiply float32 features in float32, at twice the speed, or return None if that is unsafe.
-
-    Each entry is off by a rounding error of about the largest, and such noise has a spectral
-    norm √width times that.
-    """
-    width, total = design.width, weight.sum()
-    limit = max_error / (_SINGLE_ROUNDOFF * width**0.5)
-    accumulator, totals, origin = RowAccumulator(), np.zeros(width + targets.shape[1]), None
-    coef, root = model.coef.astype(np.float32), np.sqrt(weight, dtype=np.float32)
-    for block, features in design.blocks():
-        if features.dtype != np.float32:
-            return None
-        if origin is None:
-            sample = features[:: len(features) // _SAMPLE_ROWS + 1]
-            if not sample.var(axis=0).max() * total <= limit:
-                return None
-            origin, first_targets = sample.mean(axis=0), targets[block].mean(axis=0)
-        rows = np.empty((len(features), len(totals)), np.float32)
-        centred = np.subtract(features, origin, out=rows[:, :width])
-        rows[:, width:] = targets[block] - first_targets - centred @ coef.T
-        rows *= root[block, None]
-        totals += root[block] @ rows
-        accumulator.add(rows)
-    matrix = accumulator.result().matrix
-    squares = matrix.diagonal()
-    if not (squares[:width].max() <= limit and np.isfinite(squares).all()):
-        return None
-    means = np.r_[origin, first_targets - model(origin)] + totals / total
-    return _from_gram(matrix.astype(np.float64), totals, total, means, width)
-
-
-def _summed(
-    design: Design, targets: Array, weight: Array, model: LinearModel, counts_rows: bool
-) -> Summary:
-    width = design.width
-    accumulator = RowAccumulator()
-    origin, buckets = None, np.empty(0, int) if counts_rows else None
-    totals = np.zeros(width + targets.shape[1])
-    for block, features in design.blocks():
-        rows = np.empty((features.shape[0], len(totals)))
-        rows[:, :width] = features.toarray() if sparse.issparse(features) else features
-        rows[:, width:] = targets[block] - model(rows[:, :width])
-        if buckets is not None:
-            buckets = np.union1d(buckets, row_buckets(rows[:, :width], targets[block]))
-        if origin is None:
-            # A real row, unlike a mean, turns constant columns into exact zeros.
-            origin = rows[weight[block].argmax()].copy()
-        rows -= origin
-        totals += weight[block] @ rows
-        rows *= np.sqrt(weight[block, None])
-        accumulator.add(rows)
-
-    total = weight.sum()
-    offset = totals / total
-    moments = accumulator.result()
-    matrix = moments.matrix
-    if moments.is_factor:
-        mean, residual_mean = np.split(origin + offset, [width])
-        matrix -= np.outer(np.sqrt(weight), offset)
-        Z, R = matrix[:, :width], matrix[:, width:]
-        squares = np.sum(R**2, axis=0)
-        return Summary(total, mean, residual_mean, Exact(Z), R.T @ Z, squares, R, buckets)
-    return replace(_from_gram(matrix, totals, total, origin + offset, width), buckets=buckets)
-
-
-def _from_gram(matrix: Array, totals: Array, total: float, means: Array, width: int) -> Summary:
-    """Centre, in place, the Gram matrix of rows whose weighted sum is ``totals``."""
-    for block in block_slices(len(matrix), 64 * len(matrix)):
-        matrix[block] -= np.outer(totals[block], totals / total)
-    mean, residual_mean = np.split(means, [width])
-    scatter = Exact(matrix[:width, :width], is_factor=False)
-    squares = matrix.diagonal()[width:].copy()
-    return Summary(total, mean, residual_mean, scatter, matrix[width:, :width], squares)
-
-
-def _streamed(design: Design, targets: Array, weight: Array, model: LinearModel) -> Summary:
-    jacobian = LinearJacobian.centred(design, weight)
-    total = weight.sum()
-    residual_mean = weight @ targets / total - model(jacobian.mean)
-    cross, squares = np.zeros_like(model.coef), np.zeros(len(model.coef))
-    for block, features in design.blocks(keep_sparse=True):
-        residuals = targets[block] - model(features) - residual_mean
-        cross += (residuals.T * weight[block]) @ features
-        squares += weight[block] @ residuals**2
-    return Summary(total, jacobian.mean, residual_mean, jacobian.curvature, cross, squares)

@@ -50,6 +50,8 @@ SETTLED_RATIO = 1.6
 NOISE_RATIOS = (0.05, 1e4)
 # Counted: up to this many rows for each feature, solving in the rows takes fewer operations.
 ROWS_PER_COLUMN = 0.55
+# Up to this many rows, the sums stay a factor whatever the width, as that is cheap to work with.
+FEW_ROWS = 512
 
 # Budgets: a call scores this many of its rows as if each had been left out, times its share of
 # all rows, and at least the smaller number.

@@ -1,13 +1,11 @@
 """What the exact sums tell of how sure a prediction is, and of how strange new rows are."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any, Self
 from weakref import WeakKeyDictionary
 
 import numpy as np
-from scipy.special import ndtri
 
 from .._core.backend import Call
 from .._core.calibration import MarginCounts
@@ -15,22 +13,27 @@ from .._core.classifier import class_sums
 from .._core.drift import BatchErrors, DriftReport, ProbeMeans, Probes, compare_batch
 from .._core.rows import RemoteRows, block_slices, take_rows, to_dense
 from .._typing import Array
-from ..features import column_probes, reads_tables, rows_ahead
+from ..features import TableFeatures, column_probes, reads_tables, rows_ahead
 from . import _tuned
 from ._design import Design
-from ._holdout import N_FEATURES, NoiseModel, ResidualCounts, TemperatureLosses, added
-from ._model import LinearModel
+from ._holdout import N_FEATURES, NoiseModel, ResidualCounts, TemperatureLosses, add_errors
+from ._memory import RidgeSettings
+from ._model import LinearModel, Readout, targets_of
 from ._solvers import Inverse
 from ._state import RidgeState
 
-# Ridge regression as a Bayesian model, in which 1/α is the weights' variance before any row.
-
+# If a row alone settles its output to within this, what the others would say is rounding error.
+_ALONE = 1e-7
+# An error of this share of the outputs is no more than rounding.
+_ROUNDING = 1e-9
 # A factorisation is as large as the sums, so it is kept beside a state, and never stored.
 _KEPT: WeakKeyDictionary[RidgeState, "Posterior"] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True, eq=False)
 class Posterior:
+    """Ridge regression as a Bayesian model, in which 1/α is the weights' variance at first."""
+
     model: LinearModel
     inverse: Inverse
     origin: Array | float
@@ -40,13 +43,12 @@ class Posterior:
 
     @classmethod
     def of(cls, state: RidgeState, fit_intercept: bool, inverse: Inverse | None = None) -> Self:
-        memory: Any = state.memories[0]
+        memory = state.memories[0]
         if inverse is None:
             parts = memory.curvature.parts()
             if not fit_intercept:
-                parts = parts._replace(
-                    factors=(*parts.factors, np.sqrt(memory.weight) * memory.mean[None])
-                )
+                mean_row = np.sqrt(memory.weight) * memory.mean[None]
+                parts = parts._replace(factors=(*parts.factors, mean_row))
             inverse = Inverse.of(parts, state.ridge)
         origin, variance = (memory.mean, 1 / memory.weight) if fit_intercept else (0.0, 0.0)
         row_weight = memory.weight / state.count_rows(memory.weight)
@@ -57,33 +59,21 @@ class Posterior:
         return _KEPT.get(state) or _KEPT.setdefault(state, cls.of(state, fit_intercept))
 
     def blocks(self, design: Design, n_kept: int = 0) -> Iterator[tuple[Array, Array, Array]]:
-        """Yield the outputs, each row's leverage, and so many of its first features.
+        """Yield the outputs (m, K), the rows' leverages (m,), and their first features (m, n_kept).
 
         The leverage is the outputs' variance, over that of the noise.
         """
         for _, features in replace(design, progress_label=None).blocks():
             features = to_dense(features, np.float64)
-            leverage = (
-                self.inverse.squared_lengths(features - self.origin) + self.intercept_variance
-            )
-            yield self.model(features), self.row_weight * leverage, features[:, :n_kept].copy()
+            leverage = self.inverse.squared_lengths(features - self.origin)
+            leverage = self.row_weight * (leverage + self.intercept_variance)
+            yield self.model(features), leverage, features[:, :n_kept].copy()
 
-    def __call__(self, design: Design) -> tuple[Array, Array]:
-        outputs, leverage, _ = self.with_features(design, 0)
-        return outputs, leverage
-
-    def with_features(self, design: Design, n_kept: int) -> tuple[Array, ...]:
-        """Return all blocks at once. Remote rows stay where they are. They must ascend."""
-        if not isinstance(design.X, RemoteRows):
-            return _stacked(*self.blocks(design, n_kept))
-        of_chunk = partial(_of_chunk, self, design.features, design.width, n_kept)
-        return design.X.reduce(design.rows, of_chunk, _stacked)
-
-
-def _of_chunk(
-    posterior: Posterior, features: Any, width: int, n_kept: int, X: Any, rows: Array
-) -> Any:
-    return posterior.with_features(Design(X, rows, features, width), n_kept)
+    def predict(self, design: Design, n_kept: int = 0) -> tuple[Array, ...]:
+        """Return all ``blocks`` at once. Remote rows stay where they are. They must ascend."""
+        if isinstance(design.X, RemoteRows):
+            return design.map_reduce(lambda chunk: self.predict(chunk, n_kept), _stacked)
+        return _stacked(*self.blocks(design, n_kept))
 
 
 def _stacked(*blocks: tuple[Array, ...]) -> tuple[Array, ...]:
@@ -93,176 +83,108 @@ def _stacked(*blocks: tuple[Array, ...]) -> tuple[Array, ...]:
 def noise_variance(state: RidgeState, fit_intercept: bool) -> Array:
     """Return for each output the variance under which the rows so far are likeliest."""
     weight = state.memories[0].old_weight
-    penalised = state.squares + np.sum(state.ridge * state.model.coef**2, axis=1)
     n_rows = state.count_rows(weight)
-    return np.maximum(penalised, 0) / weight * n_rows / max(n_rows - fit_intercept, 1)
-
-
-# The solution after a few more rows, from the factorisation before them, as in a Kalman filter.
-
-# A row that outweighs all that is known of its direction by more than this costs too many digits.
-_MAX_LEVERAGE = 1e5
-
-
-@dataclass(frozen=True, eq=False)
-class Update:
-    """The weights and the mean output have the posterior's covariance, less Σ factorᵀ·factor."""
-
-    posterior: Posterior
-    model: LinearModel
-    factors: tuple[Array, ...] = ()
-    residual_products: Array | float = 0.0
-    """What the rows have added to the outputs' products of residuals, with the ridge's part."""
-
-    def followed_by(self, features: Array, targets: Array, weight: Array) -> Self:
-        """Raise ``LinAlgError`` if it would be less accurate than solving afresh."""
-        posterior, root = self.posterior, np.sqrt(weight)[:, None]
-        rows = np.hstack([(features - posterior.origin) * root, root])
-        gains = np.hstack(
-            [posterior.inverse.times_few(rows[:, :-1]), root * posterior.intercept_variance]
-        )
-        if not np.einsum("ij,ij->i", gains, rows).max() < _MAX_LEVERAGE:
-            raise np.linalg.LinAlgError("The rows are too far from the old ones for an update.")
-        for factor in self.factors:
-            gains -= (rows @ factor.T) @ factor
-        lower = np.linalg.cholesky(gains @ rows.T + np.eye(len(rows)))
-        whitening = np.linalg.inv(lower)
-        factor, residuals = whitening @ gains, whitening @ ((targets - self.model(features)) * root)
-        step = residuals.T @ factor
-        shift = step[:, -1] - np.sum(step[:, :-1] * posterior.origin, axis=1)
-        return replace(
-            self,
-            model=LinearModel(self.model.coef + step[:, :-1], self.model.intercept + shift),
-            factors=(*self.factors, factor),
-            residual_products=self.residual_products + residuals.T @ residuals,
-        )
+    return np.maximum(state.penalised_squares, 0) / weight * n_rows / max(n_rows - fit_intercept, 1)
 
 
 # Scoring a call's rows as if each had been left out, which takes no refitting.
 
-# If a row alone settles its output to within this, what the others would say is rounding error.
-_ALONE = 1e-7
 
-Forecasts = Callable[[Array], Array]
-"""From positions among a call's rows to what ``forecasts_of`` gives for them."""
+def sample_to_score(state: RidgeState, call: Call) -> Array:
+    """Return ascending positions among the rows of a call that ``state`` has just learned."""
+    share = call.weight.sum() / state.memories[0].old_weight
+    size = max(int(_tuned.MOST_HELD_OUT * share), _tuned.LEAST_HELD_OUT)
+    return np.sort(call.rng("held out").permutation(len(call.rows))[:size])
 
 
-def forecasts_of(before: RidgeState, design: Design, positions: Array) -> Array:
-    """Predict the rows that lie ahead of a table's clock. All others get NaN."""
-    rows = design.rows[positions]
-    outputs = np.full((len(rows), len(before.model.coef)), np.nan)
-    if before.labels is None and (ahead := rows_ahead(before.features, design.X, rows)).any():
-        model, part = (
-            before.snapshot(),
-            Design(design.X, rows[ahead], before.features, design.width),
-        )
-        outputs[ahead] = np.vstack([model(features) for _, features in part.blocks()])
+def forecast_later_days(before: RidgeState, design: Design) -> Array:
+    """Predict a regressor's rows that lie ahead of a table's clock. All others get NaN."""
+    outputs = np.full((len(design.rows), len(before.model.coef)), np.nan)
+    if (
+        before.labels is None
+        and (ahead := rows_ahead(before.features, design.X, design.rows)).any()
+    ):
+        later = Design(design.X, design.rows[ahead], before.features, design.width)
+        outputs[ahead] = np.vstack([before.snapshot()(features) for _, features in later.blocks()])
     return outputs
 
 
-def with_held_out_errors(
+def score_left_out(
     state: RidgeState,
-    posterior: Posterior,
-    design: Design,
-    targets: Array,
     call: Call,
-    forecasts: Forecasts,
-) -> RidgeState:
-    share = call.weight.sum() / state.memories[0].old_weight
-    size = max(int(_tuned.MOST_HELD_OUT * share), _tuned.LEAST_HELD_OUT)
-    sample = np.sort(call.rng("held out").permutation(len(call.rows))[:size])
-    design = replace(design, rows=design.rows[sample])
-    outputs, leverage, features = posterior.with_features(
-        design, N_FEATURES * (state.labels is None)
-    )
-    weight, targets = call.weight[sample], targets[sample]
+    sample: Array,
+    design: Design,
+    forecasts: Array,
+    inverse: Inverse | None,
+    settings: RidgeSettings,
+) -> tuple[RidgeState, Inverse | None]:
+    """Add leave-one-out errors to the state's summaries. Return also the inverse of the sums.
+
+    ``design`` and ``forecasts`` are those of the rows at the positions ``sample`` in the call.
+    """
+    try:
+        posterior = Posterior.of(state, settings.fit_intercept, inverse)
+    except np.linalg.LinAlgError:  # with next to no ridge, which must not stop the learning
+        return state, None
+    outputs, leverage, features = posterior.predict(design, N_FEATURES * (state.labels is None))
+    weight, targets = call.weight[sample], targets_of(call)[sample]
     # A row of weight 2 is two rows, of which one is left out.
     left = 1 - np.minimum(weight, 1) * leverage / posterior.row_weight
-    weight, is_scored = weight * (call.weight.sum() / weight.sum()), left > _ALONE
-    n_rows = float(np.maximum(call.weight[sample][is_scored], 1).sum())
-    residuals = (targets - outputs)[is_scored] / left[is_scored, None]
+    is_scored = left > _ALONE
+    n_rows = float(np.maximum(weight[is_scored], 1).sum())
+    weight = weight[is_scored] * (call.weight.sum() / weight.sum())
+    targets, left = targets[is_scored], left[is_scored]
+    residuals = (targets - outputs[is_scored]) / left[:, None]
+
+    # Rows that came a few at a time were scored by a model that had yet to meet their like.
+    still_true = 1.0
+    is_piecemeal = len(call.rows) <= _tuned.LEAST_HELD_OUT or call.joins_calls
+    if is_piecemeal and not call.starts_named_task:
+        still_true = max(1 - call.weight.sum() / state.memories[0].old_weight, 0) ** _tuned.FADING
+    margins, noise = _fade(state.margins, call.decay * still_true), _fade(state.noise, call.decay)
+    forecast_errors = _fade(state.forecast_errors, call.decay)
 
     new: Any = None
-    targets, weight, forecast = targets[is_scored], weight[is_scored], None
-    fading = call.decay * _still_true(call, share)
-    margins, noise = _decayed(state.margins, fading), _decayed(state.noise, call.decay)
     if state.labels is not None:
-        scores = _scores(state, targets - residuals)
-        new = _losses(state, scores, targets > 0, weight, n_rows)
+        readout, is_own = _readout(state, settings), targets > 0
+        scores = readout(targets - residuals) if readout else targets - residuals
+        new = _temperature_losses(state, readout, scores, is_own, weight, n_rows)
         if new.n_rows:
-            totals = class_sums(call.targets, call.weight, call.n_outputs)
-            temperature = (
-                added(state.held_out, new).temperature() if state.has_one_class_per_row else None
-            )
-            margins = added(
-                margins, MarginCounts.of(scores, targets > 0, weight, totals, n_rows, temperature)
-            )
+            totals, temperature = class_sums(call.targets, call.weight, call.n_outputs), None
+            if state.has_one_class_per_row:
+                temperature = add_errors(state.held_out, new).temperature()
+            counts = MarginCounts.of(scores, is_own, weight, totals, n_rows, temperature)
+            margins = add_errors(margins, counts)
     elif n_rows:
-        spread = np.sqrt(1 + leverage[is_scored] / left[is_scored])[:, None]
+        spread = np.sqrt(1 + leverage[is_scored] / left)[:, None]
         new = ResidualCounts.of(residuals / spread, weight, n_rows)
-        features = features[is_scored]
         noise = noise or NoiseModel.start(design.width, call.n_outputs)
-        noise = replace(noise, residuals=_decayed(noise.residuals, _still_true(call, share)))
-        noise = noise.followed_by(features, residuals / spread, weight)
-        # A row left out still has the others of its day, which a forecast has not.
-        misses = targets - forecasts(sample[is_scored])
+        noise = replace(noise, residuals=_fade(noise.residuals, still_true))
+        noise = noise.add_rows(features[is_scored], residuals / spread, weight)
+        # A row left out still has the others of its day, which a forecast has not. Measured on the
+        # next task of hotel rates and bike hires, 90% intervals hold 89%, and else 71 to 76%.
+        misses = (targets - forecasts[is_scored]) / spread
         if (ahead := ~np.isnan(misses[:, 0])).any():
-            misses = misses[ahead]
-            forecast = ResidualCounts.of(misses / spread[ahead], weight[ahead], float(ahead.sum()))
-    return replace(
-        state,
-        held_out=added(_decayed(state.held_out, fading), new),
-        margins=margins,
-        noise=noise,
-        forecast_errors=added(_decayed(state.forecast_errors, call.decay), forecast),
-    )
+            errors = ResidualCounts.of(misses[ahead], weight[ahead], float(ahead.sum()))
+            forecast_errors = add_errors(forecast_errors, errors)
+    held_out = add_errors(_fade(state.held_out, call.decay * still_true), new)
+    state = replace(state, held_out=held_out, margins=margins)
+    return replace(state, noise=noise, forecast_errors=forecast_errors), posterior.inverse
 
 
-def without_stale_errors(before: RidgeState, state: RidgeState, fit_intercept: bool) -> RidgeState:
-    """Rows cannot be taken out of the held-out errors. If they were unlike the rest, those errors
-    give way to a stand-in that weighs little beside the next call.
-    """
-    old, new = (noise_variance(each, fit_intercept) for each in (before, state))
-    if state.labels is not None:
-        old, new = old.sum(), new.sum()
-    is_stale = np.any(np.maximum(old, new) > _tuned.STALE_NOISE_RATIO * np.minimum(old, new))
-    if state.held_out is None or not is_stale:
-        return state
-    if isinstance(losses := state.held_out, TemperatureLosses):
-        share = _tuned.STALE_ROWS / max(losses.n_rows, _tuned.STALE_ROWS)
-        return replace(state, held_out=losses.scaled(share), margins=None)
-    total = state.memories[0].old_weight
-    n_rows = min(state.count_rows(total), _tuned.LEAST_HELD_OUT)
-    weight = total * n_rows / state.count_rows(total)
-    shares = np.linspace(0.5, 1, 1000, endpoint=False)
-    residuals = np.outer(ndtri(shares + 0.25 / len(shares)), new**0.5)
-    gaussian = ResidualCounts.of(residuals, np.full(len(shares), weight / len(shares)), n_rows)
-    return replace(state, held_out=gaussian, forecast_errors=None)
+def _fade(errors: Any, factor: float) -> Any:
+    return errors.scaled(factor) if errors and factor else None
 
 
-def _decayed(summary: Any, factor: float) -> Any:
-    return summary.scaled(factor) if summary and factor else None
-
-
-def _still_true(call: Call, share: float) -> float:
-    """Rows that come a few at a time were scored by a model that had yet to meet their like."""
-    is_piecemeal = len(call.rows) <= _tuned.LEAST_HELD_OUT or call.joins_calls
-    return (
-        max(1 - share, 0) ** _tuned.FADING if is_piecemeal and not call.starts_named_task else 1.0
-    )
-
-
-def _scores(state: RidgeState, outputs: Array) -> Array:
-    if state.model.readout is None:
-        return outputs
-    matrix, offsets = state.model.readout.affine
-    return outputs @ matrix + offsets
-
-
-def _losses(
-    state: RidgeState, scores: Array, is_own: Array, weight: Array, n_rows: float
+def _temperature_losses(
+    state: RidgeState,
+    readout: Readout | None,
+    scores: Array,
+    is_own: Array,
+    weight: Array,
+    n_rows: float,
 ) -> TemperatureLosses:
-    readout = state.model.readout
+    """``scores`` and ``is_own`` have the shape (n, K). Balanced classes weigh the same."""
     if not state.has_one_class_per_row:  # each label is a choice between no and yes
         pairs, is_own = np.outer(scores, [0, 1]), np.column_stack([~is_own.ravel(), is_own.ravel()])
         weights = np.broadcast_to(weight[:, None], scores.shape).ravel()
@@ -279,36 +201,72 @@ def _losses(
     return TemperatureLosses.of(scores[:, is_met], is_own[:, is_met], weight, n_rows)
 
 
-# The closed form's side of a drift report. A table has a few probes for each column, and
-# otherwise each feature is one.
+def calibrate(state: RidgeState, settings: RidgeSettings) -> RidgeState:
+    """Give a solved model what it needs beside its weights in order to predict."""
+    features = state.features if isinstance(state.features, TableFeatures) else None
+    readout = None if state.labels is None else _readout(state, settings)
+    model = replace(state.model, features=features, readout=readout)
+    if isinstance(state.held_out, TemperatureLosses):
+        at_least = None
+        if readout and readout.fitted is not None and (is_met := readout.is_met).sum() > 1:
+            # Old rows were never scored against late classes. But a class's rows lose no less
+            # than their mean does, as the log loss is convex, and that mean is known.
+            shares = readout.shares[is_met]
+            means = 2 * (readout.fitted[is_met] / shares[:, None] + readout.shares) - 1
+            weight = np.ones(len(shares)) if readout.is_balanced else shares
+            is_own = np.eye(len(shares), dtype=bool)
+            at_least = TemperatureLosses.of(readout(means)[:, is_met], is_own, weight, 0)
+        temperature = state.held_out.temperature(at_least)
+        calibration = state.calibration(temperature, settings.is_balanced)
+        model = replace(model, temperature=temperature, calibration=calibration)
+    return replace(state, model=model)
 
 
-def drift_report(
-    state: RidgeState, posterior: Posterior, design: Design, targets: Array | None, noise: float
+def _readout(state: RidgeState, settings: RidgeSettings) -> Readout | None:
+    """Old rows cannot be weighed anew, so balanced classes are a matter of reading the outputs."""
+    readout, coef = state.model.readout, state.model.coef
+    if readout and readout.fitted is not None:
+        return replace(readout, is_balanced=settings.is_balanced)
+    if not settings.is_balanced:
+        return None
+    shares, fitted = np.asarray(state.class_totals) / state.total_weight, None
+    if state.has_one_class_per_row and state.is_ridge_on_all_rows and settings.fit_intercept:
+        memory = state.memories[0]
+        fitted = (memory.curvature.dot(coef) + state.ridge * coef) @ coef.T / (4 * memory.weight)
+    return Readout(shares, fitted, is_balanced=True, is_multilabel=not state.has_one_class_per_row)
+
+
+def report_drift(
+    state: RidgeState, posterior: Posterior, design: Design, targets: Array | None, noise: Array
 ) -> DriftReport:
-    errors, reference = None, _reference(state, posterior)
+    """Compare a batch with the rows learned, whose noise has these variances, of shape (K,).
+
+    A table has a few probes for each column, and otherwise each feature is one.
+    """
+    errors, given = None, state.columns.names if state.columns else None
     if targets is not None:
-        outputs, leverage = posterior(design)
-        errors = BatchErrors(outputs, (targets - outputs) / np.sqrt(1 + leverage)[:, None], noise)
-    return compare_batch(len(design.rows), reference, _probes(state, design, reference), errors)
-
-
-def _reference(state: RidgeState, posterior: Posterior) -> ProbeMeans:
+        outputs, leverage, _ = posterior.predict(design)
+        residuals = (targets - outputs) / np.sqrt(1 + leverage)[:, None]
+        errors = BatchErrors(outputs, residuals, float(noise.sum()))
+        if state.labels is None and len(noise) > 1 and state.knows_each_noise:
+            # Measure each target by its own noise, or one in large units would drown the others.
+            rounding = _ROUNDING**2 * np.mean(outputs**2, axis=0) + np.finfo(float).tiny ** 0.25
+            units = np.sqrt(np.maximum(noise, rounding))
+            errors = BatchErrors(outputs / units, residuals / units, len(noise))
     if reads_tables(state.features):
         held, asked = state.probe_counts.counts.transpose(1, 0, 2)
         mean = np.clip(held / np.where(asked > 0, asked, 1), 0, 1)
         names: list[Any] = list(state.probe_counts.names)
-        if state.columns is None or state.columns.names is None:
+        if given is None:
             names = [int(name) if name.isdecimal() else name for name in names]
-        return ProbeMeans(names, mean, mean * (1 - mean), asked / posterior.row_weight, True)
-    memory: Any = state.memories[0]
-    variance = np.maximum(memory.curvature.diagonal(), 0) / memory.weight
-    given = state.columns.names if state.columns and state.features is None else None
-    names = list(range(len(variance)) if given is None else given)
-    n_rows = np.full((len(variance), 1), memory.weight / posterior.row_weight)
-    return ProbeMeans(
-        names, memory.mean[:, None], variance[:, None], n_rows, state.features is None
-    )
+        old = ProbeMeans(names, mean, mean * (1 - mean), asked / posterior.row_weight, True)
+    else:
+        memory, are_columns = state.memories[0], state.features is None
+        variance = np.maximum(memory.curvature.diagonal(), 0) / memory.weight
+        names = list(given if are_columns and given is not None else range(design.width))
+        n_rows = np.full((design.width, 1), memory.weight / posterior.row_weight)
+        old = ProbeMeans(names, memory.mean[:, None], variance[:, None], n_rows, are_columns)
+    return compare_batch(len(design.rows), old, _probes(state, design, old), errors)
 
 
 def _probes(state: RidgeState, design: Design, reference: ProbeMeans) -> Probes:

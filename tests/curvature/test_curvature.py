@@ -15,11 +15,11 @@ from sklearn_cl.curvature import (
     LowRank,
     RowAccumulator,
     Sketch,
-    Streamed,
     count_buckets,
     sketch_matrix,
 )
 from sklearn_cl.curvature import _exact as _lowrank
+from sklearn_cl.linear._design import Design, LinearJacobian
 
 SIZE = 12
 
@@ -104,10 +104,10 @@ def test_kronecker_is_the_kronecker_product(rng):
 
 
 @pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
-def test_streamed_is_the_weighted_scatter(rng, container):
+def test_rows_that_are_read_again_give_the_weighted_scatter(rng, container, monkeypatch):
+    monkeypatch.setattr("sklearn_cl._core.rows._MAX_BLOCK_ROWS", 7)
     rows, weight = rng.poisson(0.5, (20, SIZE)).astype(float), rng.uniform(1, 2, 20)
-    blocks = [(container(rows[i : i + 7]), weight[i : i + 7]) for i in (0, 7, 14)]
-    streamed = Streamed(lambda: blocks, np.average(rows, axis=0, weights=weight))
+    streamed = LinearJacobian.centred(Design(container(rows), np.arange(20), None, SIZE), weight)
     expected = np.cov(rows.T, aweights=weight, bias=True) * weight.sum()
     assert_allclose(dense(streamed), expected)
     assert_allclose(streamed.diagonal(), np.diag(expected))

@@ -40,10 +40,8 @@ class RawMoments(LinearMemory):
         return Quadratic((Exact(scatter, is_factor=False),), mean, self.old_weight)
 
     def with_rows(self, new, context):
-        mean = np.append(new.summary.mean, 1)
-        added = np.pad(new.summary.scatter.gram(), (0, 1)) + new.summary.weight * np.outer(
-            mean, mean
-        )
+        mean = np.append(new.mean, 1)
+        added = np.pad(new.scatter.gram(), (0, 1)) + new.weight * np.outer(mean, mean)
         return RawMoments(self.moments + added)
 
 

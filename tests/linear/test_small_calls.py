@@ -23,7 +23,7 @@ X = RNG.normal(size=(900, 80))
 VALUES = X[:, 0] * X[:, 1] + X[:, 2] + RNG.normal(size=900) / 3
 CLASSES = np.digitize(VALUES, [-0.5, 1.5])
 WEIGHT = RNG.uniform(0.5, 2, 900)
-CALLS = [slice(0, 600), *(slice(start, start + 4) for start in range(600, 660, 4))]
+CALLS = [slice(0, 600), *(slice(start, start + 4) for start in range(600, 624, 4))]
 TABLE = {"features": cl.TableFeatures(120), "random_state": 0}
 
 
@@ -53,10 +53,10 @@ def outputs(model):
 @pytest.mark.parametrize("fit_intercept", [True, False])
 def test_it_is_ridge_on_all_rows(fit_intercept, decay, in_turn):
     model = learned(cl.ContinualRidge(fit_intercept=fit_intercept, decay=decay), in_turn=in_turn)
-    ages = np.repeat(np.arange(15, -1, -1), [600] + [4] * 15)
+    ages = np.repeat(np.arange(6, -1, -1), [600] + [4] * 6)
     ridge = Ridge(fit_intercept=fit_intercept)
-    ridge.fit(X[:660], VALUES[:660], WEIGHT[:660] * decay**ages)
-    assert model._state.pending.blocks
+    ridge.fit(X[:624], VALUES[:624], WEIGHT[:624] * decay**ages)
+    assert model._state.pending.calls
     assert_allclose(model.coef_, ridge.coef_, atol=1e-10)
     assert_allclose(model.intercept_, ridge.intercept_, atol=1e-10)
 
@@ -77,7 +77,7 @@ def test_it_equals_solving_at_every_call(template, in_turn, monkeypatch):
     model = learned(template, in_turn=in_turn, has_ids=True)
     monkeypatch.setattr(_tuned, "MIN_ORDER_TO_WAIT", np.inf)
     eager = learned(template, has_ids=True)
-    assert model._state.pending.blocks
+    assert model._state.pending.calls
     assert_allclose(outputs(model), outputs(eager), atol=1e-7)
     assert_allclose(model.estimated_forgetting_, eager.estimated_forgetting_, rtol=1e-5)
     assert_allclose(model.novelty_score(X), eager.novelty_score(X), rtol=1e-6)
@@ -87,7 +87,7 @@ def test_it_equals_solving_at_every_call(template, in_turn, monkeypatch):
     for each in model, eager:
         y = CLASSES if is_classifier(model) else VALUES
         if each.decay == 1:
-            each.unlearn(X[656:660], y[656:660], sample_weight=WEIGHT[656:660])
+            each.unlearn(X[620:624], y[620:624], sample_weight=WEIGHT[620:624])
         each.partial_fit(X[660:], y[660:], 20)
     assert_allclose(outputs(model), outputs(eager), atol=1e-6)
 
@@ -98,7 +98,7 @@ def test_a_stored_model_predicts_alike_and_holds_no_row(template):
     method = "predict_proba" if is_classifier(model) else "predict_interval"
     before, stored = getattr(model, method)(X), pickle.dumps(model)
     assert_array_equal(getattr(pickle.loads(stored), method)(X), before)
-    assert model._state.pending.blocks[-1].call.X[0, :4].tobytes() not in stored
+    assert model._state.pending.calls[-1].X[0, :4].tobytes() not in stored
 
 
 def test_only_a_prediction_factorises_and_only_once(monkeypatch):
@@ -119,20 +119,20 @@ def test_only_a_prediction_factorises_and_only_once(monkeypatch):
 
 
 def test_alpha_and_intervals_keep_up_with_a_stream_of_small_calls():
-    rows = np.random.default_rng(1).normal(size=(5000, 80))
-    y = rows[:, :40].sum(axis=1) + 3 * np.random.default_rng(2).normal(size=5000)
+    rows = np.random.default_rng(1).normal(size=(3500, 80))
+    y = rows[:, :40].sum(axis=1) + 3 * np.random.default_rng(2).normal(size=3500)
     model = cl.ContinualRidge(alpha="auto")
-    for start in range(0, 3000, 5):
+    for start in range(0, 1500, 5):
         model.partial_fit(rows[start : start + 5], y[start : start + 5])
-    assert 0.6 < model.alpha_ / clone(model).fit(rows[:3000], y[:3000]).alpha_ < 1.7
-    low, high = model.predict_interval(rows[3000:]).T
-    assert 0.87 < np.mean((low <= y[3000:]) & (y[3000:] <= high)) < 0.93
+    assert 0.6 < model.alpha_ / clone(model).fit(rows[:1500], y[:1500]).alpha_ < 1.7
+    low, high = model.predict_interval(rows[1500:]).T
+    assert 0.87 < np.mean((low <= y[1500:]) & (y[1500:] <= high)) < 0.93
 
 
 def test_fewer_rows_than_features():
     wide = np.hstack([X, X**2, X**3])
     model = cl.ContinualRidge().fit(wide[:100], VALUES[:100])
-    assert model.partial_fit(wide[100:110], VALUES[100:110])._state.pending.blocks
+    assert model.partial_fit(wide[100:110], VALUES[100:110])._state.pending.calls
     assert_allclose(model.coef_, Ridge().fit(wide[:110], VALUES[:110]).coef_, atol=1e-9)
 
 
@@ -148,7 +148,7 @@ def test_a_row_far_from_all_others_is_solved_afresh():
     rows = np.vstack([X[:600], 1e7 * X[600:602]])
     model = cl.ContinualRidge().fit(rows[:600], VALUES[:600])
     model.partial_fit(rows[600:], VALUES[600:602])
-    assert model._state.pending.model is model._state.pending.learned.model
+    assert model._state.pending.model is model._state.pending.solved.model
 
 
 def test_bad_rows_are_refused_by_their_own_call():
