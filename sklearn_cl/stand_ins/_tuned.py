@@ -1,8 +1,8 @@
 """The chosen numbers of stand-ins and of the default learner, and where each comes from.
 
-"Compared" means on the validation rows that docs/benchmarks.md lists under "How the defaults were
-chosen". A "budget" bounds time or memory. Only ``TAIL``, ``TEXT_LENGTH`` and ``RECENT_DAYS`` are
-part of the stored format.
+"Compared" means that other values were tried on the validation rows that docs/benchmarks.md lists
+under "How the defaults were chosen". A "budget" bounds time or memory. Only ``TAIL``,
+``TEXT_LENGTH`` and ``RECENT_DAYS`` are part of the stored format.
 """
 
 from typing import Any, NamedTuple
@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 # Compared: twice the stand-ins are no better.
 STAND_INS_PER_ROW = 3
-# Set by hand: a value is no secret if so many rows have it, and this share of all. Between two
-# knots of a smooth distribution lie as many rows.
+# Set by hand: a value is no secret if MANY_ROWS have it, and they are SHARE_OF_MANY of all rows. A
+# smooth distribution has at most MOST_KNOTS, with MANY_ROWS or more between each two.
 MANY_ROWS = 8
 SHARE_OF_MANY = 1 / 48
 MOST_KNOTS = 48
@@ -23,8 +23,8 @@ STEPS_OF_MEAN = 50
 STEPS_OF_TARGET = 30
 STEPS_OF_EXPECTED = 100
 
-# Set by hand: the rows that a category needs in a task to be named there. Where a table has ids
-# with at least the last number of rows each, many rows must also be of so many people.
+# Set by hand: the rows that a category needs in a task to be named there. An id column with at
+# least ROWS_OF_PERSON for each value tells people apart, and a name then needs MANY_PEOPLE too.
 ROWS_OF_NAME = 10
 MANY_PEOPLE = 5
 ROWS_OF_PERSON = 1.2
@@ -38,16 +38,16 @@ GROUP_SIZE = 16
 COLUMNS_OF_GROUP = 32
 MOST_GROUP_GROWTH = 3
 # Rows are neighbours by a category's commonest values, a text's leading directions, and numbers.
-# A column counts by its importance over the mean plus the least, jittered in each round by exp of
-# this spread. Beside them all, the teacher's fit and the rows' weight and age have these lengths.
 INDICATORS = 8
 TOPICS = 48
+# A column counts by its relative importance plus LEAST_IMPORTANCE, times lognormal JITTER.
 LEAST_IMPORTANCE = 0.05
 JITTER = 0.3
+# What the teacher's fit counts, and the rows' weight and age, if all columns together count 1.
 FIT_LENGTH = 0.4
 WEIGHT_LENGTH = 0.5
-# A group keeps so many directions of the most important columns. The other columns get theirs from
-# a region of groups, one for every so many of its rows.
+# A group keeps DIRECTIONS among its LEADING_COLUMNS. The other columns get their directions from a
+# region of neighbouring groups, one for every ROWS_OF_DIRECTION.
 LEADING_COLUMNS = 10
 DIRECTIONS = 5
 REGION_ROWS = 256
@@ -68,13 +68,13 @@ PATTERN_NOISE = 0.1
 
 # Drawing: rare facts. All are set by hand.
 
-# Rare cells are decisive if their targets differ by so many standard errors. A tail is rare if a
-# gap of this share of the others' range lies before it.
-DECISIVE = 3.0
-APART = 0.5
+# Rare cells are decisive if their targets differ by so many standard errors.
+DECISIVE_Z = 3.0
+# A tail is rare if a gap of this share of the other values' range lies before it.
+GAP_BEFORE_TAIL = 0.5
 # A fact keeps at most so many cells, which differ from anyone's by so many standard errors.
 TELLING_CELLS = 2
-TELLING = 2.0
+TELLING_Z = 2.0
 # A class of so many rows keeps its mean, and spreads of at most this factor times its own.
 ROWS_FOR_MEAN = 3
 WIDENING = 1.5
@@ -96,12 +96,13 @@ TEACHER_ROUNDS = 110
 TEACHER_ROUNDS_OF_CLASSES = 55
 ROWS_FOR_LEAVES = 1500
 MOST_LEAF_GROWTH = 4
-# Compared: the line's ridge for classes, and for values a share of the best on so many rows. Then
-# the share of the line on which the trees build, and the waves that a column of enough rows gets.
+# Compared: the line's ridge for classes, and for values a share of the best on so many rows.
 TEACHER_ALPHA = 10.0
 ALPHA_SHARE = 0.2
 ROWS_FOR_ALPHA = 1000
+# Compared: the share of the line on which the trees build.
 LINE_SHARE = 0.7
+# Compared: the waves of each ranked column, if there are so many rows for each such column.
 WAVES = 6
 ROWS_FOR_WAVES = 15
 # Compared: the least ridge for values, for each row.
@@ -113,11 +114,12 @@ TERM_LENIENCE = 2.0
 NEAREST_ROWS = 4
 NEAREST_SHARE = 0.4
 ROWS_FOR_NEIGHBOURS = 5000
-# Budgets. There are trees for at most so many outputs, if the inputs times outputs, or else those
-# times the rows, are few enough. A teacher learns a sample, with some rows of every class.
+# Budgets: a teacher has trees for at most so many outputs, and only if its inputs times outputs
+# are within the first budget, or those times its rows within the second.
 TEACHER_OUTPUTS = 8
 TEACHER_TREES_BUDGET = 300
 TEACHER_CELLS_BUDGET = 500_000
+# Budgets: the sample that it learns, with some rows of every class, and that for its variance.
 TEACHER_ROWS = 40_000
 ROWS_OF_CLASS = 30
 ROWS_FOR_VARIANCE = 1000
@@ -149,8 +151,8 @@ COPIES_TO_DRAW = (256, 960)
 # Budgets: the latest stand-ins, which lend cells, and those that say which columns matter.
 RECENT_STAND_INS = 256
 ROWS_OF_GUIDE = 2000
-# Compared: a copy keeps about so many of its row's cells, or this share if that is more. Some of
-# that chance goes to all columns alike. A text keeps the last share of its n-grams.
+# Compared: a copy keeps about OWN_CELLS of its row, or OWN_SHARE if that is more. EVEN_SHARE of
+# that chance goes to all columns alike, the rest by importance. A text keeps a share of n-grams.
 OWN_CELLS = 6
 OWN_SHARE = 0.2
 EVEN_SHARE = 0.25
@@ -211,7 +213,7 @@ LINEAR_STEPS = 50
 # which the linear one searches for its α.
 SMOOTH_ROWS = 150_000
 SEARCH_BUDGET = 5e7
-# Budgets: those rows times the outputs, the stand-ins on which the candidates are weighed, and the
+# Budgets: SMOOTH_ROWS times the outputs, the stand-ins on which the candidates are weighed, and the
 # stand-ins times outputs from which each tree learns once there are twice as many.
 SMOOTH_SCORES = 200_000_000
 ROWS_FOR_CHOICE = 200_000
@@ -242,14 +244,14 @@ MOST_DECAY = 0.6
 WIDE_INPUTS = 350
 BATCH_SIZE = 256
 LEAST_STEPS = 100
-# Compared: a net of one output takes at most so many steps for each round that the first trees
-# needed, or else the second number.
+# Compared: a net of one output takes at most STEPS_PER_ROUND for each round that the first trees
+# needed, or SHORT_NET steps if that is more.
 STEPS_PER_ROUND = 3
 SHORT_NET = 300
 
-# Compared: how hard the blend's weights are drawn together, in units of log likelihood, and what is
-# added to that over the number of validation rows. Then the share below which a candidate is
-# dropped, and how hard the offsets are drawn towards 0.
+# Compared: the blend's weights are pulled together by PULL + PULL_OF_FEW_ROWS / validation rows, in
+# units of log likelihood. A candidate with under LEAST_SHARE of the weights is dropped, and
+# OFFSET_PULL pulls the offsets towards 0.
 PULL = 10.0
 PULL_OF_FEW_ROWS = 30_000.0
 LEAST_SHARE = 0.08
@@ -267,7 +269,7 @@ RECENT_DAYS = (3, 10, 17, 24)
 # Keeping stand-ins
 
 # Set by hand. A call of fewer rows puts off the refit until the rows have grown by this share. A
-# task of at least the last number of rows is never drawn together with another.
+# task of at least ROWS_TO_DRAW_APART is never drawn together with another.
 ROWS_FOR_REFIT = 256
 GROWTH_BETWEEN_REFITS = 0.1
 ROWS_TO_DRAW_APART = STANDS_ALONE = 100
@@ -352,10 +354,10 @@ BACKGROUND_ROWS = 32
 EXPLAINING_STEPS = 1000
 ROWS_FOR_IMPORTANCE = 600
 
-# Compared on the dated business streams. A batch may differ this many times as much as any earlier
-# task did, and a column by this share of what the liveliest one did. A column's size may move by a
-# factor of the first number, of up to the second if some columns are lively, and of at most the
-# third, by how far it has moved before.
+# Compared on the dated business streams. A batch may differ DRIFT_FACTOR times as much as any
+# earlier task did, and a column by DRIFT_SHARE of what the liveliest did. A column's size may move
+# by the first of the UNIT_FACTORS, by up to the second if some columns are lively, and by at most
+# the third, by how far it has moved before.
 DRIFT_FACTOR = 2.5
 DRIFT_SHARE = 0.7
 UNIT_FACTORS = (1.5, 3.0, 5.0)

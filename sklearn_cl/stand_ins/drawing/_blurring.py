@@ -19,11 +19,19 @@ from .._rows import Batch, Rows, content_order, joined
 from ..learning import Inputs
 from ._columns import Domain, Layout, rounded_mean, step_below, to_digits
 from ._facts import draw_facts, split_off_facts
-from ._groups import Plan, class_codes, coordinates, draw_anyone, draw_inputs, normal_scores
+from ._groups import (
+    N_LOTS,
+    Plan,
+    class_codes,
+    coordinates,
+    draw_anyone,
+    draw_inputs,
+    mix_texts,
+    normal_scores,
+)
 from ._people import without_lone_values
 from ._targets import round_evenly, shift_to_mean
 from ._teacher import Teacher, fit_teacher
-from ._texts import N_LOTS, mix_texts
 
 
 class Guide(NamedTuple):
@@ -36,6 +44,7 @@ class Guide(NamedTuple):
     """Of the targets that it has learned."""
 
 
+# Many small calls follow one drawn batch, so its guide is kept for as long as the batch is.
 _GUIDES: WeakKeyDictionary[Batch, Guide | None] = WeakKeyDictionary()
 
 
@@ -171,7 +180,7 @@ def _chances_to_stay(usual: Array, n_rows: int, layout: Layout, guide: Guide | N
         else:
             offsets = own[~np.isnan(own)] - np.nanmean(theirs)
             error = np.nanstd(theirs) * np.sqrt(len(offsets) * (1 + 3 * len(offsets) / len(theirs)))
-            has_moved = abs(offsets.sum()) > _tuned.DECISIVE * error
+            has_moved = abs(offsets.sum()) > _tuned.DECISIVE_Z * error
         chances[place] += has_moved
     return chances
 
@@ -185,7 +194,7 @@ def _nearest_lenders(
     lenders_y: Array,
     rng: np.random.Generator,
 ) -> Array:
-    """Draw for each row a lender of its class that is near it in the cells that it keeps."""
+    """Draw for each row a lender of its class that is near it in the ``parts`` that it keeps."""
     both, is_category = np.vstack([parts, lent]), layout.is_category
     scores = normal_scores(both[:, ~is_category])
     points, sources = coordinates(both, is_category, scores, np.ones(len(is_category)), ())

@@ -142,6 +142,7 @@ def smooth_values(
     real: Array, count: int, domain: Domain, min_shared: float, coarsest: float = np.inf
 ) -> Array:
     """Return ``count`` ascending values that are distributed about as the ``real`` ones are."""
+    # Shared values keep their share. The others are "free", and come from smooth quantiles.
     real = np.sort(real)
     values = real[((np.arange(count) + 0.5) * len(real) / count).astype(int)]
     is_free = ~np.isin(values, domain.shared, kind="sort")
@@ -155,6 +156,7 @@ def smooth_values(
     shares, knots = smooth_quantiles(rest, np.ones(len(rest)), min_shared)
     asked = (np.arange(is_free.sum()) + 0.5) / is_free.sum()
     drawn = np.interp(asked, shares, knots)
+    # Round them by the distance between their knots, or by that from the median if it is far.
     stretch = np.diff(knots)[np.searchsorted(shares, asked) - 1]
     size = np.maximum(stretch, np.abs(drawn - real[len(real) // 2]) / 8)
     size = np.where(size > 0, size, np.abs(drawn)) / _tuned.STEPS_OF_STRETCH
@@ -175,6 +177,7 @@ class _Date(NamedTuple):
     days: tuple[float, float]
     """The least and the greatest day, or distance in days."""
     shared_days: Array
+    """The days that so many rows have that they are no secret."""
     weekdays: Array
 
 
@@ -197,6 +200,7 @@ class Layout(NamedTuple):
         dates = list[_Date]()
         for place in sorted(np.flatnonzero(table.is_date).tolist(), key=precedence):
             seconds, anchor, unit = table.values[:, place], None, None
+            # Its anchor is the date from which its distance varies least, if that is little.
             least_spread = _spread(seconds) / 2
             for other in dates:
                 distances = seconds - table.values[:, other.place]
@@ -249,6 +253,7 @@ class Layout(NamedTuple):
             if date.unit:
                 values[:, date.place] = np.round(origin + own * date.unit, 6)
                 continue
+            # Move the day by up to three, to its drawn weekday, unless that leaves its range.
             day = np.round(own) + origin // DAY
             moved = day + (parts[:, first] - _weekday(day) + 3) % 7 - 3
             if date.anchor is None:

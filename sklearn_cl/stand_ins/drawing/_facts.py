@@ -18,10 +18,9 @@ from ...reading import TypedTable, ordinary_range
 from .. import _tuned
 from .._rows import Rows
 from ._columns import Domain, rounded, rounded_expected, step_below, to_digits
-from ._groups import Groups, Plan, draw_anyone, rows_by_code
+from ._groups import N_LOTS, Groups, Plan, draw_anyone, mix_texts, rows_by_code
 from ._targets import round_evenly
 from ._teacher import Teacher
-from ._texts import N_LOTS, mix_texts
 
 _BY_TARGET = -1
 
@@ -57,7 +56,7 @@ def split_off_facts(rows: Rows, plan: Plan) -> tuple[Facts, Rows]:
         for own in _rare_cells(parts[:, part], is_category, plan.min_shared)
     ]
     effects = _effects([own for own, _ in rare], rows) / plan.copies**0.5
-    decisive = np.argsort(-effects, kind="stable")[: np.sum(effects > _tuned.DECISIVE)]
+    decisive = np.argsort(-effects, kind="stable")[: np.sum(effects > _tuned.DECISIVE_Z)]
     found += [rare[each] for each in decisive]
 
     # A few targets far from all others.
@@ -103,7 +102,7 @@ def _rare_cells(column: Array, is_category: bool, min_shared: float) -> Iterator
         inner = ends[-1 - most] - ends[most]
         for sign, tail in (1, ends[-1 - most :]), (-1, ends[: most + 1]):
             tail = np.sort(sign * tail)
-            if (is_apart := np.diff(tail) > _tuned.APART * inner).any():
+            if (is_apart := np.diff(tail) > _tuned.GAP_BEFORE_TAIL * inner).any():
                 yield present[sign * values > tail[np.argmax(is_apart)]]
 
 
@@ -252,7 +251,7 @@ def _telling_parts(facts: Facts, real: Array, z_scores: Array, is_category: Arra
             of_number = 0 if is_category[place] else surprise[:, place]
             surprise[:, place] = np.maximum(of_number, -ndtri(np.maximum(chances, 1e-300) / 2))
     is_telling = np.argsort(np.argsort(-surprise, axis=1), axis=1) < _tuned.TELLING_CELLS
-    is_telling &= surprise > _tuned.TELLING
+    is_telling &= surprise > _tuned.TELLING_Z
     # A fact that was found by a rare cell keeps just that one.
     found_by = facts.found_by[:, None]
     return np.where(found_by == _BY_TARGET, is_telling, found_by == np.arange(real.shape[1]))

@@ -74,9 +74,16 @@ class Blend:
 
     def scores(self, table: TypedTable) -> Array:
         """Return logits or values, with a column for each output."""
+
+        def summed(rows: Inputs) -> Array:
+            total = np.tile(self.offsets, (len(rows.values), 1))
+            for weight, member in zip(self.weights, self.members, strict=True):
+                total += weight * member.scores(rows)
+            return total
+
         inputs, scores = Inputs.of(table), np.empty((len(table), len(self.offsets)))
         for block in block_slices(len(table), 16 * len(self.offsets) + 8 * len(inputs.sources)):
-            scores[block] = scores_ahead(self._weighted_sum, inputs.take(block), self.clocks)
+            scores[block] = scores_ahead(summed, inputs.take(block), self.clocks)
         return self.centre + self.spread * scores
 
     def contributions(self, table: TypedTable) -> Array:
@@ -100,12 +107,6 @@ class Blend:
         blocks = block_slices(len(table), 16 * shape[0] * max(len(owners), 128))
         parts = np.vstack([scores_ahead(summed, inputs.take(block), clocks) for block in blocks])
         return parts.reshape(len(table), *shape) * np.reshape(self.spread, (-1, 1))
-
-    def _weighted_sum(self, inputs: Inputs) -> Array:
-        scores = np.tile(self.offsets, (len(inputs.values), 1))
-        for weight, member in zip(self.weights, self.members, strict=True):
-            scores += weight * member.scores(inputs)
-        return scores
 
 
 def choose_candidates(
@@ -169,9 +170,12 @@ def choose_candidates(
 
     # On many stand-ins the net costs more than all the others, so it must be worth that.
     if is_large and NET in scores and len(scores) > 1:
-        others = {name: own for name, own in scores.items() if name != NET}
-        with_net, without = (_blend_loss(each, baseline, truth) for each in (scores, others))
-        scores = scores if with_net < (1 - _tuned.GAIN_OF_NET) * without else others
+        without_net, losses = {name: own for name, own in scores.items() if name != NET}, []
+        for each in scores, without_net:
+            weights, offsets, _ = _weigh(each, baseline, truth)
+            blended = baseline + offsets + np.tensordot(weights, [*each.values()], 1)
+            losses.append(truth.loss(blended)[0])
+        scores = scores if losses[0] < (1 - _tuned.GAIN_OF_NET) * losses[1] else without_net
 
     # Weigh them, and again without those of little weight. Among classes of texts, a fold of
     # shuffled ones undervalues the linear model too.
@@ -326,11 +330,6 @@ def _search_alpha(design: Design, fold: Inputs, truth: Targets) -> tuple[float, 
         least, best = loss, (alpha, Smooth(scaling, (layer,)))
     assert best is not None
     return best
-
-
-def _blend_loss(scores: dict[str, Array], baseline: Array, truth: Targets) -> float:
-    weights, offsets, _ = _weigh(scores, baseline, truth)
-    return truth.loss(baseline + offsets + np.tensordot(weights, [*scores.values()], 1))[0]
 
 
 def _weigh(

@@ -111,7 +111,7 @@ def fit_trees(
         settings["early_stopping_round"] = _tuned.PATIENCE
         settings["early_stopping_min_delta"] = _tuned.LEAST_GAIN
     rows: Any = slice(None) if is_validation is None else ~is_validation
-    boosters, importance, metric = [], np.zeros(len(is_used)), None
+    metric = None
     offsets: Array | float = 0.0
     if targets.chances is not None:  # LightGBM's own loss for several classes takes only labels
         offsets = targets.baseline()
@@ -120,6 +120,7 @@ def fit_trees(
             metric = _soft_metric(targets.take(is_validation), offsets)
 
     # One booster has all classes. Each target or label gets its own.
+    boosters, importance = [], np.zeros(len(is_used))
     outputs: list[Any] = [slice(None)] if targets.kind == CLASSES else [*range(targets.n_outputs)]
     for output, count in zip(outputs, np.resize(n_rounds, len(outputs)).tolist(), strict=True):
         y = targets.y if targets.kind == CLASSES else targets.y[:, output].copy()

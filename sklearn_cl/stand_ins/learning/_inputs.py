@@ -71,6 +71,7 @@ def ordinary_days(days: Array) -> tuple[float, float]:
 
 
 def date_parts(days: Array) -> list[Array]:
+    """Return a column for each of the ``DATE_PARTS``."""
     whole = np.floor(days + 1e-9)
     date, gaps = np.nan_to_num(whole).astype(np.int64).astype("M8[D]"), 0 * days
     in_month, in_year = ((date - date.astype(unit)).astype(float) for unit in ("M8[M]", "M8[Y]"))
@@ -188,6 +189,11 @@ def importance_factors(importance: Array | None, count: int) -> Array:
     return (importance / importance[importance > 0].mean() + 0.05) ** _tuned.IMPORTANCE_POWER
 
 
+def most_common(counts: Array, limit: int) -> Array:
+    """Return the places of the ``limit`` greatest counts, in ascending order."""
+    return np.sort(np.argsort(-counts, kind="stable")[:limit])
+
+
 def _indicators(inputs: Inputs, is_used: Array) -> tuple[Array, Array]:
     """List the commonest categories and weekdays of all columns, and the gaps of numbers."""
     places, values, counts = [np.empty(0, int)], [np.empty(0)], [np.empty(0, int)]
@@ -200,13 +206,14 @@ def _indicators(inputs: Inputs, is_used: Array) -> tuple[Array, Array]:
         places.append(np.full(len(met), place))
         values.append(met)
         counts.append(n)
-    kept = np.sort(np.argsort(-np.concatenate(counts), kind="stable")[: _tuned.MAX_INDICATORS])
+    kept = most_common(np.concatenate(counts), _tuned.MAX_INDICATORS)
     return np.concatenate(places)[kept], np.concatenate(values)[kept]
 
 
 def _bag_weights(matrix: Any) -> tuple[Array, Array]:
+    """Return the commonest columns, and their idf for a text or else one factor for all."""
     counts = np.bincount(matrix.indices, minlength=matrix.shape[1])
-    columns = np.sort(np.argsort(-counts, kind="stable")[: _tuned.MAX_NGRAMS])
+    columns = most_common(counts, _tuned.MAX_NGRAMS)
     if (matrix.data == 1).all():
         return columns, np.log((1 + matrix.shape[0]) / (1 + counts[columns])) + 1
     length = np.linalg.norm(matrix.data) / matrix.shape[0] ** 0.5
@@ -278,7 +285,7 @@ class Targets(NamedTuple):
                 losses = -logs[np.arange(len(scores)), self.y]
             else:
                 losses = -np.einsum("ij,ij->i", logs, self.chances)
-            return float(self.weight @ losses), self._gradient(np.exp(logs, out=logs))
+            return float(self.weight @ losses), self._gradient_at(np.exp(logs, out=logs))
         y = self.y.astype(scores.dtype)
         if self.kind == LABELS:
             losses = np.sum(np.logaddexp(0, scores) - scores * y, axis=1)
@@ -289,10 +296,9 @@ class Targets(NamedTuple):
     def gradient(self, scores: Array) -> Array:
         """Return that of the loss. Like the scores, it is (rows, outputs), and of their type."""
         if self.kind == CLASSES:
-            return self._gradient(np.exp(_log_softmax(scores)))
+            return self._gradient_at(np.exp(_log_softmax(scores)))
         errors = self.outputs(scores) - self.y.astype(scores.dtype)
-        errors *= self.weight[:, None].astype(scores.dtype)
-        return errors
+        return errors * self.weight[:, None].astype(scores.dtype)
 
     def negative_log_likelihood(self, scores: Array, n_rows: float) -> tuple[float, Array]:
         """Return ``loss``, but for values that of a Gaussian noise whose variance fits best."""
@@ -302,7 +308,7 @@ class Targets(NamedTuple):
         variance = 2 * loss / (n_rows * self.n_outputs) + 1e-12
         return n_rows * self.n_outputs / 2 * np.log(variance), gradient / variance
 
-    def _gradient(self, probabilities: Array) -> Array:
+    def _gradient_at(self, probabilities: Array) -> Array:
         """Turn the classes' probabilities into the gradient, in place."""
         if self.chances is None:
             probabilities[np.arange(len(self.y)), self.y] -= 1

@@ -27,7 +27,7 @@ from ...reading import (
 )
 from .. import _tuned
 from .._rows import MIXED_OUTPUT, MeanColumn
-from ._inputs import DAY, date_parts
+from ._inputs import DAY, date_parts, most_common
 
 NATURAL, CATEGORIES, NUMBERS, COMPLETE_NUMBERS = "natural", "categories", "numbers", "complete"
 """What an estimator can read: any column; all but dates; numbers and gaps; numbers alone."""
@@ -70,6 +70,7 @@ class Presentation:
 
     @classmethod
     def of(cls, schema: Schema, table: TypedTable, form: str, **options: Any) -> Self:
+        """``table`` has the stand-ins, and ``options`` are other fields."""
         if form == CATEGORIES and schema.container != FRAME:
             form = NUMBERS
         if form == NUMBERS and table.bags:  # sparse rows have no gaps
@@ -77,7 +78,12 @@ class Presentation:
         header = header_of(table)
         options["own_names"] = tuple(column.name for column in schema.columns)
         if schema.container in {FRAME, ARRAY}:
-            header = replace(header, bags=tuple(map(_commonest_ngrams, table.bags)))
+            bags = []
+            for bag in table.bags:  # each n-gram is a column there, so only the commonest are shown
+                counts = np.bincount(bag.matrix.indices, minlength=len(bag.keys))
+                keys = bag.keys[most_common(counts, _tuned.FRAME_NGRAMS)]
+                bags.append(bag._replace(keys=keys, matrix=None))
+            header = replace(header, bags=tuple(bags))
         if form != NATURAL:  # some estimators fail on a column that is all gaps
             is_empty = np.asarray(np.isnan(table.values).all(axis=0))
             empty = set(compress(table.names, is_empty & ~is_empty.all()))
@@ -177,7 +183,7 @@ class Presentation:
                 values[:, place] = self._read_cells(place, example, list(map(shown_at, turns)))
         bags, start = [], len(columns)
         for bag in header.bags:
-            own = slice(start, start := start + len(bag.keys))
+            own, start = slice(start, start + len(bag.keys)), start + len(bag.keys)
             matrix = X[:, own] if sparse.issparse(X) else X.iloc[:, own].to_numpy(np.float32)
             bags.append(bag._replace(matrix=sparse.csr_array(matrix, dtype=float)))
         return replace(header, values=values, bags=tuple(bags))
@@ -205,6 +211,7 @@ class Presentation:
         return _RESERVED.sub("_", name) if is_strict else name
 
     def _as_natural(self, column: Column, place: int, table: TypedTable) -> Any:
+        """Return a column as dates, categories, booleans or numbers, whichever it holds."""
         values, levels = table.values[:, place], table.spellings[place]
         if table.is_date[place]:
             dates = pd.DatetimeIndex(np.round(values * 1e6).astype("M8[us]"))
@@ -264,13 +271,7 @@ def _median(column: Array) -> float:
 
 def _commonest_codes(codes: Array) -> Array:
     met, counts = np.unique(codes[~np.isnan(codes)].astype(int), return_counts=True)
-    return np.sort(met[np.argsort(-counts, kind="stable")[: _tuned.COLUMN_INDICATORS]])
-
-
-def _commonest_ngrams(bag: Any) -> Any:
-    counts = np.bincount(bag.matrix.indices, minlength=len(bag.keys))
-    kept = np.sort(np.argsort(-counts, kind="stable")[: _tuned.FRAME_NGRAMS])
-    return bag._replace(keys=bag.keys[kept], matrix=None)
+    return met[most_common(counts, _tuned.COLUMN_INDICATORS)]
 
 
 def _unused_name(name: str, levels: Any) -> str:

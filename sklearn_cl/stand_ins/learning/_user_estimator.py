@@ -15,14 +15,15 @@ from ..._typing import Array
 from ...reading import Schema, TypedTable
 from .._rows import RETIRED, Rows
 from ._contract import (
+    ShownColumns,
     adapt_class_settings,
     library_of,
+    move_column_settings,
     needs_numbered_classes,
     presentation_for,
     takes_all_outputs,
     weight_keyword,
 )
-from ._positions import ShownColumns, move_column_settings
 from ._presentation import Presentation
 from ._training_set import Settings
 
@@ -87,7 +88,13 @@ class UserFit:
             pairs = list(zip(first.classes_, map(_logs, chances), strict=True))
         else:
             return _logs(chances) - _logs(1 - chances)
-        return np.column_stack([_margin(classes, scores) for classes, scores in pairs])
+        margins = []
+        for classes, scores in pairs:
+            if len(classes) == 2:
+                margins.append(scores[:, 1] - scores[:, 0])
+            else:  # the label always applied, or never
+                margins.append(np.full(len(scores), np.log(_TINY) * (-1 if classes[0] else 1)))
+        return np.column_stack(margins)
 
     def _decoded(self, codes: Array) -> Array:
         return codes if self.labels is None else self.labels[codes.astype(int)]
@@ -166,12 +173,6 @@ def _scores(estimator: Any, X: Any, as_logs: bool) -> Array:
 
 def _logs(chances: Array) -> Array:
     return np.log(np.maximum(np.asarray(chances, float), _TINY))
-
-
-def _margin(classes: Array, scores: Array) -> Array:
-    if len(classes) == 2:
-        return scores[:, 1] - scores[:, 0]
-    return np.full(len(scores), -np.log(_TINY) if classes[0] else np.log(_TINY))
 
 
 def _resample(weight: Array, strata: Array, rng: np.random.Generator) -> Array:
