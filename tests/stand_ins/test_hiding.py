@@ -19,6 +19,8 @@ from sklearn.preprocessing import FunctionTransformer
 from sklearn_cl import ContinualClassifier, ContinualRegressor, TaskSequence, load, merge, save
 from sklearn_cl.reading import ngram_hashes
 
+pytestmark = pytest.mark.usefixtures("brief_training")
+
 NUMBER, WEIGHT, TARGET = 512.3456789, 1.23456789, 3.14159265
 NAME, WORD, DATE = "Zebulon", "xylophonic", pd.Timestamp("2025-01-14 15:09:26")
 CODES = [f"code{i}" for i in range(10)]

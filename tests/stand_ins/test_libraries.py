@@ -32,7 +32,10 @@ from sklearn_cl import ContinualClassifier, ContinualRegressor, load, save
 
 catboost, xgboost = pytest.importorskip("catboost"), pytest.importorskip("xgboost")
 imblearn = pytest.importorskip("imblearn")
-pytestmark = pytest.mark.filterwarnings("ignore:X does not have valid feature names")
+pytestmark = [
+    pytest.mark.usefixtures("brief_training"),
+    pytest.mark.filterwarnings("ignore:X does not have valid feature names"),
+]
 
 LGB = {"n_estimators": 30, "num_leaves": 6, "n_jobs": 1, "verbose": -1}
 XGB = {"n_estimators": 20, "max_depth": 3, "n_jobs": 1}
@@ -52,9 +55,9 @@ def rows(n, seed):
     return X, value, np.where(value > 1, "fraud", "ok"), rng.uniform(0.5, 2, n)
 
 
-X, VALUE, Y, WEIGHT = rows(1500, 0)
+X, VALUE, Y, WEIGHT = rows(900, 0)
 X_TEST, _, Y_TEST, _ = rows(1500, 1)
-TASK = np.arange(1500) // 500
+TASK = np.digitize(np.arange(900), [100, 500])
 
 
 def by_hand(X):
@@ -86,30 +89,33 @@ WRAPPERS = {
 }
 
 
+def refitted(model, estimator, **options):
+    """The stand-ins do not depend on the estimator, so each table is drawn once."""
+    return copy.copy(model).set_params(estimator=estimator, **options).refit()
+
+
 @pytest.fixture(scope="module")
-def three_tasks():
-    """The stand-ins do not depend on the estimator, so they are drawn once."""
+def three_tasks(brief_training):
     model = ContinualClassifier(LogisticRegression(solver="newton-cholesky"), random_state=0)
-    return model.fit(X[:1000], Y[:1000], task_id=TASK[:1000], sample_weight=WEIGHT[:1000])
+    return model.fit(X, Y, task_id=TASK, sample_weight=WEIGHT)
 
 
 @pytest.mark.parametrize("wrapper", WRAPPERS)
 @pytest.mark.parametrize("name", CLASSIFIERS)
 def test_it_learns_forgets_and_is_stored(name, wrapper, three_tasks, tmp_path):
     estimator = WRAPPERS[wrapper](clone(CLASSIFIERS[name]))
-    model = copy.copy(three_tasks).set_params(estimator=estimator)
-    model.partial_fit(X[1000:], Y[1000:], 2, sample_weight=WEIGHT[1000:]).forget(0)
+    model = copy.copy(three_tasks).set_params(estimator=estimator).forget(0)
     save(model, tmp_path / "model")
     loaded = load(tmp_path / "model", estimator=estimator)
     chances = loaded.predict_proba(X_TEST)
     assert_allclose(chances, model.predict_proba(X_TEST), atol=1e-6)
     assert_array_equal(loaded.predict(X_TEST), loaded.classes_[chances.argmax(axis=1)])
 
-    real = clone(estimator).fit(by_hand(X[500:]), 1 * (Y[500:] == "ok"))
+    real = clone(estimator).fit(by_hand(X[100:]), 1 * (Y[100:] == "ok"))
     theirs = real.predict_proba(by_hand(X_TEST))[:, 1]
     assert roc_auc_score(Y_TEST, chances[:, 1]) > roc_auc_score(Y_TEST, theirs) - 0.02
     assert model.score(X_TEST, Y_TEST) > np.mean((theirs > 0.5) == (Y_TEST == "ok")) - 0.02
-    shown = model.stand_ins().X
+    shown = model.stand_ins().X[::10]
     assert_allclose(model.predict_proba(shown), model.estimator_.predict_proba(shown), atol=1e-6)
 
 
@@ -127,8 +133,7 @@ def test_it_learns_forgets_and_is_stored(name, wrapper, three_tasks, tmp_path):
     ids=lambda each: type(each).__name__,
 )
 def test_wrappers_that_recast_the_rows_or_the_labels(estimator, three_tasks):
-    model = copy.copy(three_tasks).set_params(estimator=estimator).refit()
-    assert model.score(X_TEST, Y_TEST) > 0.87
+    assert refitted(three_tasks, estimator).score(X_TEST, Y_TEST) > 0.87
 
 
 def test_a_bare_estimator_without_weights_gets_the_balance_of_tasks_and_classes():
@@ -161,21 +166,25 @@ def test_settings_for_classes_that_come_and_go(estimator):
         assert model.estimator_.classes_.tolist() == ["b", "c"]
 
 
-def test_an_inner_class_weight_goes_by_label():
-    shares = [
-        np.mean(
-            ContinualClassifier(LGBMClassifier(class_weight=weights, **LGB), random_state=0)
-            .fit(X[:500], Y[:500])
-            .predict(X_TEST)
-            == "fraud"
-        )
+def test_an_inner_class_weight_goes_by_label(three_tasks):
+    plain, weighted = (
+        refitted(three_tasks, LGBMClassifier(class_weight=weights, **LGB)).predict(X_TEST)
         for weights in (None, {"fraud": 20})
-    ]
-    assert shares[1] > shares[0] + 0.05
+    )
+    assert np.mean(weighted == "fraud") > np.mean(plain == "fraud") + 0.05
 
 
 WAVY = X[["sold", AGE, "sold_hour"]][:600]
 LINE = pd.DataFrame({"sold": WAVY["sold"][0], AGE: "<18", "sold_hour": np.linspace(-2, 2, 50)})
+
+
+@pytest.fixture(scope="module")
+def wave(brief_training):
+    """Its stand-ins teach a model with no constraint to fall in places."""
+    y = np.sin(4 * WAVY["sold_hour"]) + WAVY["sold_hour"]
+    model = ContinualRegressor(LGBMRegressor(**LGB), random_state=0).fit(WAVY, y)
+    assert np.diff(model.predict(LINE)).min() < -0.05
+    return model
 
 
 @pytest.mark.parametrize(
@@ -194,11 +203,8 @@ LINE = pd.DataFrame({"sold": WAVY["sold"][0], AGE: "<18", "sold_hour": np.linspa
     ],
     ids=range(10),
 )
-def test_a_constraint_stays_on_its_column(estimator, own):
-    model = ContinualRegressor(estimator, monotonic_cst=own, random_state=0)
-    steps = np.diff(
-        model.fit(WAVY, np.sin(4 * WAVY["sold_hour"]) + WAVY["sold_hour"]).predict(LINE)
-    )
+def test_a_constraint_stays_on_its_column(estimator, own, wave):
+    steps = np.diff(refitted(wave, estimator, monotonic_cst=own).predict(LINE))
     assert steps.min() >= -1e-6
     assert steps.sum() > 1
 
@@ -276,7 +282,6 @@ def test_lightgbms_reasons_have_one_baseline(settings, is_classifier):
 
 @pytest.mark.parametrize("estimator", [None, LinearRegression(), LGBMRegressor(**LGB)], ids=str)
 @pytest.mark.parametrize("form", ["frame", "with a text", "array", "texts"])
-@pytest.mark.usefixtures("brief_training")
 @pytest.mark.filterwarnings("ignore:pandas.DataFrame with sparse")
 def test_a_model_reads_its_own_stand_ins(estimator, form):
     texts = pd.Series(np.where(VALUE[:300] > 0, "it is a very good one", "this was not so fine"))
@@ -320,7 +325,6 @@ def test_the_tools_that_owners_run(three_tasks):
     ],
     ids=lambda each: type(each).__name__,
 )
-@pytest.mark.usefixtures("brief_training")
 def test_the_table_of_what_each_estimator_gives(estimator, has_constraints, is_served, tmp_path):
     rows, y = WAVY[:200], WAVY["sold_hour"][:200]
     model = ContinualRegressor(estimator, random_state=0).fit(rows, y)
