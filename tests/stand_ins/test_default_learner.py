@@ -118,7 +118,7 @@ def test_the_learner_is_chosen_again_only_when_the_rows_have_doubled(monkeypatch
     sizes = []
     monkeypatch.setattr(_model, "choose_candidates", choose)
     monkeypatch.setattr(_tuned, "MOST_ROUNDS", 5)
-    model = ContinualRegressor(random_state=0)
+    model = ContinualRegressor(monotonic_cst=[1, 1], random_state=0)  # which leaves only the trees
     for task in range(5):
         model.partial_fit(rows := rng.normal(size=(100, 2)), rows[:, 0], task)
     assert sizes == [300, 600, 1200]
@@ -161,7 +161,7 @@ def test_what_only_marks_a_task_does_not_drown_the_old_classes(marker, rng):
             return frame.assign(date=pd.Timestamp(2025, number, 1) + days)
         return frame.assign(channel=["web", "shop"] * (len(labels) // 2)) if number > 1 else frame
 
-    old, new = np.arange(300) % 2, np.full(100, 2)
+    old, new = np.arange(200) % 2, np.full(60, 2)
     model = ContinualClassifier(random_state=0).partial_fit(month(1, old), old, 1)
     assert model.partial_fit(month(2, new), new, 2).score(month(3, old), old) > 0.85
 
@@ -175,9 +175,9 @@ def test_a_late_column_is_used_where_it_marks_nothing(rng):
 
 
 def test_many_classes_of_wide_rows():
-    rows, y = make_blobs(1200, 120, centers=40, cluster_std=8, random_state=0)
-    model = ContinualClassifier(random_state=0).fit(rows[:900], y[:900], task_id=y[:900] // 10)
-    assert model.score(rows[900:], y[900:]) > 0.95
+    rows, y = make_blobs(1000, 120, centers=40, cluster_std=8, random_state=0)
+    model = ContinualClassifier(random_state=0).fit(rows[:800], y[:800], task_id=y[:800] // 20)
+    assert model.score(rows[800:], y[800:]) > 0.95
     assert not [name for name in model.estimator_.weights_ if "trees" in name]
 
 

@@ -55,9 +55,9 @@ def rows(n, seed):
     return X, value, np.where(value > 1, "fraud", "ok"), rng.uniform(0.5, 2, n)
 
 
-X, VALUE, Y, WEIGHT = rows(900, 0)
+X, VALUE, Y, WEIGHT = rows(1500, 0)
 X_TEST, _, Y_TEST, _ = rows(1500, 1)
-TASK = np.digitize(np.arange(900), [100, 500])
+TASK = np.arange(1500) // 500
 
 
 def by_hand(X):
@@ -111,7 +111,7 @@ def test_it_learns_forgets_and_is_stored(name, wrapper, three_tasks, tmp_path):
     assert_allclose(chances, model.predict_proba(X_TEST), atol=1e-6)
     assert_array_equal(loaded.predict(X_TEST), loaded.classes_[chances.argmax(axis=1)])
 
-    real = clone(estimator).fit(by_hand(X[100:]), 1 * (Y[100:] == "ok"))
+    real = clone(estimator).fit(by_hand(X[500:]), 1 * (Y[500:] == "ok"))
     theirs = real.predict_proba(by_hand(X_TEST))[:, 1]
     assert roc_auc_score(Y_TEST, chances[:, 1]) > roc_auc_score(Y_TEST, theirs) - 0.02
     assert model.score(X_TEST, Y_TEST) > np.mean((theirs > 0.5) == (Y_TEST == "ok")) - 0.02
@@ -133,7 +133,8 @@ def test_it_learns_forgets_and_is_stored(name, wrapper, three_tasks, tmp_path):
     ids=lambda each: type(each).__name__,
 )
 def test_wrappers_that_recast_the_rows_or_the_labels(estimator, three_tasks):
-    assert refitted(three_tasks, estimator).score(X_TEST, Y_TEST) > 0.87
+    model = copy.copy(three_tasks).set_params(estimator=estimator).forget(0)
+    assert model.score(X_TEST, Y_TEST) > 0.87
 
 
 def test_a_bare_estimator_without_weights_gets_the_balance_of_tasks_and_classes():

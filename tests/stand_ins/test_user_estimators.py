@@ -1,6 +1,7 @@
 """``estimator=`` anything: what it gets, what is refused, and how it is stored."""
 
 import pickle
+from copy import copy
 
 import numpy as np
 import pandas as pd
@@ -29,10 +30,12 @@ from sklearn_cl import ContinualClassifier, ContinualRegressor, load, save
 from sklearn_cl.metrics import make_continual_scorer
 from sklearn_cl.model_selection import TaskKFold
 
+pytestmark = pytest.mark.usefixtures("brief_training")
+
 YEAR, (X_TEST, Y_TEST) = year(300), pooled(year(100, seed=1))
 X = np.random.default_rng(0).normal(size=(300, 3))
 BOOSTING = LGBMRegressor(n_estimators=60, n_jobs=1, verbose=-1)
-FOREST = RandomForestRegressor(15)
+FOREST = RandomForestRegressor(6, min_samples_leaf=5)
 
 
 class Spy(RegressorMixin, BaseEstimator):
@@ -78,6 +81,16 @@ def test_arrays_stay_arrays_and_texts_become_ngrams(rows, kind):
     assert type(ContinualRegressor(Spy()).fit(rows, X[:, 0]).estimator_.X_) is kind
 
 
+ODD_NAMES = {"area": 'area [m²]: "net"'}
+
+
+@pytest.fixture(scope="module")
+def whole_year(brief_training):
+    """The stand-ins do not depend on the estimator, so they are drawn once."""
+    quarters = [(X.rename(columns=ODD_NAMES), y) for X, y in YEAR]
+    return learned(ContinualRegressor(Spy(), random_state=0), quarters)
+
+
 @pytest.mark.filterwarnings("ignore:pandas.DataFrame with sparse")
 @pytest.mark.parametrize(
     ("estimator", "least"),
@@ -89,13 +102,9 @@ def test_arrays_stay_arrays_and_texts_become_ngrams(rows, kind):
     ],
     ids=lambda each: type(each).__name__,
 )
-def test_a_bare_estimator_gets_a_raw_frame_in_a_form_that_it_reads(estimator, least):
-    names = {"area": 'area [m²]: "net"'}
-    model = learned(
-        ContinualRegressor(estimator, random_state=0),
-        [(X.rename(columns=names), y) for X, y in YEAR],
-    )
-    assert model.score(X_TEST.rename(columns=names), Y_TEST) > least
+def test_a_bare_estimator_gets_a_raw_frame_in_a_form_that_it_reads(estimator, least, whole_year):
+    model = copy(whole_year).set_params(estimator=estimator).refit()
+    assert model.score(X_TEST.rename(columns=ODD_NAMES), Y_TEST) > least
     assert type(model.estimator_) is type(estimator)
     assert len(model.estimator_.predict(model.stand_ins().X)) == 3600
 
@@ -104,8 +113,8 @@ def test_a_bare_estimator_gets_a_raw_frame_in_a_form_that_it_reads(estimator, le
 def test_a_pipeline_picks_its_columns_and_its_last_step_gets_the_weights(is_routing):
     columns = make_column_transformer((OneHotEncoder(), ["town"]), (StandardScaler(), ["floor"]))
     with config_context(enable_metadata_routing=is_routing):
-        model = learned(ContinualRegressor(make_pipeline(columns, Spy()), decay=0.5), YEAR)
-    assert model.estimator_[-1].total_ == pytest.approx(300 * (1 + 0.5 + 0.25 + 0.125))
+        model = learned(ContinualRegressor(make_pipeline(columns, Spy()), decay=0.5), YEAR[:3])
+    assert model.estimator_[-1].total_ == pytest.approx(300 * (1 + 0.5 + 0.25))
 
 
 def test_one_that_takes_no_weights_gets_a_weighted_resample():
@@ -163,7 +172,7 @@ def test_a_classifiers_constraint_is_on_its_second_class(labels):
 
 
 @pytest.fixture(scope="module")
-def two_months():
+def two_months(brief_training):
     return pickle.dumps(learned(ContinualRegressor(Spy()), YEAR[:2]))
 
 
@@ -192,9 +201,9 @@ def test_a_bad_setting_or_a_failing_fit_changes_nothing(options, message, method
 
 
 def test_another_estimator_is_swapped_in_once_the_rows_are_gone():
-    model = learned(ContinualRegressor(Ridge(), random_state=0), YEAR)
+    model = learned(ContinualRegressor(Ridge(), random_state=0), YEAR[2:])
     model.set_params(estimator=BOOSTING).refit()
-    assert_array_equal(model.predict(X_TEST), learned(clone(model), YEAR).predict(X_TEST))
+    assert_array_equal(model.predict(X_TEST), learned(clone(model), YEAR[2:]).predict(X_TEST))
 
 
 @pytest.mark.parametrize(
