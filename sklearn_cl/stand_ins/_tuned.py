@@ -272,7 +272,7 @@ RECENT_DAYS = (3, 10, 17, 24)
 # task of at least ROWS_TO_DRAW_APART is never drawn together with another.
 ROWS_FOR_REFIT = 256
 GROWTH_BETWEEN_REFITS = 0.1
-ROWS_TO_DRAW_APART = STANDS_ALONE = 100
+ROWS_TO_DRAW_APART = 100
 ROWS_FOR_HARDNESS = 20_000
 # Budgets: the fewest rows for which trees guide a thinning, and their rounds. Compared: the least
 # that a row's error counts, over their root mean square.

@@ -6,6 +6,7 @@ from contextlib import nullcontext
 import numpy as np
 import pandas as pd
 import pytest
+from budgets import brief_stand_ins
 from lightgbm import LGBMClassifier, LGBMRegressor
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
@@ -32,10 +33,7 @@ from sklearn_cl import ContinualClassifier, ContinualRegressor, load, save
 
 catboost, xgboost = pytest.importorskip("catboost"), pytest.importorskip("xgboost")
 imblearn = pytest.importorskip("imblearn")
-pytestmark = [
-    pytest.mark.usefixtures("brief_training"),
-    pytest.mark.filterwarnings("ignore:X does not have valid feature names"),
-]
+pytestmark = pytest.mark.filterwarnings("ignore:X does not have valid feature names")
 
 LGB = {"n_estimators": 30, "num_leaves": 6, "n_jobs": 1, "verbose": -1}
 XGB = {"n_estimators": 20, "max_depth": 3, "n_jobs": 1}
@@ -95,7 +93,7 @@ def refitted(model, estimator, **options):
 
 
 @pytest.fixture(scope="module")
-def three_tasks(brief_training):
+def three_tasks():
     model = ContinualClassifier(LogisticRegression(solver="newton-cholesky"), random_state=0)
     return model.fit(X, Y, task_id=TASK, sample_weight=WEIGHT)
 
@@ -180,7 +178,7 @@ LINE = pd.DataFrame({"sold": WAVY["sold"][0], AGE: "<18", "sold_hour": np.linspa
 
 
 @pytest.fixture(scope="module")
-def wave(brief_training):
+def wave():
     """Its stand-ins teach a model with no constraint to fall in places."""
     y = np.sin(4 * WAVY["sold_hour"]) + WAVY["sold_hour"]
     model = ContinualRegressor(LGBMRegressor(**LGB), random_state=0).fit(WAVY, y)
@@ -284,6 +282,7 @@ def test_lightgbms_reasons_have_one_baseline(settings, is_classifier):
 @pytest.mark.parametrize("estimator", [None, LinearRegression(), LGBMRegressor(**LGB)], ids=str)
 @pytest.mark.parametrize("form", ["frame", "with a text", "array", "texts"])
 @pytest.mark.filterwarnings("ignore:pandas.DataFrame with sparse")
+@brief_stand_ins()
 def test_a_model_reads_its_own_stand_ins(estimator, form):
     texts = pd.Series(np.where(VALUE[:300] > 0, "it is a very good one", "this was not so fine"))
     frame = X[:300].assign(shop=[f"s{each}" for each in np.arange(300) % 60])
@@ -326,6 +325,7 @@ def test_the_tools_that_owners_run(three_tasks):
     ],
     ids=lambda each: type(each).__name__,
 )
+@brief_stand_ins()
 def test_the_table_of_what_each_estimator_gives(estimator, has_constraints, is_served, tmp_path):
     rows, y = WAVY[:200], WAVY["sold_hour"][:200]
     model = ContinualRegressor(estimator, random_state=0).fit(rows, y)

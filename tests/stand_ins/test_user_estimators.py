@@ -6,6 +6,7 @@ from copy import copy
 import numpy as np
 import pandas as pd
 import pytest
+from budgets import brief_stand_ins
 from frames import learned, pooled, year
 from lightgbm import LGBMClassifier, LGBMRegressor
 from numpy.testing import assert_allclose, assert_array_equal
@@ -30,8 +31,6 @@ from sklearn_cl import ContinualClassifier, ContinualRegressor, load, save
 from sklearn_cl.metrics import make_continual_scorer
 from sklearn_cl.model_selection import TaskKFold
 
-pytestmark = pytest.mark.usefixtures("brief_training")
-
 YEAR, (X_TEST, Y_TEST) = year(300), pooled(year(100, seed=1))
 X = np.random.default_rng(0).normal(size=(300, 3))
 BOOSTING = LGBMRegressor(n_estimators=60, n_jobs=1, verbose=-1)
@@ -52,6 +51,7 @@ class Spy(RegressorMixin, BaseEstimator):
         return np.full(X.shape[0], self.total_)
 
 
+@brief_stand_ins()
 def test_it_gets_the_users_columns_in_their_natural_types():
     frame = YEAR[2][0].assign(paid=["Yes", "No"] * 150)
     model = ContinualRegressor(Spy(), ignore_columns=["id"]).fit(frame, YEAR[2][1])
@@ -85,7 +85,7 @@ ODD_NAMES = {"area": 'area [m²]: "net"'}
 
 
 @pytest.fixture(scope="module")
-def whole_year(brief_training):
+def whole_year():
     """The stand-ins do not depend on the estimator, so they are drawn once."""
     quarters = [(X.rename(columns=ODD_NAMES), y) for X, y in YEAR]
     return learned(ContinualRegressor(Spy(), random_state=0), quarters)
@@ -110,6 +110,7 @@ def test_a_bare_estimator_gets_a_raw_frame_in_a_form_that_it_reads(estimator, le
 
 
 @pytest.mark.parametrize("is_routing", [False, True])
+@brief_stand_ins()
 def test_a_pipeline_picks_its_columns_and_its_last_step_gets_the_weights(is_routing):
     columns = make_column_transformer((OneHotEncoder(), ["town"]), (StandardScaler(), ["floor"]))
     with config_context(enable_metadata_routing=is_routing):
@@ -152,6 +153,7 @@ def test_probabilities_are_its_own_or_absent():
 @pytest.mark.parametrize(
     "estimator", [None, BOOSTING, FOREST, HistGradientBoostingRegressor(max_iter=30)]
 )
+@brief_stand_ins()
 def test_a_monotonic_constraint_holds(estimator):
     frame = pd.DataFrame({"town": ["Ayr", "Rye"] * 150, "income": X[:, 0]})
     model = ContinualRegressor(estimator, monotonic_cst={"income": -1}, random_state=0)
@@ -172,7 +174,8 @@ def test_a_classifiers_constraint_is_on_its_second_class(labels):
 
 
 @pytest.fixture(scope="module")
-def two_months(brief_training):
+@brief_stand_ins()
+def two_months():
     return pickle.dumps(learned(ContinualRegressor(Spy()), YEAR[:2]))
 
 
@@ -191,6 +194,7 @@ def two_months(brief_training):
     ],
 )
 @pytest.mark.parametrize("method", ["partial_fit", "refit", "forget"])
+@brief_stand_ins()
 def test_a_bad_setting_or_a_failing_fit_changes_nothing(options, message, method, two_months):
     model = pickle.loads(two_months)
     before, settings = pickle.dumps(model), model.get_params(deep=False)
@@ -200,6 +204,7 @@ def test_a_bad_setting_or_a_failing_fit_changes_nothing(options, message, method
     assert pickle.dumps(model.set_params(**settings)) == before
 
 
+@brief_stand_ins()
 def test_another_estimator_is_swapped_in_once_the_rows_are_gone():
     model = learned(ContinualRegressor(Ridge(), random_state=0), YEAR[2:])
     model.set_params(estimator=BOOSTING).refit()
@@ -209,6 +214,7 @@ def test_another_estimator_is_swapped_in_once_the_rows_are_gone():
 @pytest.mark.parametrize(
     "estimator", [None, Ridge(), BOOSTING, FOREST], ids=lambda e: type(e).__name__
 )
+@brief_stand_ins()
 def test_a_saved_model_predicts_and_goes_on_alike(estimator, tmp_path, monkeypatch):
     model = learned(ContinualRegressor(estimator), YEAR[2:3])
     save(model, tmp_path / "model")
@@ -236,6 +242,7 @@ def test_a_fitted_state_that_cannot_be_read_is_refitted(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("kind", [ContinualClassifier, ContinualRegressor])
+@brief_stand_ins()
 def test_a_search_with_the_forgetting_scorers(kind):
     """The tasks disagree, so only a model that lets the first fade forgets it."""
     task = np.arange(300) // 150

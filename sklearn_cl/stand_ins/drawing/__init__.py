@@ -9,15 +9,10 @@ from ._people import is_named, people_of
 from ._task import draw_stand_ins, quotas, validation_fifth
 from ._teacher import can_afford_trees, sample_of
 
-drawn_stand_ins, blurred_copies, has_trees = draw_stand_ins, blur_rows, can_afford_trees
-
 __all__ = [
     "blur_rows",
-    "blurred_copies",
     "can_afford_trees",
     "draw_stand_ins",
-    "drawn_stand_ins",
-    "has_trees",
     "is_named",
     "people_of",
     "quotas",

@@ -26,6 +26,7 @@ def draw_stand_ins(
     """Return up to three stand-ins for each row, and about ``limit`` at most.
 
     So many ``copies`` of a row count as one, where the rows are stand-ins of an earlier release.
+    With several threads, the caller holds ``one_blas_thread``.
     """
     # The draws follow from the rows' content and the seed, and not from the rows' order.
     order, digest = content_order(rows)

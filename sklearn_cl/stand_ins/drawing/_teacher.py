@@ -5,6 +5,7 @@ many tasks' teachers average out in the refit, and what all of them smooth away 
 Two more teachers learn half of the rows each, and show how it does on rows that it has not seen.
 """
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -25,7 +26,6 @@ from ..learning import (
     fit_linear,
     fit_trees,
     importance_factors,
-    side_by_side,
 )
 
 
@@ -144,9 +144,12 @@ def fit_teacher(
     # Fit on all rows, and on each half. Halves alternate along y, to share its classes and tails.
     ranks = np.argsort(np.argsort(targets.y.reshape(len(sample), -1).sum(axis=1), kind="stable"))
     even, odd = np.flatnonzero(ranks % 2 == 0), np.flatnonzero(ranks % 2 == 1)
-    halves, whole = side_by_side(
-        lambda: [fit(even), fit(odd)], lambda: fit(np.arange(len(sample))), n_threads > 1
-    )
+    if n_threads > 1:  # the halves take longer, so they stay where an interrupt reaches them
+        with ThreadPoolExecutor(1) as pool:
+            job = pool.submit(fit, np.arange(len(sample)))
+            halves, whole = [fit(even), fit(odd)], job.result()
+    else:
+        halves, whole = [fit(even), fit(odd)], fit(np.arange(len(sample)))
 
     # Each half predicts the other's rows, which shows how far to trust the line and the trees.
     terms = np.empty((2, len(sample), targets.n_outputs))

@@ -1,15 +1,7 @@
 """What is fitted on the stand-ins: the default learner, or the user's estimator."""
 
 from ._blend import Blend, Choice
-from ._boosting import (
-    Boosted,
-    Trees,
-    default_lightgbm,
-    fit_trees,
-    one_blas_thread,
-    side_by_side,
-    usual_threads,
-)
+from ._boosting import Boosted, Trees, default_lightgbm, fit_trees, one_blas_thread, usual_threads
 from ._contract import presentation_for, seeded_copy
 from ._inputs import (
     DATE_PARTS,
@@ -25,8 +17,6 @@ from ._model import LastChoice, Model, Trainer
 from ._presentation import Presentation, titles_of_means
 from ._smooth import fit_linear
 from ._training_set import Settings, TrainingSet
-
-boosted, prepared = fit_trees, seeded_copy
 
 __all__ = [
     "DATE_PARTS",
@@ -45,17 +35,14 @@ __all__ = [
     "Trainer",
     "TrainingSet",
     "Trees",
-    "boosted",
     "default_lightgbm",
     "fit_linear",
     "fit_trees",
     "importance_factors",
     "one_blas_thread",
     "ordinary_days",
-    "prepared",
     "presentation_for",
     "seeded_copy",
-    "side_by_side",
     "titles_of_means",
     "usual_threads",
 ]

@@ -2,12 +2,11 @@
 
 import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, cached_property
 from importlib import import_module
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 from joblib import cpu_count
@@ -191,15 +190,11 @@ def default_lightgbm(table: TypedTable, y: Array, learned: Array, seed: int) -> 
     return np.c_[1 - outputs, outputs] if y.ndim == 1 and y.max() <= 1 else outputs
 
 
-# Sharing the cores out among the candidates of a blend.
-#
-# One candidate gains little from a second thread, as its steps are small. So they run side by side.
+# Threads. One fit gains little from a second, as its steps are small, so fits run side by side.
 
 _GUARD = threading.Lock()
 _cores = cache(cpu_count)
 _holders: list[Any] = []
-_A = TypeVar("_A")
-_B = TypeVar("_B")
 
 
 @cache
@@ -226,14 +221,3 @@ def one_blas_thread() -> Iterator[None]:
             limit = _holders.pop()
             if not _holders:
                 limit.restore_original_limits()
-
-
-def side_by_side(
-    longer: Callable[[], _A], shorter: Callable[[], _B], has_idle_core: bool
-) -> tuple[_A, _B]:
-    """The longer job stays in this thread, where an interrupt reaches it."""
-    if not has_idle_core:
-        return longer(), shorter()
-    with one_blas_thread(), ThreadPoolExecutor(1) as pool:
-        job = pool.submit(shorter)
-        return longer(), job.result()

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
-from scipy.special import expit, logit, softmax
+from scipy.special import expit, log_softmax, logit, softmax
 from sklearn.preprocessing import normalize
 
 from ..._storage import record
@@ -280,7 +280,7 @@ class Targets(NamedTuple):
     def loss(self, scores: Array) -> tuple[float, Array]:
         """Return the weighted sum over the rows, and its ``gradient``."""
         if self.kind == CLASSES:
-            logs = _log_softmax(scores)
+            logs = log_softmax(scores, axis=1)
             if self.chances is None:
                 losses = -logs[np.arange(len(scores)), self.y]
             else:
@@ -296,7 +296,7 @@ class Targets(NamedTuple):
     def gradient(self, scores: Array) -> Array:
         """Return that of the loss. Like the scores, it is (rows, outputs), and of their type."""
         if self.kind == CLASSES:
-            return self._gradient_at(np.exp(_log_softmax(scores)))
+            return self._gradient_at(np.exp(log_softmax(scores, axis=1)))
         errors = self.outputs(scores) - self.y.astype(scores.dtype)
         return errors * self.weight[:, None].astype(scores.dtype)
 
@@ -316,10 +316,3 @@ class Targets(NamedTuple):
             probabilities -= self.chances
         probabilities *= self.weight[:, None].astype(probabilities.dtype)
         return probabilities
-
-
-def _log_softmax(scores: Array) -> Array:
-    """scipy's spends longer on its checks than on a small batch."""
-    logs = scores - scores.max(axis=1, keepdims=True)
-    logs -= np.log(np.exp(logs).sum(axis=1, keepdims=True))
-    return logs

@@ -116,13 +116,6 @@ class Trainer(NamedTuple):
             problem = Problem.of(data, self._directions(data), self.seed)
             return best_decay(problem, data.rows.period, self._n_threads)
 
-    def choose(self, data: TrainingSet) -> Choice:
-        with one_blas_thread():
-            problem = Problem.of(data, self._directions(data), self.seed)
-            return choose_candidates(
-                problem, data.is_validation, self._n_threads, self.settings.progress
-            )
-
     @property
     def _n_threads(self) -> int:
         return self.settings.n_threads or usual_threads()

@@ -168,9 +168,6 @@ class TrainingSet:
             expected_weight=self.expected_weight[rows],
         )
 
-    def weighty(self) -> Self:
-        return self.without_negligible_rows()
-
     def without_negligible_rows(self) -> Self:
         """Leave out the rows that have no say, and the classes that have only such."""
         weight = self.rows.weight
