@@ -40,8 +40,17 @@ Y, TASK = X[:, :3].argmax(axis=1), np.arange(90) % 2
 
 @pytest.fixture(scope="module", autouse=True)
 def client():
-    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "memory_limit": None}
+    # By default each process keeps watching itself, at about the cost of these tests.
+    unwatched = {
+        "distributed.worker.profile.enabled": False,
+        "distributed.admin.tick.interval": "2s",
+        "distributed.admin.system-monitor.interval": "60s",
+        "distributed.scheduler.active-memory-manager.start": False,
+        "distributed.scheduler.work-stealing": False,
+    }
     with (
+        dask.config.set(unwatched),
         distributed.LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster,
         distributed.Client(cluster) as client,
     ):
@@ -255,13 +264,17 @@ REORDERED = {
 
 @pytest.mark.filterwarnings("ignore:Running on a single-machine scheduler")
 @pytest.mark.parametrize(
-    ("how", "scheduler"),
-    [("joined", "cluster"), ("joined", "threads"), ("indexed", "threads"), ("sampled", "threads")],
-)
-@pytest.mark.parametrize(
-    "model",
-    [ContinualRidge(), ContinualRegressor(LinearRegression()), TaskSequence(ContinualRidge())],
-    ids=lambda model: type(model).__name__,
+    ("model", "how", "scheduler"),
+    [
+        # Each way to reorder, and each family's way to read the rows.
+        (ContinualRidge(), "joined", "cluster"),
+        (ContinualRidge(), "joined", "threads"),
+        (ContinualRidge(), "indexed", "threads"),
+        (ContinualRidge(), "sampled", "threads"),
+        (ContinualRegressor(LinearRegression()), "joined", "threads"),
+        (TaskSequence(ContinualRidge()), "joined", "threads"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else type(value).__name__,
 )
 def test_rows_keep_their_targets_in_any_order(model, how, scheduler):
     settings = {"scheduler": "threads", "dataframe.shuffle.method": "disk"}

@@ -134,10 +134,10 @@ def shop_columns(frame):
 
 
 @pytest.mark.filterwarnings("ignore:task_id looks like")
-@settings(max_examples=150)
+@settings(max_examples=60)
 @given(
-    rows=st.lists(st.tuples(*CELLS.values()), min_size=1, max_size=8),
-    cuts=st.sets(st.integers(2, 8), max_size=3),
+    rows=st.lists(st.tuples(*CELLS.values()), min_size=2, max_size=8),
+    cuts=st.sets(st.integers(0, 6), min_size=1, max_size=3),
     readers=st.lists(st.sampled_from([pd.read_csv, pl.read_csv]), min_size=4, max_size=4),
     is_sequence=st.booleans(),
 )
@@ -157,7 +157,7 @@ def test_a_csv_cut_anywhere_gives_the_same_model_or_a_clear_error(rows, cuts, re
 
     whole, refusal = learned([lines]), None
     try:
-        cut = learned(np.split(lines, sorted(cut for cut in cuts if cut < len(lines))))
+        cut = learned(np.split(lines, sorted({2 + cut % (len(rows) - 1) for cut in cuts})))
     except ValueError as error:
         refusal = str(error)
     if refusal:

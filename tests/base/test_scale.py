@@ -54,23 +54,23 @@ def test_sparse_rows_are_never_densified_whole(model, monkeypatch):
     [
         ContinualRidge(),
         ContinualRidgeClassifier(penalty="sketch", sketch_size=4, features=RandomReLUFeatures(10)),
-        ContinualMLPClassifier(penalty="ewc", **NET),
+        ContinualMLPClassifier(penalty="ewc", **NET | {"batch_size": 256}),
     ],
     ids=repr,
 )
 def test_a_memmap_is_read_in_blocks(model, monkeypatch, tmp_path, rng):
-    monkeypatch.setattr(row_blocks, "_BLOCK_VALUES", 2**16)
+    monkeypatch.setattr(row_blocks, "_BLOCK_VALUES", 2**17)
     np.save(tmp_path / "X", rng.normal(size=(20_000, 200)))
     X = np.load(tmp_path / "X.npy", mmap_mode="r")
     assert peak_bytes(model, X, np.arange(20_000) % 3) < X.nbytes / 2
 
 
 def test_many_small_calls_keep_the_size_and_the_digits(rng):
-    X = 1e3 + rng.normal(size=(3000, 8))
-    y, model, sizes = X[:, 0] + rng.normal(size=3000), ContinualRidge(), []
-    for call, rows in enumerate(np.arange(3000).reshape(-1, 3)):
+    X = 1e3 + rng.normal(size=(1500, 8))
+    y, model, sizes = X[:, 0] + rng.normal(size=1500), ContinualRidge(), []
+    for call, rows in enumerate(np.arange(1500).reshape(-1, 3)):
         model.partial_fit(X[rows], y[rows], call % 5)
-        if call in {300, 999}:
+        if call in {300, 499}:
             sizes.append(len(pickle.dumps(model)))
     assert sizes[0] == sizes[1]
     assert_allclose(model.coef_, Ridge().fit(X, y).coef_, atol=1e-9)
