@@ -69,7 +69,9 @@ def test_a_fit_that_would_outgrow_the_limit_at_its_last_task_trains_on_none():
     model = clone(LEARNERS[3])
     model.set_params(max_memory_bytes=0.9 * model.fit(X, Y, task_id=TASK).memory_bytes_)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("sklearn_cl.neural._backend.train", lambda *_: pytest.fail("it trained"))
+        patch.setattr(
+            "sklearn_cl.neural._backend.train_module", lambda *_, **__: pytest.fail("it trained")
+        )
         with pytest.raises(ValueError, match="would take"):
             model.fit(X, Y, task_id=TASK)
 
