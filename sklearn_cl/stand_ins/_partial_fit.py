@@ -76,8 +76,8 @@ def learn_tasks(
 
         # Draw and store the stand-ins, and score the old model on the real rows for history_.
         # Drawing leaves a core idle. But the user's estimator may rely on its thread's settings.
-        n_threads = state.settings.n_threads or usual_threads()
-        is_parallel = is_large and state.template is None and n_threads > 1
+        may_share = is_large and state.template is None
+        is_parallel = may_share and (state.settings.n_threads or usual_threads()) > 1
         with one_blas_thread() if is_parallel else nullcontext(), ThreadPoolExecutor(1) as pool:
             job = pool.submit(score_rows, state.model, rows, means_before) if is_parallel else None
             if len(rows) >= _tuned.SMALL_CALL:

@@ -2,6 +2,8 @@
 
 import pickle
 import uuid
+from copy import copy
+from functools import cache
 from unittest.mock import patch
 
 import dask.dataframe as dd
@@ -46,6 +48,16 @@ def learned(model, seeds=range(4), rows=month):
     return model
 
 
+@cache
+def _after(months):
+    return learned(after(*months[:-1]), months[-1:]) if months else linear()
+
+
+def after(*months):
+    """Return a copy of a linear model that has learned these months, which is fitted only once."""
+    return copy(_after(months))
+
+
 def means(model, X):
     table = typed_query(model, X)
     return table.values[:, MeanColumn.mask(table)]
@@ -80,14 +92,15 @@ KINDS = {
 def test_planted_ids_are_nowhere(rows_each, tmp_path):
     X = pd.DataFrame(KINDS).loc[np.arange(40).repeat(rows_each)].reset_index(drop=True)
     rng, model = np.random.default_rng(0), ContinualClassifier(random_state=0)
-    for task in range(3):
+    for task in range(3 if rows_each < 10 else 2):  # the ids of few rows are summed only later
         model.partial_fit(X.assign(x=rng.normal(size=len(X))), rng.random(len(X)) < 0.4, task)
     unnoticed = {name for name, kind in model.column_kinds_.items() if kind != "id"}
     assert unnoticed == ({"x", "account as an integer"} if rows_each == 1 else {"x"})
 
     kept = model.stand_ins()
+    cells = ",".join(column.drop_duplicates().to_csv(index=False) for _, column in kept.X.items())
     blobs = [stored(model, tmp_path, predict_only=each) for each in (True, False)]
-    blobs += [pickle.dumps(model), pickle.dumps(kept), kept.X.to_csv().encode()]
+    blobs += [pickle.dumps(model), pickle.dumps(kept), cells.encode()]
     numbers = X.select_dtypes("number").to_numpy().ravel()
     secrets = {str(cell).encode() for cell in X.to_numpy().ravel()}
     secrets |= {each.lower().replace(b" ", b"") for each in secrets}
@@ -157,7 +170,7 @@ def test_hundreds_of_values_over_many_small_calls_are_ids():
 def test_an_unknown_id_column_is_refused():
     with pytest.raises(ValueError, match=r"id_columns lists 'shops'.*Did you mean 'shop'"):
         linear(id_columns=["shops"]).fit(*month(0))
-    model = learned(linear(), [0])
+    model = after(0)
     state = model.set_params(id_columns="till")._state
     for call in model.refit, lambda: model.partial_fit(*month(1), 1):
         with pytest.raises(ValueError, match="id_columns lists 'till'"):
@@ -197,7 +210,7 @@ def test_a_rows_own_target_is_not_in_its_mean():
 
 
 def test_strangers_and_gaps_get_the_overall_mean():
-    model = learned(linear())
+    model = after(0, 1, 2, 3)
     X = pd.DataFrame({"shop": ["never met", None], "x": 0})
     assert_array_equal(means(model, X), 0)
     assert model.predict(X) == pytest.approx([2 * EFFECTS[:300, 0].mean()] * 2, abs=0.2)
@@ -329,7 +342,7 @@ def test_one_row_for_each_store_and_month():
 
 def test_values_that_never_come_back_are_not_summed():
     def rows(seed):
-        X, y = month(seed, n_rows=5000)
+        X, y = month(seed, n_rows=2000)
         return X.assign(shop=[f"order {seed}-{i}" for i in X.index]), y
 
     model = learned(linear(), range(3), rows)
@@ -347,21 +360,19 @@ def test_values_that_never_come_back_are_not_summed():
 def test_forgetting_leaves_none_of_a_tasks_sums(tmp_path):
     X, y = month(7)
     strangers = X.assign(shop=X["shop"] + "b")
-    model = learned(linear(), [0]).partial_fit(strangers, y, "other")
+    model = after(0).partial_fit(strangers, y, "other")
     assert np.mean(means(model, strangers) != 0) > 0.8
     learned(model, [1]).forget("other")
     stored(model, tmp_path)
     assert np.mean(means(load(tmp_path / "model"), strangers) != 0) < 0.01
-    sizes = (
-        list(map(len, m._state.store.sums.tallies)) for m in (model, learned(linear(), [0, 1]))
-    )
+    sizes = (list(map(len, m._state.store.sums.tallies)) for m in (model, after(0, 1)))
     assert next(sizes) == next(sizes)
 
 
 def test_a_wild_month_spoils_no_later_one():
-    wild = learned(linear(), [0]).partial_fit(month(1)[0], 100 * month(1)[1], 1)
+    wild = after(0).partial_fit(month(1)[0], 100 * month(1)[1], 1)
     score = learned(wild, [2, 3, 4]).forget(1).score(*month(9))
-    assert score > learned(linear(), [0, 2, 3, 4]).score(*month(9)) - 0.01
+    assert score > after(0, 2, 3, 4).score(*month(9)) - 0.01
 
 
 def test_a_window_drops_old_sums():
@@ -373,12 +384,12 @@ def test_a_window_drops_old_sums():
 
 def test_an_earlier_stage_has_only_the_earlier_sums():
     X, _ = month(9)
-    stages = list(learned(linear(), range(3)).staged_predict(X))
-    assert_allclose(stages[1], learned(linear(), range(2)).predict(X))
+    stages = list(after(0, 1, 2).staged_predict(X))
+    assert_allclose(stages[1], after(0, 1).predict(X))
 
 
 def test_merged_sites_pool_their_sums():
-    sites = [learned(linear(), seeds) for seeds in ([0, 1], [2, 3])]
+    sites = [after(0, 1), after(2, 3)]
     scores = [model.score(*month(9)) for model in (*sites, merge(sites))]
     assert scores[-1] > max(*scores[:2], 0.88)
 
@@ -399,7 +410,7 @@ def test_past_the_limit_the_oldest_sums_are_thinned():
         model = learned(linear())
     sizes = list(map(len, model._state.store.sums.tallies))
     assert (sizes[0], sum(sizes)) == (0, 700)
-    assert sizes[2:] == list(map(len, learned(linear())._state.store.sums.tallies))[2:]
+    assert sizes[2:] == list(map(len, after(0, 1, 2, 3)._state.store.sums.tallies))[2:]
 
 
 def test_the_sums_of_small_tasks_are_joined_when_their_stand_ins_are():

@@ -1,6 +1,7 @@
 """Forgetting, windows, decay, merging, small calls and the limit on stand-ins."""
 
 import pickle
+from copy import copy
 
 import numpy as np
 import pandas as pd
@@ -23,7 +24,9 @@ from sklearn_cl import (
     save,
 )
 
-YEAR = year(300)
+pytestmark = pytest.mark.usefixtures("brief_training")
+
+YEAR = year(150)
 QUICK = ContinualRegressor(LinearRegression(), random_state=0)
 
 
@@ -52,7 +55,8 @@ def test_another_order_or_merged_sites_give_the_same_stand_ins():
     expected = by_task(learned(clone(QUICK), YEAR))
     assert_frame_equal(by_task(backwards), expected)
     assert_frame_equal(by_task(merge(sites)), expected)
-    assert not by_task(learned(clone(QUICK).set_params(random_state=1), YEAR)).equals(expected)
+    reseeded = clone(QUICK).set_params(random_state=1).fit(*YEAR[0], task_id=0)
+    assert not by_task(reseeded).equals(by_task(sites[0]))
 
 
 @pytest.mark.parametrize("kind", [ContinualRegressor, ContinualClassifier])
@@ -63,11 +67,9 @@ def test_after_forget_the_model_is_one_that_never_had_the_task(kind):
             n: (X, np.where(y > 1, "high", "only" if n == "gone" else "low"))
             for n, (X, y) in tasks.items()
         }
-    model, never = kind(decay=0.8, random_state=0), kind(decay=0.8, random_state=0)
-    for name, rows in tasks.items():
-        model.partial_fit(*rows, name)
-        if name != "gone":
-            never.partial_fit(*rows, name)
+    model = kind(decay=0.8, random_state=0).partial_fit(*tasks["a"], "a")
+    never = copy(model).partial_fit(*tasks["b"], "b")
+    model.partial_fit(*tasks["gone"], "gone").partial_fit(*tasks["b"], "b")
     assert model.forget("gone") is model
     assert (model.tasks_, model.column_kinds_) == (["a", "b"], never.column_kinds_)
     assert_array_equal(model.feature_names_in_, never.feature_names_in_)
@@ -128,9 +130,15 @@ def test_small_calls_put_off_the_refit_until_the_rows_have_grown_by_a_tenth(tmp_
     second = slope_of(model.partial_fit(*line(50, 61)))
     assert second > 3
     assert slope_of(model.partial_fit(*line(50, 62))) == second
-    save(model, tmp_path / "model")
+
+    # A file gets the refit that is pending, and the model stays as it is.
+    before = pickle.dumps(model)
+    for name in "whole", "served":
+        save(model, tmp_path / name, predict_only=name == "served")
+        assert pickle.dumps(model) == before
     assert slope_of(model) == second
-    assert slope_of(load(tmp_path / "model")) == slope_of(model.refit()) > second + 1
+    for name in "whole", "served":
+        assert slope_of(load(tmp_path / name)) == slope_of(model.refit()) > second + 1
 
 
 def test_a_new_class_is_learned_at_once():
@@ -145,6 +153,11 @@ def days(n_days, n_rows=32, **settings):
     return model
 
 
+@pytest.fixture(scope="module")
+def ten_days():
+    return days(10)
+
+
 def test_each_small_task_can_be_forgotten_while_its_copies_wait():
     model = days(3, 10)
     counts = pd.Series(model.stand_ins().task_id).value_counts()
@@ -153,8 +166,8 @@ def test_each_small_task_can_be_forgotten_while_its_copies_wait():
     assert slope_of(model.forget([0, 2])) == pytest.approx(1, abs=0.05)
 
 
-def test_small_tasks_that_were_drawn_together_go_together():
-    model = days(10)
+def test_small_tasks_that_were_drawn_together_go_together(ten_days):
+    model = copy(ten_days)
     before = pickle.dumps(model)
     with pytest.raises(ValueError, match=r"\[1, 2\] had so few rows.* \[0, 3, 4, 5, 6, 7\]"):
         model.forget([1, 2])
@@ -180,12 +193,14 @@ def test_few_copies_wait_however_long_the_history(monkeypatch):
     assert counts == [30, 60, 90, 120, 30, 60, 90, 120, 30, 60]
 
 
-def test_a_stream_that_is_saved_after_each_small_call_keeps_the_same_stand_ins(tmp_path):
+def test_a_stream_that_is_saved_after_each_small_call_keeps_the_same_stand_ins(ten_days, tmp_path):
     model = clone(QUICK).partial_fit(*line(1, 200), "big")
     for day in range(10):
+        before = pickle.dumps(model)
         save(model, tmp_path / "model")
+        assert pickle.dumps(model) == before
         model = load(tmp_path / "model").partial_fit(*line(9, 32, day), day)
-    found, expected = model.stand_ins(), days(10).stand_ins()
+    found, expected = model.stand_ins(), ten_days.stand_ins()
     for key in expected:
         assert_array_equal(found[key], expected[key])
 

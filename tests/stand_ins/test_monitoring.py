@@ -5,6 +5,7 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
+from budgets import brief_stand_ins
 from sklearn.linear_model import LinearRegression
 
 from sklearn_cl import ContinualClassifier, ContinualRegressor
@@ -28,6 +29,12 @@ def model(request):
     for month in range(3):
         model.partial_fit(*sales(month), month)
     return model
+
+
+@pytest.fixture
+def briefly():
+    with brief_stand_ins():
+        yield
 
 
 @pytest.mark.parametrize("coverage", [0.5, 0.9])
@@ -54,6 +61,7 @@ def test_intervals_follow_decay():
     assert model.noise_variance_ < 0.08
 
 
+@pytest.mark.usefixtures("briefly")
 def test_a_forecast_gets_the_width_that_earlier_ones_needed():
     """Each month has a level of its own, which only its own rows show."""
     model = ContinualRegressor(random_state=0)
@@ -74,6 +82,7 @@ def test_strange_rows_score_higher(model):
     assert (model.novelty_score(X.assign(town="Hull")) > usual).all()
 
 
+@pytest.mark.usefixtures("briefly")
 def test_a_text_of_unknown_words_is_strange():
     model = ContinualClassifier(random_state=0).fit(["a red car", "the blue bus"] * 20, [0, 1] * 20)
     known, mixed, unknown = model.novelty_score(["a red car", "a red zeppelin", "zeppelin quay"])
@@ -102,6 +111,7 @@ def test_a_target_on_a_small_scale_is_checked_too(rng, n_tasks):
     assert flipped.error_ratio > 20 > 1.5 > same.error_ratio > 0.4
 
 
+@pytest.mark.usefixtures("briefly")
 def test_a_classifier_notices_changed_and_unknown_labels():
     (X, y), (later, truth) = sales(0, 1500), sales(1, 300)
     model = ContinualClassifier(random_state=0).fit(X, (y > 2).astype(int))
@@ -111,6 +121,7 @@ def test_a_classifier_notices_changed_and_unknown_labels():
     assert model.classes_.tolist() == [0, 1]
 
 
+@pytest.mark.usefixtures("briefly")
 def test_rows_of_all_tasks_and_columns_of_few_values_are_in_no_wrong_unit():
     def rows(size, n_rows):
         X = pd.DataFrame({"amount": size * rng.lognormal(0, 0.3, n_rows)})

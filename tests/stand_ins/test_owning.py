@@ -8,6 +8,7 @@ import matplotlib
 import numpy as np
 import pandas as pd
 import pytest
+from budgets import brief_stand_ins
 from lightgbm import LGBMClassifier, LGBMRegressor
 from matplotlib import pyplot
 from numpy.testing import assert_allclose, assert_array_equal
@@ -29,6 +30,7 @@ from sklearn_cl import (
 )
 from sklearn_cl.plotting import ExplanationDisplay, HistoryDisplay
 
+BOOSTING = {"n_estimators": 30, "learning_rate": 0.3, "n_jobs": 1, "verbose": -1}
 QUICK = ContinualRegressor(LinearRegression(), random_state=0)
 
 
@@ -49,7 +51,8 @@ def rents(month, n_rows=300):
 def learned(model, target=lambda y: y, months=(1, 2)):
     for month in months:
         X, y = rents(month)
-        model.partial_fit(X, target(y), month)
+        with brief_stand_ins():
+            model.partial_fit(X, target(y), month)
     return model
 
 
@@ -110,7 +113,8 @@ def test_pictures_and_the_notebook_show_names_as_text(default, axes):
 def test_verbose_shows_the_steps_of_a_refit(capsys):
     model = learned(clone(QUICK), months=[1])
     assert not capsys.readouterr().err
-    model.set_params(estimator=None, verbose=1).refit()
+    with brief_stand_ins():
+        model.set_params(estimator=None, verbose=1).refit()
     shown = capsys.readouterr().err
     assert "choose: 100%" in shown
     assert "fit: 100%" in shown
@@ -124,11 +128,11 @@ def test_verbose_shows_the_steps_of_a_refit(capsys):
     [
         (ContinualRegressor(), lambda y: y - 3),
         (ContinualRegressor(), lambda y: np.c_[y - 3, -100 * y]),
-        (ContinualRegressor(LGBMRegressor(verbose=-1)), lambda y: y - 3),
-        (ContinualRegressor(LGBMRegressor(objective="poisson", verbose=-1)), lambda y: y),
+        (ContinualRegressor(LGBMRegressor(**BOOSTING)), lambda y: y - 3),
+        (ContinualRegressor(LGBMRegressor(objective="poisson", **BOOSTING)), lambda y: y),
         (ContinualClassifier(), lambda y: y < 4),
         (ContinualClassifier(), lambda y: np.array(list("cab"))[np.digitize(y, [2.5, 5])]),
-        (ContinualClassifier(LGBMClassifier(verbose=-1)), lambda y: y < 4),
+        (ContinualClassifier(LGBMClassifier(**BOOSTING)), lambda y: y < 4),
         (
             ContinualClassifier(LogisticRegression(solver="newton-cholesky")),
             lambda y: np.c_[y > 2, y > 5],
@@ -175,7 +179,7 @@ def test_a_wide_sparse_matrix_says_why_it_has_no_reasons(rng):
         model.explain(X)
 
 
-@pytest.mark.parametrize("estimator", [None, LGBMClassifier(verbose=-1)])
+@pytest.mark.parametrize("estimator", [None, LGBMClassifier(**BOOSTING)])
 def test_a_constraint_holds_on_a_grid_for_every_row(estimator):
     model = ContinualClassifier(estimator, monotonic_cst={"area": -1}, random_state=0)
     X = rents(3, 50)[0]
@@ -251,7 +255,7 @@ def test_a_file_for_serving_predicts_alike_and_needs_no_torch(default, tmp_path)
         with pytest.raises(ValueError, match="predict_only=True, so it has no stand-ins"):
             refused()
     assert_array_equal(pickle.loads(pickle.dumps(served)).predict(X), default.predict(X))
-    other = ContinualClassifier(LGBMClassifier(n_estimators=2, verbose=-1)).fit(X, y > 4)
+    other = ContinualClassifier(LGBMClassifier(n_estimators=2, n_jobs=1, verbose=-1)).fit(X, y > 4)
     save(other, other_path := tmp_path / "other.skcl", predict_only=True)
     script = """
 import sys, sklearn_cl

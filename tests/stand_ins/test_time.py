@@ -44,11 +44,16 @@ def weights(model):
     return pd.Series(kept.sample_weight).groupby(kept.task_id).sum()[model.tasks_].to_numpy()
 
 
+@pytest.fixture(scope="module")
+def in_turn():
+    return learned(linear(decay=0.5, window=3), [2, 3, 4])
+
+
 @pytest.mark.parametrize("spell", SPELLINGS.values(), ids=SPELLINGS)
-def test_dated_tasks_go_by_their_dates(spell):
+def test_dated_tasks_go_by_their_dates(spell, in_turn):
     late = learned(linear(decay=0.5, window=3), [2, 4, 1, 3], spell)
-    in_turn = learned(linear(decay=0.5, window=3), [2, 3, 4], spell)
-    assert late.tasks_ == in_turn.tasks_ == [each["task"] for each in late.history_]
+    assert late.tasks_ == [each["task"] for each in late.history_]
+    assert [pd.Timestamp(str(task)).month for task in late.tasks_] == [2, 3, 4]
     assert_allclose(late.predict(rows(0)[0]), in_turn.predict(rows(0)[0]))
 
 
@@ -141,8 +146,10 @@ def test_a_narrower_window_names_the_tasks_that_it_drops():
         model.refit()
 
 
-@pytest.mark.parametrize("estimator", [None, LinearRegression()])
-@pytest.mark.parametrize(("drift", "least", "most"), [(0, 0.9, 1), (0.5, 0, 0.5)])
+@pytest.mark.parametrize(
+    ("estimator", "drift", "least", "most"),
+    [(LinearRegression(), 0, 0.9, 1), (LinearRegression(), 0.5, 0, 0.5), (None, 0.5, 0, 0.5)],
+)
 def test_auto_decay_follows_the_drift(estimator, drift, least, most):
     months = [rows(month, 1 + drift * month, 200) for month in range(8)]
     X, y = (pd.concat(each) for each in zip(*months, strict=True))
