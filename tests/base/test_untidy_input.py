@@ -3,7 +3,6 @@
 import enum
 import pickle
 from functools import partial
-from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -158,15 +157,17 @@ def test_extreme_input_never_gives_silent_nans(penalised, name):
     penalties = ["l2", "ewc", "sketch", "exact", own]
     if hasattr(penalised, "hidden_layer_sizes") and name in {"huge", "tiny", "far"}:
         penalties = ["sketch"]  # a perceptron standardises X before any penalty sees it
-    for penalty, lam in product(penalties, [1, 1e12]):
-        penalised.set_params(penalty=penalty, lam=lam, sketch_size=3)
-        try:
-            penalised.fit(EXTREMES[name], Y, task_id=TASK)
-            outcome = np.isfinite(outputs(penalised, EXTREMES[name])).all()
-        except ValueError as error:
-            outcome = isinstance(penalised, ContinualNetClassifier) and "scale X" in str(error)
-        assert outcome, (penalty, lam)
-        assert is_classifier(penalised) or np.isfinite(penalised.estimated_forgetting_)
+    rows, is_early = EXTREMES[name], TASK < 2
+    for penalty in penalties:
+        model = clone(penalised).set_params(penalty=penalty, sketch_size=3)
+        for lam, part in (1, is_early), (1e12, ~is_early):
+            try:
+                model.set_params(lam=lam).partial_fit(rows[part], Y[part], TASK[part])
+                outcome = np.isfinite(outputs(model, rows)).all()
+            except ValueError as error:
+                outcome = isinstance(model, ContinualNetClassifier) and "scale X" in str(error)
+            assert outcome, (penalty, lam)
+            assert is_classifier(model) or np.isfinite(model.estimated_forgetting_)
 
 
 @pytest.mark.parametrize("name", EXTREMES)
