@@ -22,15 +22,6 @@ from ._net_inputs import has_one_unit as has_one_unit
 from ._net_inputs import has_wild_values as has_wild_values
 from ._net_inputs import is_complete as is_complete
 from ._net_inputs import plain_numbers as plain_numbers
-from ._old import FeatureGroups as FeatureGroups
-from ._old import automatic_features as automatic_features
-from ._old import count_inputs as count_inputs
-from ._old import feature_groups as feature_groups
-from ._old import grown as grown
-from ._old import is_growing as is_growing
-from ._old import reads_text as reads_text
-from ._old import shrunk as shrunk
-from ._old import warn_of_unmeasured_columns as warn_of_unmeasured_columns
 from ._random_relu import RandomReLUFeatures as RandomReLUFeatures
 from ._table import TableFeatures as TableFeatures
 from ._table import as_rows as as_rows

@@ -131,8 +131,6 @@ class NetInputs:
             z[rows, places] = values
         return z
 
-    following, encoded = learn, encode
-
     def _admit_categories(
         self, name: str, words: Words, weight: Array, sightings: list[tuple[str, int]]
     ) -> tuple[Array, list[tuple[str, int]]]:

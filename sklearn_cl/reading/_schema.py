@@ -83,8 +83,6 @@ class Schema(KnownColumns[Column]):
             columns.append(column)
         return self.with_columns(columns), self._as_typed_table(readings, X.shape[0])
 
-    learning = learn
-
     def read(self, X: Table) -> TypedTable:
         """Read the columns that have been learned. A late one may be absent."""
         n_rows = X.shape[0]
