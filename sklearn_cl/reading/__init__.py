@@ -28,7 +28,6 @@ from ._kinds import Reading as Reading
 from ._kinds import Words as Words
 from ._kinds import plain_numbers_of as plain_numbers_of
 from ._kinds import read_column as read_column
-from ._ngrams import ngram_hashes as ngram_hashes
 from ._schema import ARRAY as ARRAY
 from ._schema import FRAME as FRAME
 from ._schema import SHARED as SHARED
@@ -42,6 +41,7 @@ from ._typed import Bag as Bag
 from ._typed import TypedTable as TypedTable
 from ._typed import in_name_order as in_name_order
 from ._typed import lies_far_from as lies_far_from
+from ._typed import ngram_hashes as ngram_hashes
 from ._typed import ordinary_range as ordinary_range
 from ._typed import positions_in as positions_in
 from ._typed import stacked as stacked

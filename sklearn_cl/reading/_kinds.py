@@ -30,8 +30,8 @@ from ._cells import (
     refuse_infinity,
 )
 from ._ids import has_many_values, look_like_ids
-from ._ngrams import count_words
 from ._parsing import Amount, forms_of, is_currency, parse_dates, parse_numbers, parse_times
+from ._typed import count_words
 
 NUMBER, BOOLEAN, CATEGORY, DATE, TEXT = "number", "boolean", "category", "date", "text"
 ID, EMPTY, IGNORED = "id", "empty", "ignored"

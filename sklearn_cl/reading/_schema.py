@@ -26,8 +26,7 @@ from ._kinds import (
     Learning,
     Reading,
 )
-from ._ngrams import masked, ngram_hashes
-from ._typed import Bag, TypedTable, in_name_order
+from ._typed import Bag, TypedTable, in_name_order, masked, ngram_hashes
 
 FRAME, ARRAY, TEXTS, SPARSE = "a frame", "an array", "texts", "a wide sparse matrix"
 # A rule of thumb. A sparse matrix of no more columns is read as the array that it stands for.
