@@ -28,7 +28,6 @@ from ._losses import LOSSES
 from ._network import Network
 from ._outputs import Outputs
 from ._planning import choose_method, fit_budget, plan_training, shift_to_guard_against
-from ._reading import encode_query
 from ._settings import NetSettings
 from ._solved_head import solve_head
 from ._state import NetState, extend_history
@@ -49,6 +48,10 @@ class NetBackend(Backend):
         """Return the call with X as numbers, and the encoder that made them, if it took one."""
         return call, None
 
+    def encode_query(self, state: NetState, network: Network, X: Table) -> Table:
+        """Return rows that are not being learned as the numbers that ``network`` takes."""
+        return X
+
     @abstractmethod
     def first_network(
         self, state: NetState, call: Call, encoder: NetInputs | None, device: torch.device
@@ -58,19 +61,20 @@ class NetBackend(Backend):
     def learn(self, state: NetState, given: Call) -> NetState:
         """Train on one task's rows, and return the state that remembers them too."""
         device = resolve_device(self.settings.device)
-        # Leaving inference mode also turns gradients on, whatever the caller has set.
+        # Leaving inference mode also turns gradients on, whatever the caller has set. ``cast`` is
+        # the caller's own autocast, which is to hold for the training steps alone.
         with torch.inference_mode(False), backward_in_this_thread(), full_precision(device) as cast:
-            # 1. Turn a raw table into numbers, and put the rows in random order.
+            # 1. Turn a raw table into numbers (for perceptrons, in _mlp.py), and shuffle the rows.
             encoded, encoder = self.encode_call(state, given)
             call = _shuffle_rows(encoded)
 
             # 2. Get the net to start from, with an output for each class, and its memories.
-            old = state.model or self.first_network(state, call, encoder, device)
-            method = state.method or choose_method(self.settings, old, call)
+            so_far = state.model or self.first_network(state, call, encoder, device)
+            method = state.method or choose_method(self.settings, so_far, call)
             settings = self.settings.under(method)
             outputs = Outputs.of(settings, self.network_class, call.labels)
             if call.is_first:
-                start = _start(old, outputs, call, settings)
+                start = _start(so_far, outputs, call, settings)
             else:
                 start = _resume(state, encoder, outputs, call, settings, device)
             network, memories, target_moments, has_jumped = start
@@ -92,9 +96,10 @@ class NetBackend(Backend):
             call = replace(
                 call,
                 label_shift=shift_to_guard_against(state, call, plan, has_jumped),
-                read_rows=lambda X: encode_query(state, network, given.read_rows(X)),
+                read_rows=lambda X: self.encode_query(state, network, given.read_rows(X)),
             )
 
+            # A net whose only trained layer is a solved head skips the next two steps.
             trained, unseen, history = network, None, ()
             alpha, forgetting = state.alpha, state.estimated_forgetting
             if plan.trains:
@@ -164,14 +169,14 @@ class NetBackend(Backend):
         return replace(state, model=replace(state.model, offsets=offsets, calibration=calibration))
 
     def output_blocks(self, state: NetState, model: Network, X: Table) -> Iterator[Array]:
-        X = encode_query(state, model, X)
+        X = self.encode_query(state, model, X)
         blocks = model.output_blocks(X, np.arange(X.shape[0]), resolve_device(self.settings.device))
         if model.offsets is not None:
             return (outputs + model.offsets for outputs in blocks)
         return map(model.target_scaling.invert, blocks)
 
     def jacobian(self, state: NetState, X: Table) -> Jacobian:
-        X, rows = encode_query(state, state.model, X), np.arange(X.shape[0])
+        X, rows = self.encode_query(state, state.model, X), np.arange(X.shape[0])
         device = resolve_device(self.settings.device)
         return _jacobian(state.model, self.outputs(state), X, rows, np.ones(len(rows)), device)
 

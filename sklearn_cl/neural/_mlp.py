@@ -1,4 +1,8 @@
-"""The estimators on multi-layer perceptrons, whose shape follows from their parameters."""
+"""The estimators on multi-layer perceptrons, and how they turn X into a first layer's inputs.
+
+Plain numbers in one unit, such as pixels, go to the net as they are. Any other table goes through a
+``NetInputs`` encoder. A net that has had plain numbers alone gets one when it first needs one.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -15,12 +19,13 @@ from .._core.classifier import BaseContinualClassifier
 from .._core.items import ItemRows
 from .._core.learner import BaseContinualLearner, BaseContinualRegressor
 from .._core.memory import DEFAULT_MAX_MEMORY_BYTES
+from .._core.rows import take_rows
 from .._core.state import fitted
 from .._core.tables import column_names
 from .._sklearn_compat import Interval, StrOptions
 from .._storage import stored_estimator
 from .._typing import Array, Seed, Table
-from ..features import NetInputs, as_rows
+from ..features import NetInputs, as_rows, has_one_unit, has_wild_values, is_complete, plain_numbers
 from . import _tuned
 from ._backend import NetBackend
 from ._devices import CPU, RandomStream
@@ -33,7 +38,6 @@ from ._parameters import (
     with_plain_callbacks,
 )
 from ._perceptron import ACTIVATIONS, NTKPerceptron, Perceptron
-from ._reading import encode_table, encoder_of
 from ._settings import NetSettings
 from ._state import NetState
 from .memory import Extent, moments_needed
@@ -51,6 +55,9 @@ _SHAPE_CONSTRAINTS = {
 # Training holds the weights, their gradient, the optimizer's moments, the old weights and the
 # step. Finding the leading directions of wide inputs holds about as many copies of those.
 _WORKING_COPIES = 8
+# A small call whose values all lie within so many units needs no closer look.
+_FEW_ROWS = 1024
+_TAME = 10.0
 _Learner: Any = BaseContinualLearner if TYPE_CHECKING else object
 
 
@@ -77,7 +84,7 @@ class PerceptronBackend(NetBackend):
         return super().read_rows(estimator, state, X)
 
     def encode_call(self, state: NetState, call: Call) -> tuple[Call, NetInputs | None]:
-        encoded, encoder = encode_table(state, call) if self.takes_new_columns() else (call, None)
+        encoded, encoder = _encode_table(state, call) if self.takes_new_columns() else (call, None)
         if not (call.is_first or encoder):
             return encoded, None
         # The first layer is dense, however sparse X is, and may be too large to train.
@@ -94,6 +101,15 @@ class PerceptronBackend(NetBackend):
                 "keep X sparse. On a machine with that much memory, raise max_memory_bytes."
             )
         return encoded, encoder
+
+    def encode_query(self, state: NetState, network: Network, X: Table) -> Table:
+        if network.net_inputs is not None:
+            return network.net_inputs.encode(X)
+        if not self.takes_new_columns() or isinstance(X, ItemRows):
+            return X
+        if plain := _as_plain_numbers(state, network, X, np.arange(X.shape[0])):
+            return plain[0]
+        return network.input_scaling.invert(_encoder_of(state, network).encode(X))
 
     def first_network(
         self, state: NetState, call: Call, encoder: NetInputs | None, device: torch.device
@@ -112,7 +128,7 @@ class PerceptronBackend(NetBackend):
         is_latest = self.takes_new_columns() and model is state.model and state.memories
         names = column_names(X) if is_latest and state.columns and state.columns.is_frame else None
         if names and (model.net_inputs or len(names) > model.layers[0].n_inputs):
-            encoder_of(state, model).encoder.warn_of_unknown(names, ())
+            _encoder_of(state, model).encoder.warn_of_unknown(names, ())
         return super().output_blocks(state, model, X)
 
     @property
@@ -137,11 +153,65 @@ class PerceptronBackend(NetBackend):
         return sizes
 
 
+def _encode_table(state: NetState, call: Call) -> tuple[Call, NetInputs | None]:
+    """Return the call with X as numbers, and the encoder that has learned its rows, if any has."""
+    network: Network | None = state.model
+    if not (network and network.net_inputs):
+        if isinstance(call.X, ItemRows):
+            return call, None
+        plain = _as_plain_numbers(state, network, call.X, call.rows)
+        if plain and not _need_encoder(network, *plain, call.weight):
+            return replace(call, X=plain[0], rows=plain[1]), None
+    X = call.X if len(call.rows) == call.X.shape[0] else take_rows(call.X, call.rows)
+    encoder = _encoder_of(state, network) if network else NetInputs()
+    encoder = encoder.learn(X, call.weight, call.mix)
+    return replace(call, X=encoder.encode(X), rows=np.arange(len(call.rows))), encoder
+
+
+def _encoder_of(state: NetState, network: Network) -> NetInputs:
+    """Return the net's encoder, or one that gives plain numbers the units that they have had."""
+    if network.net_inputs is not None:
+        return network.net_inputs
+    units = network.input_scaling
+    centres = np.zeros(network.layers[0].n_inputs) + units.shift
+    unit = None if units.is_provisional else float(units.unit)
+    return NetInputs.of_one_unit(_input_names(state, network), centres, unit)
+
+
+def _as_plain_numbers(
+    state: NetState, network: Network | None, X: Table, rows: Array
+) -> tuple[Table, Array] | None:
+    """Return a matrix and the rows' places in it, or None unless they hold numbers without gaps."""
+    if is_complete(X, rows):
+        return X, rows
+    part = X if len(rows) == X.shape[0] else take_rows(X, rows)
+    values = plain_numbers(part, _input_names(state, network) if network else None)
+    return None if values is None else (values, np.arange(len(rows)))
+
+
+def _need_encoder(network: Network | None, X: Table, rows: Array, weight: Array) -> bool:
+    """Only an encoder can give each column its own unit, or set wild values aside."""
+    if network is None:
+        return not has_one_unit(X, rows, weight) or has_wild_values(X, rows)
+    is_few = len(rows) < _FEW_ROWS and not sparse.issparse(X)
+    if is_few and np.abs(network.input_scaling.apply(X[rows])).max() < _TAME:
+        return False
+    return has_wild_values(X, rows)
+
+
+def _input_names(state: NetState, network: Network) -> tuple[str, ...] | None:
+    """Return the names of the columns that a net on plain numbers takes, if they have names."""
+    columns = state.columns
+    if columns is None or not (columns.is_frame and columns.labels):
+        return None
+    return columns.labels[: network.layers[0].n_inputs]
+
+
 class PerceptronMixin(_Learner):
     alpha_ = fitted(lambda state: state.alpha)
     history_ = fitted(lambda state: state.history_with_ids())
     column_kinds_ = fitted(
-        lambda state: {c.name: c.kind for c in encoder_of(state, state.model).encoder.columns}
+        lambda state: {c.name: c.kind for c in _encoder_of(state, state.model).encoder.columns}
     )
 
     def _backend(self) -> PerceptronBackend:
