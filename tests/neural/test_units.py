@@ -1,9 +1,12 @@
 """A net's units follow the data, and a change of units loses nothing."""
 
+from copy import deepcopy
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 import pytest
+from budgets import brief_nets
 from curvature_cases import dense, remembered
 from modules import lazy_mlp
 from numpy.testing import assert_allclose
@@ -26,20 +29,26 @@ def net(request):
     return clone(request.param)
 
 
-@pytest.mark.parametrize("forgetting", [{"decay": 0}, {"penalty": "none"}], ids=str)
+@cache
+def after_one_task(net, parameter, value):
+    return clone(net).set_params(max_epochs=30, **{parameter: value}).fit(X[:600], Y[:600])
+
+
+@pytest.mark.parametrize("forgetting", [("decay", 0), ("penalty", "none")], ids=str)
 @pytest.mark.parametrize("move", MOVES)
-def test_a_net_that_forgets_follows_y(net, move, forgetting):
-    moved = MOVES[move][0] * Y + MOVES[move][1]
-    net.set_params(**forgetting).partial_fit(X[:600], Y[:600], 0).partial_fit(
-        X[600:], moved[600:], 1
+@pytest.mark.parametrize("template", NETS, ids=lambda net: type(net).__name__)
+def test_a_net_that_forgets_follows_y(template, move, forgetting):
+    net, moved = (
+        deepcopy(after_one_task(template, *forgetting)),
+        MOVES[move][0] * Y + MOVES[move][1],
     )
-    assert net.score(X, moved) > 0.95
+    assert net.partial_fit(X[600:], moved[600:], 1).score(X, moved) > 0.95
 
 
 def test_a_net_that_remembers_learns_a_new_level_elsewhere(net):
     is_late = np.arange(1200) >= 600
     rows, y = np.c_[X, 4 * is_late], Y + 600 * is_late
-    assert net.fit(rows, y, task_id=is_late).score(rows, y) > 0.97
+    assert net.set_params(max_epochs=40).fit(rows, y, task_id=is_late).score(rows, y) > 0.97
 
 
 @pytest.mark.parametrize("level", [1e4, -1e6])
@@ -54,7 +63,8 @@ def test_a_task_of_far_larger_targets_is_learned_in_detail(level):
 def test_first_calls_of_a_row_or_two(net, cuts):
     rows = X + 100 * isinstance(net, SketchedJacobianRegressor)  # a module gets X as it is
     for part in np.split(np.arange(900), [*cuts, 300, 600]):
-        net.partial_fit(rows[part], 800 + Y[part])
+        with brief_nets(35):
+            net.partial_fit(rows[part], 800 + Y[part])
     assert net.score(rows[900:], 800 + Y[900:]) > 0.95
 
 
@@ -66,7 +76,7 @@ def test_a_classifier_survives_a_first_call_of_one_row():
 
 def test_new_units_leave_the_predictions_as_they_were(net):
     targets = np.c_[Y, -Y]
-    before = net.partial_fit(X[:600], targets[:600], 0).predict(X)
+    before = net.set_params(max_epochs=4).partial_fit(X[:600], targets[:600], 0).predict(X)
     net.set_params(learning_rate=1e-12).partial_fit(X[600:], targets[600:] * [100, 1] + 50, 1)
     assert net._state.model.target_scaling.unit[0] > 50 * Y.std()
     assert_allclose(net.predict(X), before, atol=1e-3)

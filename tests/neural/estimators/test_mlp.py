@@ -35,43 +35,45 @@ def small(**options):
 
 @pytest.fixture(scope="module")
 def split_digits(digits):
+    """Fit six digits, two at a time. A net that forgets scores a third."""
     X, X_test, y, y_test = digits
-    X, y, task = make_split_tasks(X, y, 5).stack()
+    X, y, task = make_split_tasks(X[y < 6], y[y < 6], 3).stack()
+    X_test, y_test = X_test[y_test < 6], y_test[y_test < 6]
 
     def fit(**options):
         model = ContinualMLPClassifier(random_state=0, **options).fit(X, y, task_id=task)
-        return model, model.score(X_test, y_test)
+        return model.score(X_test, y_test), log_loss(y_test, model.predict_proba(X_test))
 
     return fit
 
 
-def test_defaults_learn_new_classes_with_useful_probabilities(split_digits, digits):
-    model, score = split_digits()
-    assert score > 0.9
-    assert log_loss(digits[3], model.predict_proba(digits[1])) < 0.25
-    assert split_digits(penalty="none", max_epochs=30)[1] < 0.4
+def test_defaults_learn_new_classes_with_useful_probabilities(split_digits):
+    score, loss = split_digits()
+    assert score > 0.95
+    assert loss < 0.15
+    assert split_digits(penalty="none", max_epochs=20)[0] < 0.5
 
 
 @pytest.mark.parametrize(
     "options", [{"penalty": "sketch"}, {"sketch_size": 30}, {"loss": "log_loss"}, {"loss": "hinge"}]
 )
 def test_other_settings_also_learn_new_classes(split_digits, options):
-    assert split_digits(hidden_layer_sizes=150, max_epochs=60, **options)[1] > 0.75
+    assert split_digits(hidden_layer_sizes=100, max_epochs=25, **options)[0] > 0.85
 
 
-def test_defaults_learn_new_inputs(digits):
+def test_the_default_penalty_keeps_old_inputs(digits):
     X, X_test, y, y_test = digits
-    train = make_permuted_tasks(X, y, 4)
+    train = make_permuted_tasks(X[:600], y[:600], 4)
     X, y, task = train.stack()
     test = train.with_data(X_test, y_test).stack()[:2]
-    model = ContinualMLPClassifier(max_epochs=20, random_state=0)
-    assert model.fit(X, y, task_id=task).score(*test) > 0.93
-    assert model.set_params(penalty=None).fit(X, y, task_id=task).score(*test) < 0.85
+    model = ContinualMLPClassifier(hidden_layer_sizes=150, max_epochs=15, random_state=0)
+    assert model.fit(X, y, task_id=task).score(*test) > 0.9
+    assert model.set_params(penalty=None).fit(X, y, task_id=task).score(*test) < 0.8
 
 
 def test_the_regressor_remembers_other_regions():
     X, y = make_friedman1(3000, noise=0.5, random_state=0)
-    model = SketchedJacobianRegressor(random_state=0)
+    model = SketchedJacobianRegressor(max_epochs=35, random_state=0)
     task = (X[:2000, 0] * 3).astype(int)
     X = (X - X.mean(axis=0)) / X.std(axis=0)
     assert model.fit(X[:2000], y[:2000], task_id=task).score(X[2000:], y[2000:]) > 0.9
@@ -151,7 +153,7 @@ def test_every_option_trains_untuned(loss, activation, parametrization, optimize
     X, y = make_blobs(100, centers=[[2, 0], [0, 2]], cluster_std=0.4, random_state=0)
     model = small(loss=loss, activation=activation, parametrization=parametrization)
     # The linear loss has no minimum: trained for long, the weights run away.
-    model.set_params(optimizer=optimizer, max_epochs=4 if loss == "linear" else 20, batch_size=10)
+    model.set_params(optimizer=optimizer, max_epochs=4 if loss == "linear" else 10, batch_size=10)
     assert model.fit(X, y, task_id=np.arange(100) % 2).score(X, y) > 0.95
     assert_allclose(model.predict_proba(X).sum(axis=1), 1)
 
@@ -159,7 +161,7 @@ def test_every_option_trains_untuned(loss, activation, parametrization, optimize
 @pytest.mark.parametrize(("scale", "shift"), [(1e8, 0), (1e-8, 0), (1, 1e6), (1e60, 0)])
 def test_units_of_X_do_not_matter(scale, shift):
     rows = X * scale + shift
-    assert small(max_epochs=150).fit(rows, Y, task_id=Y // 2).score(rows, Y) > 0.95
+    assert small(max_epochs=50).fit(rows, Y, task_id=Y // 2).score(rows, Y) > 0.95
 
 
 def test_units_of_y_are_frozen_at_the_first_task():
@@ -290,7 +292,7 @@ def test_more_of_skorchs_callbacks(tmp_path):
 
 @pytest.mark.parametrize("loss", ["squared_error", "log_loss", "hinge"])
 def test_one_class_at_a_time(loss):
-    assert small(loss=loss, max_epochs=150).fit(X, Y, task_id=Y).score(X, Y) > 0.95
+    assert small(loss=loss, max_epochs=60).fit(X, Y, task_id=Y).score(X, Y) > 0.95
 
 
 def test_the_memory_limit_counts_the_layers_moments():

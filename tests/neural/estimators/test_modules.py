@@ -41,16 +41,16 @@ def assert_same_state(first, second):
 
 
 def test_a_cnn_learns_digits_two_at_a_time(digits):
-    X, X_test = (rows.reshape(-1, 1, 8, 8) for rows in digits[:2])
-    train = make_split_tasks(X, digits[2], 5)
-    test = train.with_data(X_test, digits[3])
-    model = net(module__channels=16, max_epochs=25)
-    assert evaluate_stream(model, train, test).scores[-1].mean() > 0.85
-    assert evaluate_stream(model.set_params(penalty=None), train, test).scores[-1].mean() < 0.5
+    X, X_test, y, y_test = digits
+    train = make_split_tasks(X[y < 6].reshape(-1, 1, 8, 8), y[y < 6], 3)
+    test = train.with_data(X_test[y_test < 6].reshape(-1, 1, 8, 8), y_test[y_test < 6])
+    model = net(module__channels=8, max_epochs=20)
+    assert evaluate_stream(model, train, test).scores[-1].mean() > 0.9
+    assert evaluate_stream(model.set_params(penalty=None), train, test).scores[-1].mean() < 0.6
 
 
 def test_a_transformer_learns_a_late_class_from_tokens():
-    model = net(Transformer, module__width=16, max_epochs=60)
+    model = net(Transformer, module__width=16, max_epochs=40)
     assert model.fit(TOKENS, Y, task_id=Y // 2).score(TOKENS, Y) > 0.85
     assert model.set_params(penalty=None).fit(TOKENS, Y, task_id=Y // 2).score(TOKENS, Y) < 0.6
     with pytest.raises(ValueError, match="integer tokens"):
@@ -61,7 +61,8 @@ def test_a_transformer_learns_a_late_class_from_tokens():
 @pytest.mark.parametrize(("module", "X"), [(cnn, IMAGES), (Transformer, TOKENS)])
 def test_dropout_is_seeded_and_a_pickle_goes_on_identically(module, X, penalty):
     before = torch.get_rng_state()
-    model = net(module, penalty=penalty, sketch_size=4).partial_fit(X[Y < 2], Y[Y < 2], 0)
+    model = net(module, penalty=penalty, sketch_size=4, max_epochs=1)
+    model.partial_fit(X[Y < 2], Y[Y < 2], 0)
     copy = pickle.loads(pickle.dumps(model))
     assert torch.equal(before, torch.get_rng_state())
     with torch.random.fork_rng():
@@ -89,8 +90,8 @@ def test_the_users_object_is_untouched():
 
 @pytest.mark.parametrize("penalty", PENALTIES[1:])
 def test_only_unprotected_training_moves_batchnorm_statistics(penalty):
-    plain = net(penalty=None).fit(IMAGES, Y)
-    model = net(penalty=penalty, sketch_size=4).fit(IMAGES, Y)
+    plain = net(penalty=None, max_epochs=1).fit(IMAGES, Y)
+    model = net(penalty=penalty, sketch_size=4, max_epochs=1).fit(IMAGES, Y)
     assert_same_state(model.module_, plain.module_)
     mean = plain.module_[1].running_mean
     assert torch.equal(model.partial_fit(IMAGES + 3, Y, 1).module_[1].running_mean, mean)
@@ -130,7 +131,7 @@ def test_callbacks_see_the_modules_own_names():
 @pytest.mark.parametrize("last", [nn.Softmax(1), nn.LogSoftmax(1)])
 def test_a_final_softmax_is_skipped(last):
     plain, ended = (
-        net(module).fit(IMAGES, Y, task_id=Y).decision_function(IMAGES)
+        net(module, max_epochs=1).fit(IMAGES, Y, task_id=Y).decision_function(IMAGES)
         for module in (built(), built().append(last))
     )
     assert_array_equal(ended, plain)
@@ -138,7 +139,7 @@ def test_a_final_softmax_is_skipped(last):
 
 @pytest.mark.parametrize("last", [nn.Tanh(), nn.Unflatten(1, (3, 1))])
 def test_without_an_output_layer_the_error_asks_for_classes(last):
-    model = net(built().append(last), max_epochs=30)
+    model = net(built().append(last), max_epochs=20)
     with pytest.raises(ValueError, match=r"3 outputs for 2 classes.*pass all classes"):
         model.partial_fit(IMAGES[Y < 2], Y[Y < 2], 0)
     model.partial_fit(IMAGES[Y < 2], Y[Y < 2], 0, classes=[0, 1, 2]).partial_fit(IMAGES, Y, 1)

@@ -18,7 +18,7 @@ QUICK = {"hidden_layer_sizes": 8, "max_epochs": 2, "random_state": 0, "device": 
 
 
 def test_a_year_of_new_categories_columns_and_gaps():
-    model = learned(cl.ContinualMLPRegressor(random_state=0, max_epochs=40), year(400))
+    model = learned(cl.ContinualMLPRegressor(random_state=0, max_epochs=15), year(400))
     assert model.score(*pooled(year(100, seed=1))) > 0.8
     assert model.feature_names_in_[-2:].tolist() == ["rating", "agent"]
     assert [model.column_kinds_[name] for name in ("sold", "note")] == ["date", "text"]

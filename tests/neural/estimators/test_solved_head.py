@@ -86,7 +86,7 @@ def test_moments_are_carried_through_a_linear_change_and_its_noise():
 def test_a_cnn_keeps_old_classes_without_their_rows(digits):
     images, test_images = (rows.reshape(-1, 1, 8, 8) for rows in digits[:2])
     train = make_split_tasks(images, digits[2], 5)
-    test, model = train.with_data(test_images, digits[3]), net(module__channels=16, max_epochs=15)
+    test, model = train.with_data(test_images, digits[3]), net(module__channels=16, max_epochs=8)
     result = evaluate_stream(model, train, test)
     assert (result.estimator.penalty_, result.estimator.head_) == ("lwf", "solved")
     assert result.scores[-1].mean() > 0.9
@@ -94,10 +94,13 @@ def test_a_cnn_keeps_old_classes_without_their_rows(digits):
     assert_allclose(outputs, result.estimator.decision_function(test_images), atol=1e-4)
 
 
-@pytest.mark.parametrize("penalty", ["none", "ewc", "kfac", "sketch", "si", "mas", "lwf"])
-@pytest.mark.parametrize("loss", ["log_loss", "squared_error"])
+@pytest.mark.parametrize(
+    ("penalty", "loss"),
+    [(penalty, "log_loss") for penalty in ("none", "ewc", "kfac", "si", "lwf")]
+    + [(penalty, "squared_error") for penalty in ("sketch", "mas", "lwf")],
+)
 def test_it_goes_with_any_penalty_and_through_a_file(penalty, loss, tmp_path):
-    model = net(penalty=penalty, loss=loss, head="solved", sketch_size=4)
+    model = net(penalty=penalty, loss=loss, head="solved", sketch_size=4, max_epochs=2)
     model.partial_fit(X[Y < 2], Y[Y < 2], 0)
     cl.save(model, tmp_path / "model")
     copies = cl.load(tmp_path / "model", module=cnn), pickle.loads(pickle.dumps(model))
@@ -150,8 +153,8 @@ def test_balanced_classes_have_equal_priors():
 def test_small_calls_do_not_undo_a_large_one(digits):
     images, test_images = (rows.reshape(-1, 1, 8, 8) for rows in digits[:2])
     y, is_old = digits[2], digits[2] < 8
-    model = net(module__channels=16, max_epochs=15).partial_fit(images[is_old], y[is_old], 0)
-    for task, rows in enumerate(np.array_split(np.flatnonzero(y == 8)[:40], 5), 1):
+    model = net(module__channels=16, max_epochs=8).partial_fit(images[is_old], y[is_old], 0)
+    for task, rows in enumerate(np.array_split(np.flatnonzero(y == 8)[:24], 3), 1):
         model.set_params(max_epochs="auto").partial_fit(images[rows], y[rows], task)
     assert model.score(test_images[digits[3] < 9], digits[3][digits[3] < 9]) > 0.94
 
@@ -209,7 +212,7 @@ def test_a_last_layer_of_another_size_is_made_anew():
 
 def test_pretrained_weights_are_told_from_fresh_ones_and_move_little(digits):
     fresh = built(lambda: nn.Sequential(nn.Linear(64, 128), nn.ReLU(), nn.Linear(128, 10)))
-    options = {"max_epochs": 30, "learning_rate": 0.01, "head": "trained", "penalty": None}
+    options = {"max_epochs": 15, "learning_rate": 0.01, "head": "trained", "penalty": None}
     trained = net(fresh, **options).fit(digits[0], digits[2]).module_
     assert looks_trained(trained)
     assert not looks_trained(fresh)

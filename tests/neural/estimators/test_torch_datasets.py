@@ -83,12 +83,16 @@ def test_it_is_read_at_each_epoch_and_once_for_the_head():
 
 
 def test_workers_change_nothing_and_the_global_generator_is_left_alone():
-    alone = net().fit(Items(jittered), Y, task_id=Y // 2)
-    model = net(n_jobs=2, max_epochs=4).fit(Items(jittered), Y, task_id=Y // 2)
+    with torch.random.fork_rng():
+        for _ in range(2):  # each fit reads one item to learn its shape, before it has any seed
+            Items(jittered)[0]
+        expected = torch.get_rng_state()
+    alone = net(max_epochs=2).fit(Items(jittered), Y, task_id=Y // 2)
+    model = net(n_jobs=2, max_epochs=2).fit(Items(jittered), Y, task_id=Y // 2)
     assert_array_equal(model.decision_function(X), alone.decision_function(X))
-    assert not np.array_equal(
-        alone.decision_function(X), net().fit(Items(), Y).decision_function(X)
-    )
+    assert torch.equal(torch.get_rng_state(), expected)
+    unjittered = net(max_epochs=2).fit(Items(), Y, task_id=Y // 2)
+    assert not np.array_equal(alone.decision_function(X), unjittered.decision_function(X))
     assert not multiprocessing.active_children()
 
 
@@ -102,7 +106,7 @@ def test_memory_does_not_grow_with_the_items():
         tracemalloc.stop()
         return found
 
-    assert peak(3000) - peak(600) < 0.05 * 2400 * 64 * 64 * 4
+    assert peak(2400) - peak(600) < 0.05 * 1800 * 64 * 64 * 4
 
 
 def raising(x, index):

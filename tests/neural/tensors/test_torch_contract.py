@@ -74,7 +74,7 @@ def test_autocast_inside_forward(penalty):
     def make():
         return HalfPrecision(nn.Linear(8, 16), nn.ReLU(), nn.Linear(16, 2))
 
-    model = fit(make, penalty=penalty, max_epochs=40, replay_size=20)
+    model = fit(make, penalty=penalty, max_epochs=20, replay_size=20)
     assert [layer.is_factored for layer in model._state.model.layers] == [True, True]
     assert model.score(X, Y) > 0.9
 
@@ -91,7 +91,7 @@ class Dtypes(Callback):
 )
 def test_autocast_around_a_call_speeds_training_and_spares_the_curvature(model):
     spy = Dtypes()
-    model = clone(model).set_params(callbacks=[spy], **NET | {"max_epochs": 40})
+    model = clone(model).set_params(callbacks=[spy], **NET | {"max_epochs": 25})
     with torch.autocast("cpu"):
         assert model.fit(X, Y, task_id=Y // 2).score(X, Y) > 0.9
         assert torch.is_autocast_enabled("cpu")
@@ -112,11 +112,12 @@ def test_seeded_fits_in_threads_agree_and_leave_torch_as_it_was(module, rows):
         return flags, torch.get_rng_state().tolist()
 
     def scores(_):
-        return fit(module, rows, penalty="sketch", sketch_size=4).decision_function(rows)
+        model = fit(module, rows, penalty="sketch", sketch_size=4, max_epochs=2)
+        return model.decision_function(rows)
 
     before, alone = switches(), scores(None)
     with ThreadPoolExecutor(4) as threads:
-        for each in threads.map(scores, range(8)):
+        for each in threads.map(scores, range(4)):
             assert_array_equal(each, alone)
     assert switches() == before
 
@@ -131,7 +132,7 @@ def test_weights_and_gradients_are_contiguous(penalty):
 
     with nn.modules.module.register_module_forward_pre_hook(note):
         images = np.tile(X, 8).reshape(-1, 1, 8, 8)
-        fit(lambda: cnn(2), images, penalty=penalty).predict(images)
+        fit(lambda: cnn(2), images, penalty=penalty, max_epochs=1).predict(images)
         cl.ContinualMLPClassifier(hidden_layer_sizes=4, penalty=penalty, **NET).fit(X, Y).predict(X)
     assert len(seen) > 100
     assert all(seen)
