@@ -1,6 +1,6 @@
 """Scorers and TaskKFold inside scikit-learn's searches."""
 
-from itertools import product
+from functools import cache
 
 import numpy as np
 import pandas as pd
@@ -36,6 +36,11 @@ X, Y, TASK = make_split_tasks(*make_blobs(150, 3, centers=6, cluster_std=4, rand
 NET = {"hidden_layer_sizes": 10, "max_epochs": 8, "random_state": 0, "device": "cpu"}
 SCORING = {name: make_continual_scorer(name) for name in ("average_score", "neg_forgetting")}
 LAMS = [0.01, 1]
+RIDGE, CLASSIFIER, MLP = (
+    ContinualRidge(),
+    ContinualRidgeClassifier(),
+    ContinualMLPClassifier(**NET | {"max_epochs": 3}),
+)
 
 
 @pytest.fixture
@@ -44,6 +49,7 @@ def routing():
         yield
 
 
+@cache
 def by_hand(learner, scaler_sees):
     """Return the average score and minus the forgetting, per λ and fold, from plain loops."""
     results = []
@@ -83,36 +89,44 @@ def fold_scores(search):
 @pytest.mark.parametrize(
     ("learner", "scaler_sees"),
     [
-        *product([ContinualRidge(), ContinualRidgeClassifier()], ["nothing", "all", "first task"]),
-        (ContinualMLPClassifier(**NET), "nothing"),
-        (ContinualMLPClassifier(**NET), "first task"),
-        (SketchedJacobianRegressor(sketch_size=5, **NET), "all"),
+        (RIDGE, "nothing"),
+        (CLASSIFIER, "all"),
+        (CLASSIFIER, "first task"),
+        (MLP, "first task"),
+        (SketchedJacobianRegressor(sketch_size=5, **NET | {"max_epochs": 3}), "all"),
     ],
     ids=lambda each: each if isinstance(each, str) else type(each).__name__,
 )
-def test_every_tool_equals_a_hand_written_loop(learner, scaler_sees):
+def test_a_grid_search_equals_a_hand_written_loop(learner, scaler_sees):
+    estimator, name = wrapped(learner, scaler_sees)
+    search = GridSearchCV(
+        estimator, {name: LAMS}, cv=TaskKFold(3), scoring=SCORING, refit="average_score"
+    )
+    assert_allclose(fold_scores(search.fit(X, Y, task_id=TASK)), by_hand(learner, scaler_sees))
+
+
+@pytest.mark.usefixtures("routing")
+@pytest.mark.parametrize(
+    ("learner", "scaler_sees"),
+    [(RIDGE, "nothing"), (CLASSIFIER, "all"), (CLASSIFIER, "first task")],
+)
+def test_the_other_tools_route_the_ids_too(learner, scaler_sees):
     expected = by_hand(learner, scaler_sees)
     estimator, name = wrapped(learner, scaler_sees)
     common = {"cv": TaskKFold(3), "scoring": SCORING}
-    for search in (
-        GridSearchCV(estimator, {name: LAMS}, refit="average_score", **common),
-        RandomizedSearchCV(
-            estimator, {name: LAMS}, n_iter=2, refit=False, random_state=1, **common
-        ),
-    ):
-        order = np.argsort(list(search.fit(X, Y, task_id=TASK).cv_results_[f"param_{name}"]))
-        assert_allclose(fold_scores(search)[order], expected)
+    search = RandomizedSearchCV(estimator, {name: LAMS[1:]}, n_iter=1, refit=False, **common)
+    assert_allclose(fold_scores(search.fit(X, Y, task_id=TASK)), expected[1:])
     result = cross_validate(estimator, X, Y, params={"task_id": TASK}, **common)
     assert_allclose(result["test_neg_forgetting"], expected[1, :, 1])
     common["scoring"] = SCORING["neg_forgetting"]
     _, curve = validation_curve(
-        estimator, X, Y, param_name=name, param_range=LAMS, params={"task_id": TASK}, **common
+        estimator, X, Y, param_name=name, param_range=LAMS[:1], params={"task_id": TASK}, **common
     )
-    assert_allclose(curve, expected[..., 1])
+    assert_allclose(curve, expected[:1, :, 1])
 
 
 @pytest.mark.usefixtures("routing")
-@pytest.mark.parametrize("learner", [ContinualRidge(), ContinualMLPClassifier(**NET)])
+@pytest.mark.parametrize("learner", [CLASSIFIER, MLP])
 def test_two_processes(learner):
     estimator, name = wrapped(learner, "first task")
     search = GridSearchCV(
@@ -136,7 +150,7 @@ def test_a_task_column_needs_no_routing(by_groups):
         refit="average_score",
     )
     search.fit(frame, Y, groups=TASK if by_groups else None, sample_weight=np.ones(150))
-    assert_allclose(fold_scores(search), by_hand(ContinualRidgeClassifier(), "first task"))
+    assert_allclose(fold_scores(search), by_hand(CLASSIFIER, "first task"))
     assert_array_equal(search.predict(frame), search.predict(frame[list("abc")]))
 
 

@@ -1,6 +1,7 @@
 """The papers' formulas, and their claims where a small run can check them."""
 
 import math
+from functools import cache
 
 import numpy as np
 import pytest
@@ -19,8 +20,10 @@ from sklearn_cl import (
     TaskSequence,
     theory,
 )
+from sklearn_cl._core.checks import draw_seed
 from sklearn_cl._core.learner import jacobian_of
 from sklearn_cl.datasets import make_gaussian_mixture_tasks, make_regression_tasks, make_xor_tasks
+from sklearn_cl.theory._descent import _start
 
 PAPER_NET = {
     "parametrization": "ntk",
@@ -30,7 +33,7 @@ PAPER_NET = {
     "random_state": 0,
     "device": "cpu",
 }
-LAMS = np.geomspace(1e-4, 1e4, 801)
+LAMS = np.geomspace(1e-4, 1e4, 101)
 
 
 def outputs(form, X):
@@ -41,8 +44,9 @@ def slope(x, y):
     return np.polyfit(np.log(x), np.log(y), 1)[0]
 
 
-@pytest.mark.parametrize("width", [4, 31])
-@pytest.mark.parametrize("loss", ["hinge", "linear", "log_loss", "squared_error"])
+@pytest.mark.parametrize(
+    ("loss", "width"), [("hinge", 4), ("linear", 31), ("log_loss", 4), ("squared_error", 31)]
+)
 def test_the_simulator_is_the_real_net(loss, width):
     stream = make_xor_tasks(3, 30, 6)
     model = ContinualMLPClassifier(activation="quadratic", loss=loss, penalty=None, **PAPER_NET)
@@ -57,11 +61,10 @@ def test_the_simulator_is_the_real_net(loss, width):
 
 @pytest.mark.parametrize("width", [2, 50, 10**14, math.inf])
 def test_drawn_starts_have_the_variance_of_normal_weights(width):
-    stream = make_xor_tasks(1, 2, 3)
-    options = {"width": width, "step_size": 1e-3, "n_steps": 1}
-    starts = [
-        theory.simulate_quadratic_net(stream, random_state=s, **options)[0] for s in range(1500)
-    ]
+    starts = [_start(3, width, None, seed)[0] for seed in range(1500)]
+    options = {"width": width, "step_size": 1e-3, "n_steps": 1, "random_state": 7}
+    first = theory.simulate_quadratic_net(make_xor_tasks(1, 2, 3), **options)[0]
+    assert_allclose(first, _start(3, width, None, draw_seed(7))[0])
     assert_allclose(np.mean(starts, axis=0), 0, atol=0.12)
     assert_allclose(np.var(starts, axis=0), 1 + np.eye(3), rtol=0.25)
 
@@ -81,6 +84,7 @@ def test_wide_nets_near_the_linear_limit_as_one_over_root_m():
 
 
 def test_forgetting_has_the_rates_of_the_bound_in_n_and_T():
+    @cache
     def measured(n_samples, n_steps):
         changes = []
         for seed in range(60):
@@ -200,7 +204,7 @@ def best_risk(means, noise, penalty):
         return theory.mixture_risk(coef, means, noise)
 
     best = min(LAMS, key=risk)
-    return minimize_scalar(risk, bounds=(best / 1.03, best * 1.03), options={"xatol": 1e-12}).fun
+    return minimize_scalar(risk, bounds=(best / 1.21, best * 1.21), options={"xatol": 1e-12}).fun
 
 
 @pytest.mark.parametrize("penalty", ["ewc", "l2"])

@@ -26,5 +26,3 @@ __all__ = [
     "moments_needed",
     "smaller_settings",
 ]
-
-Rows = WeightedRows

@@ -85,7 +85,8 @@ class Memories:
         penalty = PENALTIES[settings.penalty].start(network, settings)
         extent = moments_needed(settings)
         extent = extent if may_grow or extent == Extent.ALL else Extent.NONE
-        rank = penalty.rank_of_moments(settings)
+        # Where the moments are factors of the penalty itself, its size caps their rank.
+        rank = settings.sketch_size if penalty.needs_moments == Extent.ALL else None
         moments = InputMoments.empty(network.layers, network.theta.dtype, extent, rank)
         return cls((penalty,), moments).with_companions(network, settings)
 
@@ -133,8 +134,6 @@ class Memories:
     def before_training(self, jacobian: Jacobian, context: Context) -> Self:
         members = tuple(memory.before_training(jacobian, context) for memory in self.members)
         return replace(self, members=members)
-
-    following, previewed = with_companions, before_training
 
     def context(self, call: Call, settings: NetSettings, network: Network) -> Context:
         return Context(

@@ -54,8 +54,7 @@ class LwFMemory(NetMemory):
             old_outputs=to_tensor(old, device, torch.int64),
             own_outputs=to_tensor(own, device, torch.int64),
             projection=projection,
-            has_few_rows=len(call.rows) < _tuned.ROWS_FOR_STATISTICS,
-            is_pretrained=network.is_pretrained,
+            holds_statistics=network.is_pretrained or len(call.rows) < _tuned.ROWS_FOR_STATISTICS,
         )
 
     def with_rows(self, new: NewRows, context: Context) -> NetMemory:
@@ -101,12 +100,7 @@ class _LwFInTraining(LwFMemory):
     own_outputs: Tensor
     """The outputs that are held to the teacher's, and those that the loss is among."""
     projection: _Projection | None
-    has_few_rows: bool
-    is_pretrained: bool
-
-    @property
-    def holds_statistics(self) -> bool:
-        return self.has_few_rows or self.is_pretrained
+    holds_statistics: bool
 
     def gradient(self, module: FlatModule, loss: RowLoss, batch: WeightedRows) -> Step:
         x, targets, weight = batch

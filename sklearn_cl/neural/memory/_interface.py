@@ -237,15 +237,16 @@ class NetMemory(Memory):
     relaxes_beside_extra_rows: ClassVar[bool] = False
     """Whether it holds old classes well enough, given extra rows, for damping to be lighter."""
 
+    # What ``before_training`` returns may set these two for the call.
+    holds_statistics = False
+    """Whether BatchNorm is to keep its statistics, as it does beside any term of H."""
+    covered_share = 0.0
+    """The share of the old rows that it holds so well that the penalty may step back."""
+
     @classmethod
     def start(cls, network: Network, settings: NetSettings) -> Self:
         """Return the memory of no rows."""
         return cls()
-
-    @classmethod
-    def rank_of_moments(cls, settings: NetSettings) -> int | None:
-        """Return a cap on the rank of the input moments, if this penalty sets one."""
-        return None
 
     def grown(self, last: Layer, count: int, moments: InputMoments) -> Self:
         """Make room for ``count`` more outputs in the ``last`` layer, which is yet without them."""
@@ -283,18 +284,8 @@ class NetMemory(Memory):
         return Step(outputs, losses[0] @ batch.weight)
 
     @property
-    def holds_statistics(self) -> bool:
-        """Whether BatchNorm is to keep its statistics, as it does beside any term of H."""
-        return False
-
-    @property
     def has_extra_rows(self) -> bool:
         return False
-
-    @property
-    def covered_share(self) -> float:
-        """The share of the old rows that it holds so well that the penalty may step back."""
-        return 0.0
 
     def extra_rows(self, context: Context, jacobian: Jacobian, code: Code) -> Sequence[ExtraRows]:
         """Return sources of rows on the training device, if ``has_extra_rows``."""

@@ -261,10 +261,6 @@ class KFACMemory(NetMemory):
         )
         return cls(tuple(factors))
 
-    @classmethod
-    def rank_of_moments(cls, settings: NetSettings) -> int | None:
-        return settings.sketch_size
-
     @property
     def nbytes(self) -> int:
         return sum(factor.nbytes for factor in self.outputs)

@@ -140,7 +140,7 @@ class Rehearsal(NetMemory):
             old.ranges,
             old.n_targets,
             old.target_units,
-            old_share=float(weight / max(context.moments.weight, weight)) if draws else 0.0,
+            covered_share=float(weight / max(context.moments.weight, weight)) if draws else 0.0,
             n_held=n_held,
             effort=context.effort,
             new_groups=new_groups,
@@ -207,7 +207,7 @@ class Rehearsal(NetMemory):
 class _RehearsalInTraining(Rehearsal):
     """The memory during a call, with the call's own groups at hand. It is never stored."""
 
-    old_share: float
+    covered_share: float
     n_held: int
     effort: float
     new_groups: Groups | None
@@ -221,10 +221,6 @@ class _RehearsalInTraining(Rehearsal):
     @property
     def has_extra_rows(self) -> bool:
         return self.teacher is not None
-
-    @property
-    def covered_share(self) -> float:
-        return self.old_share
 
     def extra_rows(self, context: Context, jacobian: Jacobian, code: Code) -> list[ExtraRows]:
         """Only old classes being drawn, the net would learn that a drawn row is of an old class.

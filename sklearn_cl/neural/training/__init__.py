@@ -18,7 +18,3 @@ __all__ = [
     "train_module",
     "without_tensors",
 ]
-
-from ._old import Objective, Subject, train
-
-__all__ += ["Objective", "Subject", "train"]

@@ -21,7 +21,6 @@ from skorch.callbacks import Callback, EarlyStopping, EpochScoring
 from skorch.callbacks.scoring import ScoringBase
 from skorch.dataset import Dataset
 from torch import Tensor
-from tqdm.auto import tqdm
 
 from ..._core.backend import Call
 from ..._core.labels import Labels
@@ -32,23 +31,6 @@ from .._network import Network
 from .._settings import NetSettings
 from ..memory import Code
 from ._objective import Batch, Batches
-
-
-class EpochBar(Callback):
-    """One progress bar over a call's epochs."""
-
-    def __init__(self, label: str) -> None:
-        self.label = label
-
-    def on_train_begin(self, net: Any, **_: Any) -> None:
-        self._bar = tqdm(desc=self.label, total=net.max_epochs, unit="epoch")
-
-    def on_train_end(self, net: Any, **_: Any) -> None:
-        self._bar.close()
-
-    def on_epoch_end(self, net: Any, **_: Any) -> None:
-        self._bar.set_postfix(loss=net.history[-1, "train_loss"], refresh=False)
-        self._bar.update()
 
 
 class LossRecorder(Callback):
@@ -90,8 +72,6 @@ def with_own_callbacks(call: Call, settings: NetSettings, stops_early: bool) -> 
     if call.labels is not None and "valid_acc" in _monitored(callbacks):  # as skorch's classifier
         accuracy = EpochScoring("accuracy", lower_is_better=False, name="valid_acc")
         callbacks.insert(0, ("default_valid_acc", accuracy))
-    if settings.verbose:
-        callbacks.append(("progress", EpochBar(f"task {call.task}")))
     if stops_early:
         stopper = EarlyStopping(patience=settings.n_iter_no_change, load_best=True)
         callbacks.append(("early_stopping", stopper))

@@ -10,6 +10,7 @@ from typing import Any, Self
 import numpy as np
 from skorch.callbacks import EpochTimer
 from torch import Tensor, optim
+from tqdm.auto import tqdm
 
 from .._derivatives import Jacobian
 from .._flat_module import FlatModule
@@ -65,10 +66,14 @@ class Trainer(CallbackNet):
 
         datasets = {"dataset_train": batches, "dataset_valid": validation}
         self.notify("on_train_begin", X=batches, y=None)
-        with suppress(StopTraining):
+        label, is_silent = f"task {self.call.task}", not self.settings.verbose
+        bar = tqdm(desc=label, total=self.max_epochs, unit="epoch", disable=is_silent)
+        with bar, suppress(StopTraining):
             for epoch in range(1, self.max_epochs + 1):
                 self.notify("on_epoch_begin", **datasets)
-                self._run_epoch(batches, training=True)
+                loss = self._run_epoch(batches, training=True)
+                bar.set_postfix(loss=loss, refresh=False)
+                bar.update()
                 if waiting is not None:
                     waiting.after_epoch(epoch, batches, self.penalty)
                 if validation is not None:
@@ -91,8 +96,8 @@ class Trainer(CallbackNet):
         if not self.flat.weights.square().sum().isfinite():
             raise ValueError(_DIVERGED)
 
-    def _run_epoch(self, batches: Batches, training: bool) -> None:
-        """Train or validate on each batch, and record the mean loss in the history."""
+    def _run_epoch(self, batches: Batches, training: bool) -> float:
+        """Train or validate on each batch. Record the mean loss in the history, and return it."""
         # Setting the mode walks all submodules, which is slow beside an epoch of one small batch.
         if self.settings.callbacks or not (training and self.module_.training):
             self.set_mode(training)
@@ -120,6 +125,7 @@ class Trainer(CallbackNet):
         self.history.record(f"{prefix}_loss", loss)
         self.history.record(f"{prefix}_loss_best", loss < self.best_losses_[prefix])
         self.best_losses_[prefix] = min(loss, self.best_losses_[prefix])
+        return loss
 
     def train_step(self, batch: Batch, **_: Any) -> dict[str, Tensor]:
         """Take one step of the optimizer."""

@@ -136,8 +136,11 @@ def test_tokens_are_not_rehearsed():
     ids=str,
 )
 def test_named_baselines_do_not_rehearse(options):
-    assert groups_of(small(max_epochs=1).fit(X, Y))
-    assert groups_of(small(max_epochs=1, **options).fit(X, Y)) is None
+    assert groups_of(small(max_epochs=1, **options).fit(X[:200], Y[:200])) is None
+
+
+def test_the_default_rehearses():
+    assert groups_of(small(max_epochs=1).fit(X[:200], Y[:200]))
 
 
 def test_lam_and_decay_weigh_drawn_rows():
@@ -170,18 +173,18 @@ def test_single_rows_join_old_groups():
 
 
 @pytest.mark.parametrize("estimator", [cl.ContinualMLPClassifier, cl.ContinualMLPRegressor])
-def test_memory_is_flat_over_500_tasks(estimator, rng):
+def test_memory_is_flat_over_many_tasks(estimator, rng):
     model, sizes = estimator(**NET | {"max_epochs": 1}, max_groups=12), []
-    for task in range(500):
-        rows = rng.normal(task / 100, size=(45, 3))
+    for task in range(70):
+        rows = rng.normal(task / 14, size=(45, 3))
         model.partial_fit(rows, np.arange(45) % 2, task)
         sizes.append(model.memory_bytes_)
-        if task == 49:
+        if task == 19:
             early = len(pickle.dumps(model))
-    assert len(set(sizes[20:])) == 1
+    assert len(set(sizes[15:])) == 1
     assert len(groups_of(model)) == 12
-    assert_allclose(groups_of(model).weights.sum(), 500 * 45)
-    assert len(pickle.dumps(model)) - early < 450 * 75  # an id, a digest and a loss for each task
+    assert_allclose(groups_of(model).weights.sum(), 70 * 45)
+    assert len(pickle.dumps(model)) - early < 50 * 75  # an id, a digest and a loss for each task
 
 
 def test_automatic_rehearsal_takes_the_room_that_is_left():

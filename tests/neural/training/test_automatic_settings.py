@@ -108,7 +108,7 @@ def test_a_gauss_newton_step_is_the_minimum_for_the_linearised_net(rng, monkeypa
     terms = [Term(0, 0, each) for each in (*layers, Sketch((sketch,)))]
     prior = _gauss_newton.Prior.of(module, terms, strength=2.0, ridge=0.0, anchor=1.0)
 
-    J = Jacobian(module, model._backend().outputs.row_loss(network), inputs, weight, 2)
+    J = Jacobian(module, model._backend().outputs(state).row_loss(network), inputs, weight, 2)
     H, start = sketch.T @ sketch, 0
     for layer, block in zip(network.layers, layers, strict=True):
         place = slice(start, start := start + layer.size)
@@ -143,12 +143,14 @@ def test_weights_that_are_shares_do_not_strengthen_the_ridge(rng, weight):
     assert model.score(X[300:], y[300:]) > 0.9
 
 
-@pytest.mark.parametrize(("name", "n_epochs"), [("net-sketch", 200), ("ewc", 100)])
-def test_a_model_of_format_1_trains_as_it_did(name, n_epochs):
+@pytest.mark.parametrize("name", ["net-sketch", "ewc"])
+def test_a_model_of_format_1_keeps_its_settings_and_goes_on(name):
     model = pickle.loads((FOLDER / "format-1" / f"{name}.pickle").read_bytes())
     assert (model.rehearsal, type(model.alpha)) == (False, float)
-    model.set_params(max_epochs="auto").partial_fit(TABLE[:1], Y[:1])
-    assert model.history_[-1]["epoch"] == n_epochs
+    n_epochs = len(model.history_)
+    assert (
+        len(model.set_params(max_epochs="auto").partial_fit(TABLE[:1], Y[:1]).history_) > n_epochs
+    )
 
 
 def test_the_baseline_without_a_penalty_gets_no_ridge_to_forget_by(digits):

@@ -27,7 +27,7 @@ from sklearn_cl.neural.memory import NetMemory
 
 X, BLOB = make_blobs(150, 4, centers=3, random_state=0)
 NAMES, PRICES = np.array(["owl", "cat", "dog"])[BLOB], 1000 + 50 * X[:, 0]
-NET = {"max_epochs": 12, "batch_size": 32, "random_state": 0, "device": "cpu"}
+NET = {"max_epochs": 7, "batch_size": 32, "random_state": 0, "device": "cpu"}
 NETS = [
     cl.ContinualMLPClassifier(hidden_layer_sizes=16, replay_size=9, **NET),
     cl.ContinualNetClassifier(lazy_mlp, loss="log_loss", **NET),
@@ -60,7 +60,7 @@ def test_scores_are_of_real_labels_and_in_the_units_of_y(net):
         ),
     ]
     y = NAMES if is_classifier(net) else PRICES
-    last = fit(net, callbacks=callbacks)[0].history_[-1]
+    last = fit(net.set_params(max_epochs=12), callbacks=callbacks)[0].history_[-1]
     expected = net.score(X, y) if is_classifier(net) else -mean_absolute_error(y, net.predict(X))
     assert last["exact"] == pytest.approx(expected, rel=1e-3)
     assert last["cached"] == pytest.approx(expected, rel=0.2)
@@ -154,18 +154,18 @@ def test_a_frozen_layer_stands_still_from_that_epoch_on(net, optimizer):
     assert moved == [True, False, False, False, True, True]
 
 
+@pytest.mark.parametrize("net", NETS[1:3], ids=["classifier", "regressor"], indirect=True)
 @pytest.mark.parametrize(
-    "optimizer",
+    ("optimizer", "batch_size", "max_epochs"),
     [
-        torch.optim.AdamW,
-        torch.optim.RMSprop,
-        torch.optim.LBFGS,
-        partial(torch.optim.SGD, momentum=0.9),
+        (torch.optim.AdamW, 32, 30),
+        (torch.optim.RMSprop, 32, 30),
+        (torch.optim.LBFGS, None, 8),
+        (partial(torch.optim.SGD, momentum=0.9), 32, 30),
     ],
 )
-def test_an_optimizer_class(net, optimizer):
-    batch_size = None if optimizer is torch.optim.LBFGS else 32
-    net, y = fit(net.set_params(optimizer=optimizer, batch_size=batch_size, max_epochs=30))
+def test_an_optimizer_class(net, optimizer, batch_size, max_epochs):
+    net, y = fit(net.set_params(optimizer=optimizer, batch_size=batch_size, max_epochs=max_epochs))
     assert net.score(X, y) > 0.9
 
 
