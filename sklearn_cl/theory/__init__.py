@@ -14,10 +14,11 @@ from ._descent import (
     train_forgetting_bound,
     xor_requirements,
 )
-from ._mixtures import mixture_risk, mixture_solution
 from ._sketching import (
     effective_rank,
     kernel_complexity,
+    mixture_risk,
+    mixture_solution,
     regression_error_bound,
     relu_tangent_kernel,
     sketch_error,

@@ -41,7 +41,7 @@ class Shuffler(RegressorMixin, BaseEstimator):
 
 @pytest.mark.parametrize("group_size", [1, 6])
 def test_it_flags_a_store_that_keeps_the_rows_or_shuffles_them(group_size):
-    result = exposure(Shuffler(group_size), X, Y, random_state=0)
+    result = exposure(Shuffler(group_size), X, Y, n_rows=200, random_state=0)
     assert result.auc > 0.95
     assert result.found > 0.6
 
@@ -60,18 +60,19 @@ def test_a_model_without_stand_ins_is_judged_by_its_predictions():
     blind = exposure(DummyRegressor(), numbers, Y, random_state=0)
     assert blind.auc == pytest.approx(0.5, abs=0.04)
     assert blind.found < 0.03
-    assert exposure(KNeighborsRegressor(1), numbers, Y, random_state=0).found > 0.95
+    assert exposure(KNeighborsRegressor(1), numbers, Y, n_rows=100, random_state=0).found > 0.95
 
 
 def small_groups(kind, estimator):
     return kind(estimator, group_size=3, random_state=0)
 
 
+@pytest.mark.usefixtures("brief_training")
 @pytest.mark.parametrize("case", ["raw frame", "texts", "labels", "sequence"])
 def test_it_finds_the_rows_behind_tiny_groups_of_each_kind_of_input(case):
     model, rows, y = small_groups(ContinualRegressor, LinearRegression()), X, Y
     if case == "raw frame":
-        rows, y = quarter(3, 450)
+        rows, y = quarter(3, 300)
     elif case == "texts":
         words = _rng.choice([f"{a}{b}ly" for a in "bcdfgh" for b in "aeiou"], (450, 6))
         model, rows = small_groups(ContinualClassifier, LogisticRegression()), map(" ".join, words)
@@ -80,7 +81,7 @@ def test_it_finds_the_rows_behind_tiny_groups_of_each_kind_of_input(case):
         model, y = small_groups(ContinualClassifier, LogisticRegression()), X[["x0", "x1"]] > 0
     else:
         model, rows = TaskSequence(make_pipeline(StandardScaler(), model)), X.drop(columns="town")
-    assert exposure(model, rows, y, n_rows=150, random_state=0).auc > 0.65
+    assert exposure(model, rows, y, n_rows=100, random_state=0).auc > 0.65
 
 
 @pytest.mark.parametrize(

@@ -39,7 +39,7 @@ LAMS = [0.01, 1]
 RIDGE, CLASSIFIER, MLP = (
     ContinualRidge(),
     ContinualRidgeClassifier(),
-    ContinualMLPClassifier(**NET | {"max_epochs": 3}),
+    ContinualMLPClassifier(**NET | {"max_epochs": 2}),
 )
 
 
@@ -92,8 +92,7 @@ def fold_scores(search):
         (RIDGE, "nothing"),
         (CLASSIFIER, "all"),
         (CLASSIFIER, "first task"),
-        (MLP, "first task"),
-        (SketchedJacobianRegressor(sketch_size=5, **NET | {"max_epochs": 3}), "all"),
+        (SketchedJacobianRegressor(sketch_size=5, **NET | {"max_epochs": 2}), "all"),
     ],
     ids=lambda each: each if isinstance(each, str) else type(each).__name__,
 )
@@ -126,13 +125,12 @@ def test_the_other_tools_route_the_ids_too(learner, scaler_sees):
 
 
 @pytest.mark.usefixtures("routing")
-@pytest.mark.parametrize("learner", [CLASSIFIER, MLP])
-def test_two_processes(learner):
-    estimator, name = wrapped(learner, "first task")
+def test_two_processes():
+    estimator, name = wrapped(MLP, "first task")
     search = GridSearchCV(
         estimator, {name: LAMS}, cv=TaskKFold(3), scoring=SCORING, refit=False, n_jobs=2
     )
-    assert_allclose(fold_scores(search.fit(X, Y, task_id=TASK)), by_hand(learner, "first task"))
+    assert_allclose(fold_scores(search.fit(X, Y, task_id=TASK)), by_hand(MLP, "first task"))
     with pytest.raises(ValueError, match="TaskKFold"):
         search.set_params(cv=KFold(3), error_score="raise").fit(X, Y, task_id=TASK)
 

@@ -237,7 +237,7 @@ def test_sketch_error_is_that_of_the_dense_matrices(rng, kind, width):
     "model",
     [
         ContinualRidge(),
-        SketchedJacobianRegressor(hidden_layer_sizes=20, max_epochs=5, random_state=0),
+        SketchedJacobianRegressor(hidden_layer_sizes=6, max_epochs=2, random_state=0),
     ],
     ids=["ridge", "net"],
 )

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from inspect import Parameter, signature
 from typing import Any, Self
@@ -66,14 +66,16 @@ class Trainer(CallbackNet):
 
         datasets = {"dataset_train": batches, "dataset_valid": validation}
         self.notify("on_train_begin", X=batches, y=None)
-        label, is_silent = f"task {self.call.task}", not self.settings.verbose
-        bar = tqdm(desc=label, total=self.max_epochs, unit="epoch", disable=is_silent)
-        with bar, suppress(StopTraining):
+        bar = None  # even a disabled one would start a thread
+        if self.settings.verbose:
+            bar = tqdm(desc=f"task {self.call.task}", total=self.max_epochs, unit="epoch")
+        with bar or nullcontext(), suppress(StopTraining):
             for epoch in range(1, self.max_epochs + 1):
                 self.notify("on_epoch_begin", **datasets)
                 loss = self._run_epoch(batches, training=True)
-                bar.set_postfix(loss=loss, refresh=False)
-                bar.update()
+                if bar is not None:
+                    bar.set_postfix(loss=loss, refresh=False)
+                    bar.update()
                 if waiting is not None:
                     waiting.after_epoch(epoch, batches, self.penalty)
                 if validation is not None:

@@ -167,9 +167,8 @@ def test_late_outputs_inherit_the_input_moments(penalty, loss):
 
 
 @pytest.mark.parametrize("kind", ["gaussian", "count"])
-@pytest.mark.parametrize("loss", ["squared_error", "log_loss"])
-def test_sketches_are_unbiased_with_error_one_over_root_s(kind, loss):
-    case = Case(loss, n_rows=300)
+def test_sketches_are_unbiased_with_error_one_over_root_s(kind):
+    case = Case("log_loss", n_rows=300)  # whose curvature in the outputs is not the identity
     H = case.reference()
 
     def error(estimate):

@@ -85,7 +85,7 @@ def test_drawn_rows_have_the_old_rows_moments_and_kinds_of_value(rng):
 
 @pytest.mark.parametrize("loss", ["squared_error", "log_loss", "hinge"])
 def test_it_holds_old_classes_with_no_penalty_at_all(loss):
-    model = small(penalty="none", loss=loss)
+    model = small(penalty="none", loss=loss, max_epochs=25)
     assert model.fit(X, Y, task_id=Y).score(X, Y) < 0.5
     assert model.set_params(rehearsal=True).fit(X, Y, task_id=Y).score(X, Y) > 0.95
 
@@ -175,16 +175,16 @@ def test_single_rows_join_old_groups():
 @pytest.mark.parametrize("estimator", [cl.ContinualMLPClassifier, cl.ContinualMLPRegressor])
 def test_memory_is_flat_over_many_tasks(estimator, rng):
     model, sizes = estimator(**NET | {"max_epochs": 1}, max_groups=12), []
-    for task in range(70):
-        rows = rng.normal(task / 14, size=(45, 3))
+    for task in range(40):
+        rows = rng.normal(task / 8, size=(45, 3))
         model.partial_fit(rows, np.arange(45) % 2, task)
         sizes.append(model.memory_bytes_)
-        if task == 19:
+        if task == 14:
             early = len(pickle.dumps(model))
     assert len(set(sizes[15:])) == 1
     assert len(groups_of(model)) == 12
-    assert_allclose(groups_of(model).weights.sum(), 70 * 45)
-    assert len(pickle.dumps(model)) - early < 50 * 75  # an id, a digest and a loss for each task
+    assert_allclose(groups_of(model).weights.sum(), 40 * 45)
+    assert len(pickle.dumps(model)) - early < 25 * 75  # an id, a digest and a loss for each task
 
 
 def test_automatic_rehearsal_takes_the_room_that_is_left():

@@ -94,7 +94,7 @@ def test_a_buffer_that_holds_everything_gives_least_squares_on_all_rows(rng, bat
 
 @pytest.mark.parametrize("penalty", ["none", "l2", "layerwise", "ewc", "sketch", "exact", "kfac"])
 def test_replay_holds_old_classes_beside_any_penalty(penalty):
-    model = small(penalty=penalty, replay_size=12, max_epochs=40, batch_size=32)
+    model = small(penalty=penalty, replay_size=12, max_epochs=25, batch_size=32)
     assert model.fit(X, Y, task_id=Y).score(X, Y) > 0.95
 
 

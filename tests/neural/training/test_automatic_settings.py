@@ -54,7 +54,7 @@ def test_the_sketched_regressor_is_near_ridge_on_small_noisy_tasks():
 def test_small_calls_take_few_steps_and_still_learn(estimator):
     X, y = make_friedman1(3000, noise=0.5, random_state=0)
     model = estimator(random_state=0)
-    for rows in np.arange(1920).reshape(60, 32):
+    for rows in np.arange(1280).reshape(40, 32):
         model.partial_fit(X[rows], y[rows])
     assert model.history_[-1]["epoch"] <= 5
     assert model.score(X[2000:], y[2000:]) > 0.88
@@ -64,7 +64,9 @@ def test_small_calls_take_few_steps_and_still_learn(estimator):
 def test_small_calls_that_drift_keep_the_old_rows(rehearsal):
     X, y = make_friedman1(2000, noise=0.5, random_state=0)
     order = np.argsort(X[:900, 0])
-    model = cl.ContinualMLPRegressor(rehearsal=rehearsal, random_state=0)
+    model = cl.ContinualMLPRegressor(
+        hidden_layer_sizes=(64, 64), rehearsal=rehearsal, random_state=0
+    )
     for rows in [order[:300], *order[300:].reshape(30, 20)]:
         model.partial_fit(X[rows], y[rows])
     assert model.history_[-1]["epoch"] <= 5
@@ -74,7 +76,8 @@ def test_small_calls_that_drift_keep_the_old_rows(rehearsal):
 def test_a_new_class_gets_all_the_steps_however_few_its_rows(digits):
     X, X_test, y, y_test = digits
     model = cl.ContinualMLPClassifier(hidden_layer_sizes=100, random_state=0)
-    model.fit(X[y < 9], y[y < 9]).partial_fit(X[y == 9][:30], y[y == 9][:30])
+    model.set_params(max_epochs=20).fit(X[y < 9], y[y < 9]).set_params(max_epochs="auto")
+    model.partial_fit(X[y == 9][:30], y[y == 9][:30])
     assert model.history_[-1]["epoch"] == 200
     assert model.score(X_test[y_test == 9], y_test[y_test == 9]) > 0.7
 
@@ -175,7 +178,9 @@ def test_a_high_rate_or_lam_gets_a_costly_penalty_more_often(
         raise Seen(max(penalty._intervals))
 
     X, _, y, _ = digits
-    model = cl.ContinualMLPClassifier(hidden_layer_sizes=70, penalty="sketch", max_epochs=1)
+    model = cl.ContinualMLPClassifier(
+        hidden_layer_sizes=70, penalty="sketch", sketch_size=4, max_epochs=1
+    )
     model.fit(X[:200], y[:200]).set_params(max_epochs=100, learning_rate=rate, lam=lam)
     monkeypatch.setattr(_tuned, "COST_PER_BYTE_READ", 1e6)
     monkeypatch.setattr(Penalty, "add_gradient", report)

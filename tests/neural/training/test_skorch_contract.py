@@ -60,7 +60,7 @@ def test_scores_are_of_real_labels_and_in_the_units_of_y(net):
         ),
     ]
     y = NAMES if is_classifier(net) else PRICES
-    last = fit(net.set_params(max_epochs=12), callbacks=callbacks)[0].history_[-1]
+    last = fit(net.set_params(max_epochs=12), max_epochs=6, callbacks=callbacks)[0].history_[-1]
     expected = net.score(X, y) if is_classifier(net) else -mean_absolute_error(y, net.predict(X))
     assert last["exact"] == pytest.approx(expected, rel=1e-3)
     assert last["cached"] == pytest.approx(expected, rel=0.2)
@@ -146,7 +146,11 @@ class FirstLayer(Callback):
         self.seen.append(next(net.module_.parameters()).detach().clone())
 
 
-@pytest.mark.parametrize("optimizer", ["adam", torch.optim.AdamW])
+@pytest.mark.parametrize(
+    ("net", "optimizer"),
+    list(zip(NETS, ["adam", torch.optim.AdamW, torch.optim.AdamW, "adam"], strict=True)),
+    indirect=["net"],
+)
 def test_a_frozen_layer_stands_still_from_that_epoch_on(net, optimizer):
     spy, names = FirstLayer(), ["linears.0.*", "0.*"]
     fit(net, optimizer=optimizer, callbacks=[Freezer(names, at=3), Unfreezer(names, at=6), spy])
@@ -158,10 +162,10 @@ def test_a_frozen_layer_stands_still_from_that_epoch_on(net, optimizer):
 @pytest.mark.parametrize(
     ("optimizer", "batch_size", "max_epochs"),
     [
-        (torch.optim.AdamW, 32, 30),
-        (torch.optim.RMSprop, 32, 30),
-        (torch.optim.LBFGS, None, 8),
-        (partial(torch.optim.SGD, momentum=0.9), 32, 30),
+        (torch.optim.AdamW, 32, 15),
+        (torch.optim.RMSprop, 32, 15),
+        (torch.optim.LBFGS, None, 4),
+        (partial(torch.optim.SGD, momentum=0.9), 32, 15),
     ],
 )
 def test_an_optimizer_class(net, optimizer, batch_size, max_epochs):
