@@ -12,22 +12,16 @@ from sklearn.utils.validation import _check_n_features as check_n_features
 from sklearn.utils.validation import _get_feature_names as feature_names
 from sklearn.utils.validation import _num_samples as num_samples
 
+# These are handed on as they are.
 __all__ = [
-    "CACHES",
     "HasMethods",
     "Interval",
-    "ScorerParts",
     "StrOptions",
     "check_feature_names",
     "check_n_features",
     "feature_names",
-    "list_requests",
-    "make_requests",
     "num_samples",
-    "renewed_requests",
     "safe_indexing",
-    "scorer_parts",
-    "validate_params",
 ]
 
 # Attributes that are no part of a model: SGD rebuilds this one at each call.

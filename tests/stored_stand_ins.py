@@ -4,10 +4,12 @@ When the format gets a new number, run this file to add fixtures. Never rewrite 
 """
 
 import pickle
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pytest
 from lightgbm import LGBMClassifier, LGBMRegressor
 from scipy import sparse
 from sklearn.ensemble import RandomForestRegressor
@@ -121,6 +123,13 @@ MAKERS = {
     ),
 }
 FIRST_FORMAT = dict.fromkeys(MAKERS, 3) | {"mixture": 4, "corrected": 4}
+
+
+def opened(name, version, suffix="skcl"):
+    path = FOLDER / f"format-{version}" / "stand-ins" / f"{name}.{suffix}"
+    is_shuffled = pytest.warns(UserWarning, match="rows can be rebuilt")
+    with is_shuffled if version == 3 else nullcontext():
+        return cl.load(path) if suffix == "skcl" else pickle.loads(path.read_bytes())
 
 
 def answers(name, model):

@@ -73,6 +73,7 @@ class BaseContinualLearner(TaskEstimator):
     def _learn_tasks(
         self, state: LearnerState, tasks: list[TaskRows], is_fit: bool
     ) -> LearnerState | None:
+        """Take the tasks of a call, which ``_learn_call`` has validated, to ``Backend.learn``."""
         backend = self._backend()
         keeps_snapshots = is_fit if self.keep_snapshots == "auto" else self.keep_snapshots
         X, y, weight = tasks[0].X, tasks[0].y, tasks[0].weight
@@ -185,11 +186,6 @@ def for_predicting(learner: BaseContinualLearner) -> BaseContinualLearner:
     return learner._with_state(learner._state.ready_to_predict().for_predicting())
 
 
-# The base of the ridges' and nets' regressors
-
-_TIMES = {DATE, ZONED_DATE, DURATION, "m", "M"}
-
-
 # The method ``score`` of every regressor.
 @documented()
 def r2_on(self: Any, X: Table, y: Any = None, sample_weight: Any = None) -> float:
@@ -258,7 +254,8 @@ class BaseContinualRegressor(RegressorMixin, BaseContinualLearner):
 def read_targets(y: Any, n_targets: int | None, estimator: Any) -> Array:
     """Return y with a column for each target."""
     y = as_table(y)
-    if {*column_kinds(y), getattr(getattr(y, "dtype", None), "kind", "")} & _TIMES:
+    kinds = {*column_kinds(y), getattr(getattr(y, "dtype", None), "kind", "")}
+    if kinds & {DATE, ZONED_DATE, DURATION, "m", "M"}:
         raise ValueError(
             "y holds dates or durations, whose unit would change with their type. Pass numbers, "
             "such as y.dt.total_seconds()."

@@ -91,11 +91,6 @@ def _assembled(like: Any, chunks: list[Any]) -> Any:
     return import_module("dask.array").Array(graph, name, like.chunks, meta=like._meta)
 
 
-def has_no_remote_rows(X: Any, y: Any) -> bool:
-    """A filter on a Dask frame may leave none, which its user cannot see without computing it."""
-    return is_dask(X) and y is not None and np.shape(y)[:1] == (0,)
-
-
 def header_of(X: Any) -> Any:
     """Return a frame in memory that has the columns of a Dask frame, and anything else as it is."""
     return X._meta if is_dask(X) and not _is_dask_array(X) else X

@@ -82,7 +82,7 @@ class LearnerState(TaskState):
         return sum(memory.nbytes for memory in self.memories)
 
     def calibration(self, temperature: float, is_balanced: bool) -> Calibration | None:
-        """Balanced classes are not to have their own rates."""
+        """Fit each class's offset to ``margins``. Balanced classes get none, to stay so."""
         if is_balanced or self.margins is None or self.labels is None or self.class_totals is None:
             return None
         if self.margins.sums.shape[1] != len(self.class_totals):
@@ -91,6 +91,7 @@ class LearnerState(TaskState):
         return self.margins.calibration(temperature, shares)
 
     def for_predicting(self) -> Self:
+        """Drop what is needed only to go on learning."""
         return replace(self, memories=(), snapshots=())
 
 

@@ -18,18 +18,16 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from .._sklearn_compat import check_feature_names, check_n_features, renewed_requests
-from .._storage import (
-    FORMAT,
+from .._storage import new_estimator
+from .._storage._formats import FORMAT, ridge_in_place_of, upgrade
+from .._storage._records import (
     STATE,
     TooNewError,
     estimator_class,
     estimator_name,
     from_plain,
-    new_estimator,
-    ridge_in_place_of,
     stored_by,
     to_plain,
-    upgrade,
 )
 from .._typing import Table
 from .._version import __version__
@@ -60,6 +58,8 @@ class _FeatureNames(fitted):
 
 
 class StatefulEstimator(BaseEstimator):
+    """The base of every estimator and transformer: its state, its columns, and its stored form."""
+
     _state: Any = None
     """All that has been learned, in one record."""
 
@@ -100,11 +100,13 @@ class StatefulEstimator(BaseEstimator):
         """Validate X. Note its columns if it is the first, and otherwise check them."""
         X = self._as_frame_if_records(state, X)
         columns, header = state.columns, header_of(X)
-        if columns is None:
+        if columns is None:  # the first call
             values = validate(X)
             return replace(state, columns=Columns.of(header, values)), values
         if columns.is_frame and column_names(header) and self._takes_new_columns():
             return replace(state, columns=columns.extended(header)), validate(X)
+
+        # Otherwise X must have the same columns, by scikit-learn's own checks.
         known = self._with_state(state)
         if len(getattr(header, "shape", (0, 0))) > 1:
             columns.check_order(header)

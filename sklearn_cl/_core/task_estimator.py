@@ -13,12 +13,11 @@ from sklearn.utils import check_consistent_length
 
 from .._sklearn_compat import StrOptions, num_samples, validate_params
 from .._typing import Array, Table
-from .backend import CallSize, TaskRows
+from .backend import TaskRows
 from .checks import check_structure_kept, check_targets_present, describe, read_weights
 from .columns import check_same_order, labels_of
-from .hashing import digest_of, noted, tasks_with
-from .items import ItemRows, with_targets
-from .rows import gather_arguments, has_no_remote_rows, is_dask, together
+from .hashing import noted, tasks_with
+from .rows import gather_arguments, is_dask
 from .state import TaskState, fitted
 from .stateful import StatefulEstimator
 from .tables import has_categorical_type
@@ -27,10 +26,6 @@ from .task_ids import find_task, split_by_task
 _CLASSES_BY_NAME = (
     "The third argument of partial_fit is task_id. If you meant the classes, write "
     "partial_fit(X, y, classes=classes)."
-)
-_REPEAT = (
-    "These {} rows of the task {!r} have been learned already, and are skipped. To let rows count "
-    "twice, use sample_weight. For more passes of a net, raise max_epochs."
 )
 
 
@@ -112,9 +107,9 @@ class TaskEstimator(StatefulEstimator, metaclass=ABCMeta):
     def _read(self, state: Any, X: Table, y: Any) -> tuple[Any, Table, Any]:
         """Validate X and y, and note in the state what the first call fixes about them."""
 
-    def _learn_tasks(self, *args: Any, **options: Any) -> Any:
+    @abstractmethod
+    def _learn_tasks(self, state: Any, tasks: list[TaskRows], is_fit: bool) -> Any:
         """Learn the tasks in turn. Return the next state, or None if no row was learned."""
-        return self._learn_tasks_by_hooks(*args, **options)
 
     def _resume(self, state: Any) -> Any:
         """Return the state from which ``partial_fit`` goes on, under the present parameters."""
@@ -131,89 +126,6 @@ class TaskEstimator(StatefulEstimator, metaclass=ABCMeta):
     def _stages(self, state: Any) -> Iterable[Any]:
         """Return the model as it was after each task."""
         return state.stages
-
-    # The way by hooks, on which the stand-ins still go
-
-    def _prepare(self, state: Any, X: Table, y: Any, classes: Any, is_stream: bool) -> Any:
-        """Look at all rows before any is learned. ``is_stream`` is a ``fit`` of several tasks."""
-        return state
-
-    def _digest(self, X: Table, rows: Array, y: Any, weight: Array) -> int | None:
-        """A Dataset may give other values at each reading, so its repeats go unnoticed."""
-        return None if isinstance(X, ItemRows) else digest_of(X, rows, y, weight)
-
-    def _respelled(self, state: Any, y: Any, is_declared: bool) -> Any:
-        """Give labels the spelling that they have had so far."""
-        labels = getattr(state, "labels", None)
-        return y if labels is None else labels.respelled(y, is_declared=is_declared)
-
-    def _count_classes(self, state: Any, y: Any, weight: Array) -> int:
-        return 0
-
-    def _keeps_snapshots(self, is_fit: bool) -> bool:
-        return is_fit if self.keep_snapshots == "auto" else self.keep_snapshots
-
-    def _in_turn(self, tasks: list[tuple[Hashable, Array]]) -> list[tuple[Hashable, Array]]:
-        """Put the ids and rows of one call's tasks in the order in which they are learned."""
-        return tasks
-
-    def _learn_tasks_by_hooks(
-        self,
-        X: Table,
-        y: Any,
-        task_id: Any,
-        sample_weight: Any,
-        *,
-        classes: Any = None,
-        is_fit: bool = False,
-    ) -> Self:
-        with self._writers_turn():
-            now = copy(self)  # its parameters stay as they are for the length of the call
-            state = now._next_state(X, y, task_id, sample_weight, classes, is_fit)
-            if state is not None:
-                self._state = state
-        return self
-
-    def _next_state(
-        self, X: Table, y: Any, task_id: Any, sample_weight: Any, classes: Any, is_fit: bool
-    ) -> TaskState | None:
-        """Return None if there is nothing to learn."""
-        X, y = with_targets(X, y)
-        X, y, task_id, sample_weight = together(X, y, task_id, sample_weight)
-        if has_no_remote_rows(X, y) and not is_fit:
-            return None
-        is_declared = has_categorical_type(y)
-        state, X, y = self._read_pair(None if is_fit else self._state, X, y)
-        weight = read_weights(sample_weight, num_samples(y))
-        may_be_classes = not is_fit and classes is None and is_classifier(self)
-        tasks = self._in_turn(_split(self._task_ids(X, task_id), y, may_be_classes))
-        state = self._prepare(state, X, y, classes, is_fit and len(tasks) > 1)
-        y, keeps_snapshots = self._respelled(state, y, is_declared), self._keeps_snapshots(is_fit)
-
-        tasks = [(task, rows[weight[rows] > 0]) for task, rows in tasks if weight[rows].any()]
-        n_new = sum(find_task(state.tasks, task) == len(state.tasks) for task, _ in tasks)
-        call_size = CallSize(
-            len(state.tasks) + n_new,
-            int(np.count_nonzero(weight)),
-            self._count_classes(state, y, weight),
-        )
-        learned = None
-        for task, rows in tasks:
-            before = learned or state
-            share = TaskRows(X, y, weight, sample_weight is not None, classes, rows, task)
-            opened, share = self._start_task(before, share, keeps_snapshots)
-            position = share.position
-            digest = self._digest(X, rows, y, weight)
-            if (opened := unless_repeated(opened, position, digest, len(rows))) is None:
-                continue
-            learned = self._learn(opened, share, call_size) or learned
-            call_size = call_size._replace(n_rows=call_size.n_rows - len(rows))
-        if learned is None and is_fit:
-            raise ValueError(
-                "Every row has weight zero, so there is nothing to fit. Give some row a positive "
-                "sample_weight and class_weight."
-            )
-        return learned
 
     # Steps that the families share
 
@@ -267,7 +179,13 @@ def unless_repeated(state: Any, position: int, digest: int | None, n_rows: int) 
         return state
     task = state.tasks[position]
     if task is not None and tasks_with(state.digests, digest, [task]):
-        warnings.warn(_REPEAT.format(n_rows, task), UserWarning, stacklevel=5)
+        warnings.warn(
+            f"These {n_rows} rows of the task {task!r} have been learned already, and are skipped. "
+            "To let rows count twice, use sample_weight. For more passes of a net, raise "
+            "max_epochs.",
+            UserWarning,
+            stacklevel=5,
+        )
         return None
     return replace(state, digests=noted(state.digests, task, digest))
 

@@ -6,42 +6,29 @@ A class registers itself here, so this package imports no learner.
 from typing import Any
 
 from ._api import load, save
-from ._formats import FORMAT, ridge_in_place_of, upgrade
 from ._json import storable_id
 from ._records import (
-    STATE,
     TooNewError,
     estimator_class,
-    estimator_name,
     from_plain,
     record,
     register_on_demand,
     stored_by,
     stored_estimator,
-    to_plain,
 )
 from ._values import booster_of, packed_booster
 
 __all__ = [
-    "FORMAT",
-    "STATE",
-    "TooNewError",
     "booster_of",
-    "estimator_class",
-    "estimator_name",
     "from_plain",
     "load",
     "new_estimator",
     "packed_booster",
     "record",
     "register_on_demand",
-    "ridge_in_place_of",
     "save",
     "storable_id",
-    "stored_by",
     "stored_estimator",
-    "to_plain",
-    "upgrade",
 ]
 
 
