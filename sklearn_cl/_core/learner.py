@@ -31,7 +31,8 @@ _NOT_IN_NETS = {"predict_interval", "novelty_score", "drift_report", "unlearn"}
 ROWS_TO_LEARN = """
 X : {array-like, sparse matrix} of shape (n_samples, n_features)
     The rows. A call that repeats an earlier one under the same id is skipped.
-    A net also takes a torch ``Dataset``, which it reads at each epoch.
+    A net also takes a torch ``Dataset``, which it reads at each epoch, and whose repeats it does
+    not notice.
 """
 
 

@@ -108,7 +108,7 @@ class TaskEstimator(StatefulEstimator, metaclass=ABCMeta):
         """Validate X and y, and note in the state what the first call fixes about them."""
 
     @abstractmethod
-    def _learn_tasks(self, state: Any, tasks: list[TaskRows], is_fit: bool) -> Any:
+    def _learn_tasks(self, state: Any, tasks: list[TaskRows], is_fit: bool, /) -> Any:
         """Learn the tasks in turn. Return the next state, or None if no row was learned."""
 
     def _resume(self, state: Any) -> Any:

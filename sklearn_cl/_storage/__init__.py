@@ -5,7 +5,7 @@ A class registers itself here, so this package imports no learner.
 
 from typing import Any
 
-from ._api import load, save
+from ._files import load, save
 from ._json import storable_id
 from ._records import (
     TooNewError,

@@ -40,7 +40,7 @@ def _record(name: str, /, **fields: Any) -> Plain:
 # From format 1, which held a fitted estimator attribute by attribute, to format 2.
 
 _PENALTY_OF_CURVATURE = {"identity": "l2", "diagonal": "ewc"}
-_DERIVED = ("classes_", "memory_bytes_", "n_features_out")
+_NOT_KEPT = ("classes_", "memory_bytes_", "n_features_out", "last_digest", "has_warned_of_repeat")
 
 
 def _to_format_2(stored: Plain) -> Plain:
@@ -60,7 +60,7 @@ def _to_format_2(stored: Plain) -> Plain:
     else:
         return stored
     # What is left are the routing requests, and attributes that the user has set.
-    others = {name: value for name, value in old.items() if name not in _DERIVED}
+    others = {name: value for name, value in old.items() if name not in _NOT_KEPT}
     return stored | {"fitted": others | {STATE: state}}
 
 
@@ -137,9 +137,6 @@ def _net(old: Plain) -> Plain:
         history=tuple(row | {"task": positions[_key(row["task"])]} for row in old.pop("history_")),
         row_shape=old.pop("row_shape", None),
         calibration_losses=old.pop("calibration_losses", None),
-        is_of_format_1=True,
-        last_digest=old.pop("last_digest"),
-        has_warned_of_repeat=old.pop("has_warned_of_repeat"),
     )
 
 

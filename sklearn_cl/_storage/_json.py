@@ -8,6 +8,7 @@ that has been learned is the one record under ``"__state__"`` in ``fitted``. A p
 """
 
 import math
+import re
 import warnings
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
@@ -25,7 +26,6 @@ from sklearn.utils.metadata_routing import MetadataRequest
 
 from .._sklearn_compat import CACHES
 from .._typing import Array
-from ._container import PLAIN_DTYPE
 from ._formats import upgrade
 from ._records import (
     RECORD,
@@ -44,6 +44,7 @@ from ._values import CODECS
 # From an estimator to a tree of JSON values and a list of arrays.
 
 KIND = "$"
+PLAIN_DTYPE = re.compile(r"[<>|](b1|[iu][1248]|f[248]|c8|c16|[US][1-9]\d{0,7}|[Mm]8\[\w+\])")
 
 
 class NoCodecError(Exception):

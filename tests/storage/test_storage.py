@@ -234,10 +234,10 @@ def test_a_model_that_is_too_new_names_both_versions(news, lack, is_pickled, pat
     model = TaskSequence(ContinualRidge()).fit(TABLE, Y)
     with monkeypatch.context() as later:
         later.setattr("sklearn_cl._core.stateful.__version__", "7.1.0")
-        later.setattr("sklearn_cl._storage._api.__version__", "7.1.0")
+        later.setattr("sklearn_cl._storage._files.__version__", "7.1.0")
         if news == "format":
             later.setattr("sklearn_cl._core.stateful.FORMAT", _formats.FORMAT + 1)
-            later.setattr("sklearn_cl._storage._container.FORMAT", _formats.FORMAT + 1)
+            later.setattr("sklearn_cl._storage._files.FORMAT", _formats.FORMAT + 1)
         if news == "parameter":
             params = model.estimator.get_params() | {"novel": 1}
             later.setattr(ContinualRidge, "_stored_params", lambda _: params)

@@ -1,4 +1,4 @@
-"""The file: a prefix, a JSON header, the arrays' bytes, and a SHA-256 of all that."""
+"""``save`` and ``load``. A file is a prefix, a JSON header, the arrays' bytes and a SHA-256."""
 
 import hashlib
 import json
@@ -17,18 +17,128 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from .._typing import Array
+from .._version import __version__
 from ._formats import FORMAT, check_format
-from ._records import stored_by
+from ._json import PLAIN_DTYPE, Decoder, Encoder, ObjectError
+from ._records import TooNewError, estimator_name, stored_by
+
+if sys.platform != "win32":
+    import fcntl
 
 # As in PNG, a transfer in text mode spoils these bytes at once.
 _MAGIC = b"\x89SKCL\r\n\x1a"
 _PREFIX = struct.Struct("<8sIQ")  # the magic, the format, the header's length
 _DIGEST_BYTES = 32
 _CHUNK_BYTES = 2**22
-PLAIN_DTYPE = re.compile(r"[<>|](b1|[iu][1248]|f[248]|c8|c16|[US][1-9]\d{0,7}|[Mm]8\[\w+\])")
 
 
-def write_file(path: Path, header: dict[str, Any], arrays: Sequence[Array]) -> None:
+def save(estimator: Any, path: str | os.PathLike[str], *, predict_only: bool = False) -> None:
+    """Store an estimator in one file that holds no code, and that later releases can open.
+
+    The file is replaced in one step, so a crash leaves the old one whole. A parameter that is
+    code, such as a module, a function or a callback, is left out and passed to ``load`` again.
+    The weights of ``module``, and a transformer's fitted attributes, are stored.
+
+    Parameters
+    ----------
+    estimator : estimator of this library
+        Fitted or not. Put a Pipeline into a ``TaskSequence``.
+    path : str or path-like
+        The file to write.
+    predict_only : bool, default=False
+        Whether to leave out the stand-ins of a ``ContinualClassifier`` or ``ContinualRegressor``.
+        Such a file is for serving: it predicts and explains, and cannot go on learning.
+
+    Raises
+    ------
+    TypeError
+        If some fitted state is not plain data. The error names it, and nothing is written.
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> from sklearn_cl import ContinualRidge, load, save
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     save(ContinualRidge().fit([[0], [1]], [0, 1], task_id="may"), f"{folder}/model.skcl")
+    ...     load(f"{folder}/model.skcl").tasks_
+    ['may']
+    """
+    if estimator_name(estimator) is None:
+        raise TypeError(
+            f"save(estimator, path) takes one of this library's estimators, not a "
+            f"{type(estimator).__name__}. For a search, save its best_estimator_. Fit a Pipeline "
+            "inside a TaskSequence, and store a subclass with pickle."
+        )
+    encoder = Encoder()
+    try:
+        root = encoder.encode(estimator._for_serving() if predict_only else estimator, "")
+    except TypeError as error:
+        if predict_only:
+            raise TypeError(
+                "predict_only=True must store the fitted estimator, and this one's state is not "
+                "plain data, as with forests and HistGradientBoosting. Save the whole model, or "
+                "refit it with the default learner, LightGBM or a linear model."
+            ) from error
+        raise
+    header = {"written_by": __version__, "estimator": root}
+    _write_file(Path(path), header, encoder.arrays)
+
+
+def load(path: str | os.PathLike[str], /, **objects: Any) -> Any:
+    """Open a file that ``save`` wrote. The estimator can predict, and go on learning.
+
+    Only this library's, scikit-learn's and LightGBM's estimators are built, and those passed in.
+
+    Parameters
+    ----------
+    path : str or path-like
+        The file.
+    **objects
+        The parameters that are code, under the names that ``set_params`` takes, such as
+        ``module=MyNet`` or ``features=MyTransformer()``. If any are missing, the error lists
+        them. A function, or an encoder that a transformer holds, must be the same as before.
+        For a ``TaskSequence``, pass ``estimator=pipeline`` or ``estimator__net__module=MyNet``.
+        ``callbacks=None`` drops a net's callbacks.
+
+    Returns
+    -------
+    estimator : estimator
+        As it was saved.
+
+    Raises
+    ------
+    ValueError
+        If the file is damaged, foreign or from a newer release, or an object does not suit it.
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> import numpy as np
+    >>> from sklearn.preprocessing import FunctionTransformer
+    >>> from sklearn_cl import ContinualRidge, load, save
+    >>> model = ContinualRidge(features=FunctionTransformer(np.square), alpha=0)
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     save(model.fit([[1], [2]], [1, 4]), f"{folder}/model.skcl")
+    ...     load(f"{folder}/model.skcl", features__func=np.square).predict([[3]]).round(6)
+    array([9.])
+    """
+    path = Path(path)
+    header, arrays = _read_file(path)
+    try:
+        with stored_by(header.get("written_by")):
+            estimator = Decoder(arrays, objects).decode_all(header["estimator"])
+    except TooNewError:
+        raise
+    except ObjectError as error:
+        raise ValueError(str(error)) from error.__cause__
+    except (ArithmeticError, AttributeError, LookupError, RuntimeError, TypeError, ValueError) as e:
+        raise _damaged(path, f"it describes no known model ({type(e).__name__}: {e})") from e
+    if estimator_name(estimator) is None:
+        raise _damaged(path, "it holds no estimator of this library")
+    return estimator
+
+
+def _write_file(path: Path, header: dict[str, Any], arrays: Sequence[Array]) -> None:
     specs = [
         {
             "dtype": array.dtype.str,
@@ -39,7 +149,7 @@ def write_file(path: Path, header: dict[str, Any], arrays: Sequence[Array]) -> N
     ]
     text = json.dumps(header | {"arrays": specs}, allow_nan=False).encode()
     digest = hashlib.sha256()
-    with replacing(path) as file:
+    with _replacing(path) as file:
         for part in (_PREFIX.pack(_MAGIC, FORMAT, len(text)), text):
             digest.update(part)
             file.write(part)
@@ -50,7 +160,7 @@ def write_file(path: Path, header: dict[str, Any], arrays: Sequence[Array]) -> N
         file.write(digest.digest())
 
 
-def read_file(path: Path) -> tuple[dict[str, Any], list[Array]]:
+def _read_file(path: Path) -> tuple[dict[str, Any], list[Array]]:
     """Return the header and the arrays, once the file is known to be whole."""
     with path.open("rb") as file:
         prefix = file.read(_PREFIX.size)
@@ -65,7 +175,7 @@ def read_file(path: Path) -> tuple[dict[str, Any], list[Array]]:
         for start in range(0, n_bytes, _CHUNK_BYTES):
             digest.update(file.read(min(_CHUNK_BYTES, n_bytes - start)))
         if n_bytes < _PREFIX.size or digest.digest() != file.read():
-            raise damaged(path, "its checksum does not match, so it was cut short or altered")
+            raise _damaged(path, "its checksum does not match, so it was cut short or altered")
 
         _, version, header_bytes = _PREFIX.unpack(prefix)
         file.seek(_PREFIX.size)
@@ -77,7 +187,7 @@ def read_file(path: Path) -> tuple[dict[str, Any], list[Array]]:
         # The header's claims are checked before anything is allocated for them.
         n_bytes -= _PREFIX.size + header_bytes
         if n_bytes < 0:
-            raise damaged(path, "its header claims to be longer than the file")
+            raise _damaged(path, "its header claims to be longer than the file")
         file.seek(_PREFIX.size)
         try:
             header = json.loads(file.read(header_bytes))
@@ -92,10 +202,10 @@ def read_file(path: Path) -> tuple[dict[str, Any], list[Array]]:
                 arrays.append(flat.reshape(spec["shape"], order=spec["order"]))
             return header, arrays
         except (KeyError, RecursionError, TypeError, ValueError) as error:
-            raise damaged(path, f"its header is wrong: {error}") from error
+            raise _damaged(path, f"its header is wrong: {error}") from error
 
 
-def damaged(path: Path, reason: str) -> ValueError:
+def _damaged(path: Path, reason: str) -> ValueError:
     return ValueError(f"{path} is damaged: {reason}. Restore it from a copy.")
 
 
@@ -108,12 +218,9 @@ def _claimed_bytes(spec: dict[str, Any]) -> int:
 
 # Replacing a file in one step, so that a crash leaves the old one whole.
 
-if sys.platform != "win32":
-    import fcntl
-
 
 @contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
+def _replacing(path: Path) -> Iterator[BinaryIO]:
     """Write beside ``path``, and take its place only once everything is on the disk."""
     path = path.resolve()  # a link goes on pointing to the model
     if not path.parent.is_dir():
