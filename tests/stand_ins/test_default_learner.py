@@ -17,8 +17,7 @@ from sklearn_cl.reading import TypedTable
 from sklearn_cl.stand_ins import _tuned
 from sklearn_cl.stand_ins.learning import Inputs, Targets, _model
 from sklearn_cl.stand_ins.learning._blend import choose_candidates
-from sklearn_cl.stand_ins.learning._candidates import Problem
-from sklearn_cl.stand_ins.learning._smooth import _gradients, activations, fit_linear
+from sklearn_cl.stand_ins.learning._candidates import Problem, _gradients, activations, fit_linear
 from sklearn_cl.stand_ins.learning._trend import fit_clocks
 
 X = np.random.default_rng(0).normal(size=(200, 4)) + 2

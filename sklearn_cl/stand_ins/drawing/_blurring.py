@@ -19,11 +19,19 @@ from .._rows import Batch, Rows, content_order, joined
 from ..learning import Inputs
 from ._columns import Domain, Layout, rounded_mean, step_below, to_digits
 from ._facts import draw_facts, split_off_facts
-from ._groups import Plan, class_codes, coordinates, draw_anyone, draw_inputs, normal_scores
+from ._groups import (
+    N_LOTS,
+    Plan,
+    class_codes,
+    coordinates,
+    draw_anyone,
+    draw_inputs,
+    mix_texts,
+    normal_scores,
+)
 from ._people import without_lone_values
 from ._targets import round_evenly, shift_to_mean
 from ._teacher import Teacher, fit_teacher
-from ._texts import N_LOTS, mix_texts
 
 
 class Guide(NamedTuple):

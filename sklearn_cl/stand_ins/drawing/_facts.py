@@ -18,10 +18,9 @@ from ...reading import TypedTable, ordinary_range
 from .. import _tuned
 from .._rows import Rows
 from ._columns import Domain, rounded, rounded_expected, step_below, to_digits
-from ._groups import Groups, Plan, draw_anyone, rows_by_code
+from ._groups import N_LOTS, Groups, Plan, draw_anyone, mix_texts, rows_by_code
 from ._targets import round_evenly
 from ._teacher import Teacher
-from ._texts import N_LOTS, mix_texts
 
 _BY_TARGET = -1
 

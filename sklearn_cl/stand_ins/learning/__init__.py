@@ -2,6 +2,7 @@
 
 from ._blend import Blend, Choice
 from ._boosting import Boosted, Trees, default_lightgbm, fit_trees, one_blas_thread, usual_threads
+from ._candidates import fit_linear
 from ._contract import presentation_for, seeded_copy
 from ._inputs import (
     DATE_PARTS,
@@ -15,7 +16,6 @@ from ._inputs import (
 )
 from ._model import LastChoice, Model, Trainer
 from ._presentation import Presentation, titles_of_means
-from ._smooth import fit_linear
 from ._training_set import Settings, TrainingSet
 
 __all__ = [

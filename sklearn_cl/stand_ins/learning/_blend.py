@@ -27,12 +27,14 @@ from ._candidates import (
     SHALLOW_TREES,
     Design,
     Problem,
+    Smooth,
+    activations,
     candidate_names,
+    fit_linear,
     fit_smooth_candidate,
     fit_tree_candidate,
 )
 from ._inputs import CLASSES, LABELS, VALUES, Inputs, Targets
-from ._smooth import Smooth, activations, fit_linear
 from ._training_set import Teachers
 from ._trend import Clock, fit_clocks, scores_ahead, trending_dates
 

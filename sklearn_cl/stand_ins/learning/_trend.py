@@ -15,9 +15,8 @@ from ..._core.rows import spaced
 from ..._storage import record
 from ..._typing import Array
 from .. import _tuned
-from ._candidates import Problem
+from ._candidates import Problem, fit_linear
 from ._inputs import VALUES, Inputs, Scaling, Targets, ordinary_days
-from ._smooth import fit_linear
 
 # A trend is tried on the rows between each two of these quantiles of a date, from those before.
 _TRIALS = (0.5, 2 / 3, 5 / 6, 1.0)
