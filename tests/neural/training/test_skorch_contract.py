@@ -209,3 +209,11 @@ def test_the_schedule_rises_then_falls_and_follows_a_new_peak():
     steps = np.arange(100)
     share = np.minimum((steps + 1) / 5, np.minimum((100 - steps) / 95, 1))
     assert_allclose(rates, share * np.where(steps < 50, 2, 1))
+
+
+def test_verbose_shows_the_epochs_and_their_loss(capsys):
+    net = clone(NETS[0]).partial_fit(X, NAMES, "may")
+    assert capsys.readouterr().err == ""
+    net.set_params(verbose=1).partial_fit(-X, NAMES, "june")
+    shown = capsys.readouterr().err
+    assert all(part in shown for part in ("task june", "7/7", "loss="))
