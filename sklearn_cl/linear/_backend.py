@@ -192,8 +192,8 @@ def _sort_by_content(call: Call) -> tuple[Call, Array | None]:
         return call, None
     is_remote = isinstance(call.X, RemoteRows)
     values = call.X if is_remote else check_array(call.X, "csr", ensure_all_finite=False)
-    first, weight, _ = distinct_rows(values, call.rows, call.targets, call.weight)
+    distinct = distinct_rows(values, call.rows, call.targets, call.weight)
     if not is_remote:
-        return call.select(first, weight), None
-    ranks = np.argsort(first)
-    return call.select(first[ranks], weight[ranks]), ranks
+        return call.select(distinct.first, distinct.weight), None
+    ranks = np.argsort(distinct.first)
+    return call.select(distinct.first[ranks], distinct.weight[ranks]), ranks

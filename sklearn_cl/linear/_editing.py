@@ -17,12 +17,11 @@ from .._typing import Array
 from ..features import merged_features, reads_tables, shrink_features
 from . import _tuned
 from ._design import Design, count_probes, read_tables
-from ._holdout import ResidualCounts, TemperatureLosses, add_errors
 from ._learning import solve_weights
 from ._memory import PENALTIES, Quadratic, RidgeSettings
 from ._model import LinearModel
 from ._solvers import Problem
-from ._state import Ledger, RidgeState
+from ._state import Ledger, ResidualCounts, RidgeState, TemperatureLosses, add_errors
 from ._sums import Summary, add_summaries, subtract_summary, summarise
 from ._uncertainty import noise_variance
 

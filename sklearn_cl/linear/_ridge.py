@@ -26,10 +26,9 @@ from ..features import rows_ahead, with_scales
 from ._backend import RidgeBackend
 from ._design import Design
 from ._editing import GivenTask, check_exact, merge_states, unlearn_rows
-from ._holdout import N_FEATURES
 from ._memory import PENALTIES, RidgeSettings
 from ._model import coded
-from ._state import RidgeState
+from ._state import N_FEATURES, RidgeState
 from ._uncertainty import Posterior, calibrate, noise_variance, report_drift
 
 _CONSTRAINTS = MEMORY_CONSTRAINTS | {

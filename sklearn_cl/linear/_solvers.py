@@ -7,7 +7,7 @@ again at each step of conjugate gradients, except under the exact penalty.
 
 import warnings
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
@@ -159,6 +159,7 @@ class Inverse:
         return cls(_cholesky(matrix, alphas), alphas)
 
     def times(self, vectors: Array, *, is_short_call: bool = False) -> Array:
+        """Return v·(H + diag(α))⁻¹ for each row v."""
         solve = self._solve_by_numpy if is_short_call else self._solve
         if self.rows is None:
             return solve(vectors)
@@ -167,13 +168,11 @@ class Inverse:
 
     def squared_lengths(self, vectors: Array) -> Array:
         """Return vᵀ·(H + diag(α))⁻¹·v for each row v."""
-        if self.rows is not None:
-            vectors = vectors / np.sqrt(self.alphas)
-        columns = vectors.T if self.rows is None else self.rows @ vectors.T
-        whitened = linalg.solve_triangular(self.factor, columns, lower=True, check_finite=False)
+        whiten = partial(linalg.solve_triangular, self.factor, lower=True, check_finite=False)
         if self.rows is None:
-            return column_squares(whitened)
-        return np.maximum(column_squares(vectors.T) - column_squares(whitened), 0)
+            return column_squares(whiten(vectors.T))
+        scaled = (vectors / np.sqrt(self.alphas)).T
+        return np.maximum(column_squares(scaled) - column_squares(whiten(self.rows @ scaled)), 0)
 
     def settled_shares(self) -> Array:
         """Return the share by which the rows and not α settle each weight. It uses this up."""

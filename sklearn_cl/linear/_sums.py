@@ -45,7 +45,7 @@ class Summary:
     residuals: Array | None = None
     """R itself, when ``scatter`` holds Z itself."""
     buckets: Array | None = None
-    """The distinct ``row_buckets``, if they were asked for."""
+    """Whether each of the ``row_buckets`` has had a row, if that was asked for."""
 
 
 def summarise(
@@ -83,14 +83,14 @@ def _sum_in_float64(
 ) -> Summary:
     """Sum the products of the rows √w·[features, residuals], less an origin, and then centre."""
     width, accumulator = design.width, RowAccumulator()
-    origin, buckets = None, np.empty(0, int) if counts_rows else None
+    origin, buckets = None, np.zeros(2 * _N_BUCKETS, bool) if counts_rows else None
     totals = np.zeros(width + targets.shape[1])
     for block, features in design.blocks():
         rows = np.empty((features.shape[0], len(totals)))
         rows[:, :width] = features.toarray() if sparse.issparse(features) else features
         rows[:, width:] = targets[block] - model(rows[:, :width])
         if buckets is not None:
-            buckets = np.union1d(buckets, row_buckets(rows[:, :width], targets[block]))
+            buckets[row_buckets(rows[:, :width], targets[block])] = True
         if origin is None:
             # A real row, unlike a mean, turns constant columns into exact zeros.
             origin = rows[weight[block].argmax()].copy()
@@ -197,7 +197,7 @@ def add_summaries(a: Summary, b: Summary) -> Summary:
         a.cross + b.cross + residual_row.T @ row,
         a.residual_squares + b.residual_squares + residual_row[0] ** 2,
         residuals,
-        None if a.buckets is None or b.buckets is None else np.union1d(a.buckets, b.buckets),
+        None if a.buckets is None or b.buckets is None else a.buckets | b.buckets,
     )
 
 
@@ -251,7 +251,7 @@ class RowCount:
     """Of the rows that were counted."""
 
     def add(self, buckets: Array | None, weight: float, carried: float = 1.0) -> Self:
-        """Decay by ``carried``, and add some rows' ``row_buckets`` if they have been counted."""
+        """Decay by ``carried``, and fill these buckets, given by a mask or by their numbers."""
         presence = np.zeros(2 * _N_BUCKETS, np.float32)
         presence[self.buckets] = self.presence * min(carried, 1)
         if buckets is not None:
@@ -262,7 +262,7 @@ class RowCount:
 
     def remove(self, buckets: Array | None, weight: float) -> Self:
         """Clear these rows' buckets, unless so many are in use that they say little of one row."""
-        is_kept = ~np.isin(self.buckets, () if buckets is None else buckets)
+        is_kept = np.ones(len(self.buckets), bool) if buckets is None else ~buckets[self.buckets]
         is_kept |= len(self.buckets) > _CROWDED * 2 * _N_BUCKETS
         left = max(self.weight - weight, 0)
         return type(self)(self.buckets[is_kept], self.presence[is_kept], left)

@@ -16,11 +16,17 @@ from .._typing import Array
 from ..features import TableFeatures, column_probes, reads_tables, rows_ahead
 from . import _tuned
 from ._design import Design
-from ._holdout import N_FEATURES, NoiseModel, ResidualCounts, TemperatureLosses, add_errors
 from ._memory import RidgeSettings
 from ._model import LinearModel, Readout, targets_of
 from ._solvers import Inverse
-from ._state import RidgeState
+from ._state import (
+    N_FEATURES,
+    NoiseModel,
+    ResidualCounts,
+    RidgeState,
+    TemperatureLosses,
+    add_errors,
+)
 
 # If a row alone settles its output to within this, what the others would say is rounding error.
 _ALONE = 1e-7
