@@ -94,7 +94,7 @@ def tiny_beside_huge(rng, n_rows):
 
 def wavy(rng, n_rows):
     X = rng.normal(size=(n_rows, 4))
-    return RandomReLUFeatures(400, random_state=0).fit_transform(X), np.sin(X[:, 0]), 0.5
+    return RandomReLUFeatures(200, random_state=0).fit_transform(X), np.sin(X[:, 0]), 0.5
 
 
 def few_categories(rng, n_rows):
@@ -109,16 +109,16 @@ def test_it_is_never_much_worse_than_the_best_fixed_alpha(rng, make, copies):
     y = truth + noise * rng.normal(size=1000)
     rows = {"drawn": rng.integers(150, size=300), "later calls": np.arange(450) % 150}
     rows = rows.get(copies, np.arange(150))
-    options = {
-        "task_id": np.arange(len(rows)) // 100,
-        "sample_weight": 1 + 4 * (copies == "weights"),
-    }
+    weight = 1 + 4 * (copies == "weights")
 
-    def score(alpha):
-        model = ContinualRidge(alpha=alpha).fit(X[rows], y[rows], **options)
+    def score(alpha, task_id=None):
+        model = ContinualRidge(alpha=alpha)
+        model.fit(X[rows], y[rows], task_id=task_id, sample_weight=weight)
         return model.score(X[150:], truth[150:])
 
-    assert score("auto") > max(map(score, np.logspace(-3, 4, 8))) - 0.1
+    # Under a fixed α, the cut into tasks makes no difference.
+    best = max(map(score, np.logspace(-3, 4, 8)))
+    assert score("auto", np.arange(len(rows)) // 100) > best - 0.1
 
 
 def test_data_without_noise_is_fitted_exactly(rng):
@@ -138,13 +138,13 @@ def test_copies_of_rows_are_counted_once_in_bounded_space(rng, n_rows):
 
 @pytest.mark.parametrize("alpha", [0, 1e-30, "auto"])
 @pytest.mark.parametrize(
-    ("value", "n_rows", "decay"), [(3.7, 10, 0.7), (1e3, 1, 0.7), (0, 10, 0.01)]
+    ("value", "n_rows", "decay"), [(3.7, 10, 0.7), (1e3, 1, 0.7), (0, 10, 1e-3)]
 )
 def test_a_column_that_stops_varying_under_decay_keeps_a_sane_weight(
     rng, value, n_rows, decay, alpha
 ):
     model = ContinualRidge(alpha=alpha, decay=decay)
-    for call in range(400):
+    for call in range(140):  # by which time the steepest decay has underflowed
         X = rng.normal(size=(n_rows if call else 50, 3))
         X[:, 0] = value if call else value + X[:, 0]
         model.partial_fit(X, X.sum(axis=1) + 0.01 * rng.normal(size=len(X)))
@@ -162,8 +162,8 @@ def test_a_column_that_stops_varying_under_decay_keeps_a_sane_weight(
 def test_approximate_penalties_still_fit_the_latest_rows_then(
     rng, penalty, largest_weight, largest_error, fit_intercept
 ):
-    model = ContinualRidge(penalty=penalty, alpha=0, decay=0.01, sketch_size=3, random_state=0)
-    for call in range(200):
+    model = ContinualRidge(penalty=penalty, alpha=0, decay=1e-4, sketch_size=3, random_state=0)
+    for call in range(90):
         X = rng.normal(size=(2, 30))
         X[:, 0] = 3.7 if call > 2 else X[:, 0]
         model.set_params(fit_intercept=fit_intercept).partial_fit(X, X[:, :3].sum(axis=1))

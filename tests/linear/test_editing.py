@@ -2,6 +2,7 @@
 
 import pickle
 from copy import deepcopy
+from dataclasses import dataclass
 from enum import Enum
 
 import numpy as np
@@ -44,49 +45,60 @@ def assert_close(a, b):
     assert_allclose(a, b, rtol=0, atol=1e-8)
 
 
+@dataclass(eq=False)
+class Row:
+    x: np.ndarray
+    label: str | None
+    """None is a retired class."""
+    task: int
+    given: float
+    weight: float
+
+
+def columns_of(rows, *names):
+    return ([getattr(row, name) for row in rows] for name in names)
+
+
 class Book:
-    """A model, and the rows that it should equal a ridge on. None is a retired class."""
+    """A model, and the rows that it should equal a ridge on."""
 
     def __init__(self, model):
-        self.model, self.rows = (
-            model,
-            pd.DataFrame(columns=["x", "label", "task", "given", "weight"]),
-        )
+        self.model, self.rows = model, []
 
     def learn(self, rng, task, width):
         count = rng.integers(1, 9)
-        new = {"x": list(rng.normal(1, size=(count, width))), "task": task}
-        new |= {"label": rng.choice(list("abcde")[: task % 100 + 2], count) + str(task // 3 % 2)}
-        new = pd.DataFrame(new).assign(given=rng.uniform(0.5, 2, count))
-        self.model.partial_fit(np.stack(new["x"]), new["label"], task, sample_weight=new["given"])
-        old = self.rows.assign(weight=self.rows["weight"] * self.model.decay)
-        new = new.assign(weight=new["given"])
-        self.rows = pd.concat([old, new], ignore_index=True) if len(old) else new
+        inputs = rng.normal(1, size=(count, width))
+        letters = rng.choice(list("abcde")[: task % 100 + 2], count)
+        labels, given = [f"{each}{task // 3 % 2}" for each in letters], rng.uniform(0.5, 2, count)
+        self.model.partial_fit(inputs, labels, task, sample_weight=given)
+        for row in self.rows:
+            row.weight *= self.model.decay
+        self.rows += map(Row, inputs, labels, [task] * count, given, given)
 
     def unlearn(self, rng, retired):
-        free = self.rows[self.rows["label"].notna() & ~self.rows["label"].isin(retired)]
-        gone = free[rng.random(len(free)) < 0.4][: len(free) - 1]
-        if len(gone):
-            options = {"task_id": gone["task"], "sample_weight": gone["given"]}
-            self.model.unlearn(np.stack(gone["x"]), gone["label"], **options)
-            self.rows = self.rows.drop(index=gone.index)
+        free = [row for row in self.rows if row.label not in [None, *retired]]
+        if gone := [row for row in free if rng.random() < 0.4][: len(free) - 1]:
+            inputs, labels, tasks, given = columns_of(gone, "x", "label", "task", "given")
+            self.model.unlearn(np.stack(inputs), labels, tasks, sample_weight=given)
+            self.rows = [row for row in self.rows if row not in gone]
 
     def relabel(self, rng):
         first, *others = classes = self.model.classes_.tolist()
         mapping = {old: [first, f"{old}'", None, old][rng.integers(4)] for old in others}
         self.model.relabel(mapping)
-        self.rows["label"] = [mapping.get(old, old) for old in self.rows["label"]]
+        for row in self.rows:
+            row.label = mapping.get(row.label, row.label)
         return [old for old in classes if mapping.get(old, old) is None]
 
     def check(self):
-        model, rows = self.model, self.rows
-        classes, inputs = sorted(rows["label"].dropna().unique()), np.stack(rows["x"])
+        inputs, labels, tasks, weight = columns_of(self.rows, "x", "label", "task", "weight")
+        model, classes, inputs = self.model, sorted(set(labels) - {None}), np.stack(inputs)
         assert model.classes_.tolist() == classes
-        assert sorted(model.tasks_) == sorted(rows["task"].unique())
-        targets = np.where(rows["label"].to_numpy(object)[:, None] == classes, 1.0, -1.0)
+        assert sorted(model.tasks_) == sorted(set(tasks))
+        targets = np.where(np.array(labels, object)[:, None] == classes, 1.0, -1.0)
         ridge = Ridge(model.alpha, fit_intercept=model.fit_intercept, solver="svd")
-        ridge.fit(inputs, targets, sample_weight=rows["weight"].astype(float))
-        expected = ridge.predict(inputs + 0.5).reshape(len(rows), -1)
+        ridge.fit(inputs, targets, sample_weight=weight)
+        expected = ridge.predict(inputs + 0.5).reshape(len(inputs), -1)
         expected = np.diff(expected)[:, 0] / 2 if len(classes) == 2 else expected
         assert_close(model.decision_function(inputs + 0.5), expected)
 
@@ -114,7 +126,7 @@ def test_any_sequence_equals_a_refit(steps, width, decay, fit_intercept, seed, t
             other = Book(clone(book.model))
             other.learn(rng, task + 100, width)
             book.model = merge([book.model, other.model][:: rng.choice([1, -1])])
-            book.rows = pd.concat([book.rows, other.rows], ignore_index=True)
+            book.rows += other.rows
         else:
             book.learn(rng, task, width)
         book.check()

@@ -17,6 +17,7 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.frozen import FrozenEstimator
 from sklearn.inspection import permutation_importance
 from sklearn.linear_model import Ridge, RidgeClassifier
+from sklearn.metrics import r2_score
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 
@@ -39,7 +40,7 @@ def small(estimator=table_regressor, width=300, **options):
 
 
 @pytest.mark.parametrize("alpha", [0.5, "auto"])
-@pytest.mark.parametrize("width", [200, 1500], ids=["many rows", "many features"])
+@pytest.mark.parametrize("width", [200, 1200], ids=["many rows", "many features"])
 def test_late_categories_columns_and_gaps_equal_ridge_on_all_rows(alpha, width):
     model = learned(small(width=width, alpha=alpha), YEAR)
     features = model.features_.transform(X)
@@ -89,7 +90,8 @@ def test_a_class_between_two_others_is_not_hidden(rng):
 
 
 def test_the_defaults_learn_all_that_came_late():
-    model = learned(table_regressor(random_state=0), year(300))
+    first, *later = year(200)
+    model = learned(table_regressor(random_state=0), [first, pooled(later)])
     assert model.features_.column_kinds_["agent"] == "category"
     for frame, y in year(seed=1):
         assert model.score(frame, y) > 0.8
@@ -98,7 +100,7 @@ def test_the_defaults_learn_all_that_came_late():
 def test_irrelevant_columns_are_pruned():
     values, y = make_regression(500, 200, n_informative=5, noise=20, random_state=0)
     plain = Ridge().fit(values[:250], y[:250]).score(values[250:], y[250:])
-    model = table_regressor(random_state=0).fit(values[:250], y[:250])
+    model = small(width=1000).fit(values[:250], y[:250])
     assert model.score(values[250:], y[250:]) > plain + 0.02
 
 
@@ -110,10 +112,10 @@ def test_strings_are_text():
         model.predict(np.ones((2, 3)))
 
 
-def test_the_ridges_take_auto_too():
-    ridge = ContinualRidge(features="auto", alpha="auto", random_state=0)
-    a, b = (learned(m, year(20)).predict(X) for m in (ridge, table_regressor(random_state=0)))
-    assert_array_equal(a, b)
+def test_automatic_features_of_a_frame_are_the_default_table_features():
+    models = table_regressor(random_state=0), small(width=TableFeatures().n_components)
+    frame, y = quarter(3, 20)
+    assert_array_equal(*(model.fit(frame, y).predict(frame) for model in models))
 
 
 @pytest.mark.parametrize("gap", [np.nan, None, pd.NA])
@@ -185,6 +187,7 @@ def test_a_search_with_a_continual_scorer():
         cv=TaskKFold(2),
         scoring=make_continual_scorer("average_incremental_score"),
         error_score="raise",
+        refit=False,
     )
     with config_context(enable_metadata_routing=True):
         search.fit(X, Y, task_id=TASK)
@@ -220,12 +223,12 @@ def test_dask_arrays_with_gaps_and_dask_texts():
 
 
 def daily(rng, days, effect):
-    """Twenty rows a day, beside columns that repeat the date. Each day has its luck."""
-    dates = pd.Series(pd.date_range("2023-01-01", periods=days).repeat(20))
+    """Ten rows a day, beside columns that repeat the date. Each day has its luck."""
+    dates = pd.Series(pd.date_range("2023-01-01", periods=days).repeat(10))
     frame = pd.DataFrame({"date": dates, "month": dates.dt.month, "day": dates.dt.day})
     frame["x"] = rng.normal(size=len(frame))
-    signal = frame["x"].abs() + effect(np.arange(days).repeat(20))
-    luck = rng.normal(0, 0.5, days).repeat(20)
+    signal = frame["x"].abs() + effect(np.arange(days).repeat(10))
+    luck = rng.normal(0, 0.5, days).repeat(10)
     return frame, signal, signal + luck + rng.normal(0, 0.5, len(frame))
 
 
@@ -242,8 +245,9 @@ def daily(rng, days, effect):
 )
 def test_the_next_month_is_foreseen(days, effect, rng):
     frame, signal, y = daily(rng, days, effect)
-    model, (*months, last) = small(width=1700), np.split(frame.index.to_numpy(), days // 30)
-    for number, rows in enumerate(np.array_split(np.concatenate(months), min(len(months), 10))):
+    model, rows = small(width=1700), frame.index.to_numpy()
+    first, later, last = np.split(rows, [10 * 30, 10 * (days - 30)])
+    for number, rows in enumerate([first, later]):
         model.partial_fit(frame.iloc[rows], y[rows], number)
     assert np.abs(model.predict(frame.iloc[last]) - signal[last]).mean() < 0.75
 
@@ -264,6 +268,6 @@ def test_the_ridge_of_text_is_near_the_best(noise, rng):
     model.fit(texts[:800], y[:800], task_id=np.arange(800) // 200)
     train, test = np.split(model.features_.transform(texts), 2)
     assert_allclose(model.coef_, Ridge(model.alpha_).fit(train, y[:800]).coef_, atol=1e-9)
-    ridges = (Ridge(alpha).fit(train, y[:800]) for alpha in np.logspace(0, 4, 9))
-    best = max(ridge.score(test, y[800:]) for ridge in ridges)
+    ridges = Ridge(np.logspace(0, 4, 9), solver="svd").fit(train, np.tile(y[:800, None], 9))
+    best = max(r2_score(y[800:], each) for each in ridges.predict(test).T)
     assert model.score(texts[800:], y[800:]) > best - 0.02

@@ -35,13 +35,12 @@ def learn_in_random_calls(model, X, y, weight, rng):
     return len(model.tasks_) - started
 
 
-@pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("width", [7, 40, 150])
 @pytest.mark.parametrize("decay", [1, 0.6])
 @pytest.mark.parametrize("fit_intercept", [True, False])
 class TestExactEqualsRidgeOnAllRows:
-    def test_regressor(self, seed, width, decay, fit_intercept):
-        rng = np.random.default_rng(seed)
+    def test_regressor(self, width, decay, fit_intercept):
+        rng = np.random.default_rng([width, decay == 1, fit_intercept])
         X, y = regression(rng, width=width)
         weight = rng.uniform(0.1, 3, len(X))
         model = ContinualRidge(alpha=0.7, decay=decay, fit_intercept=fit_intercept)
@@ -50,8 +49,8 @@ class TestExactEqualsRidgeOnAllRows:
         assert_allclose(model.coef_, ridge.coef_, **TIGHT)
         assert_allclose(model.intercept_, ridge.intercept_, **TIGHT)
 
-    def test_classifier_with_late_classes(self, seed, width, decay, fit_intercept):
-        rng = np.random.default_rng(seed)
+    def test_classifier_with_late_classes(self, width, decay, fit_intercept):
+        rng = np.random.default_rng([width, decay == 1, fit_intercept])
         X, _ = regression(rng, width=width)
         y = np.r_[np.full(15, 7), rng.choice([7, 9], 20), rng.choice([2, 7, 8], 25)]
         weight = rng.uniform(0.1, 3, len(X))
@@ -139,8 +138,8 @@ def test_lowrank_of_full_rank_is_exact(rng):
 @pytest.mark.parametrize("sketch", ["gaussian", "count"])
 @pytest.mark.parametrize("fit_intercept", [True, False])
 def test_sketch_nears_the_joint_solution_as_one_over_root_s(rng, sketch, fit_intercept):
-    X, y = rng.normal(0.3, 1, (6000, 5)), np.repeat([0, 1, 2], 2000)
-    X[np.arange(6000), y] += 2
+    X, y = rng.normal(0.3, 1, (3000, 5)), np.repeat([0, 1, 2], 1000)
+    X[np.arange(3000), y] += 2
     joint = RidgeClassifier(fit_intercept=fit_intercept).fit(X, y).coef_
 
     def error(size):

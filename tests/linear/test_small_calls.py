@@ -61,17 +61,17 @@ def test_it_is_ridge_on_all_rows(fit_intercept, decay, in_turn):
     assert_allclose(model.intercept_, ridge.intercept_, atol=1e-10)
 
 
-MODELS = [
-    cl.ContinualRidge(),
-    cl.ContinualRidge(decay=0.99),
-    cl.ContinualRidgeClassifier(class_weight="balanced"),
-    table_classifier(**TABLE),
-    table_regressor(**TABLE),
-]
+MODELS = {
+    "plain": cl.ContinualRidge(),
+    "decay": cl.ContinualRidge(decay=0.99),
+    "balanced": cl.ContinualRidgeClassifier(class_weight="balanced"),
+    "table classifier": table_classifier(**TABLE),
+    "table regressor": table_regressor(**TABLE),
+}
 
 
 @pytest.mark.parametrize("in_turn", [False, True])
-@pytest.mark.parametrize("template", MODELS, ids=repr)
+@pytest.mark.parametrize("template", MODELS.values(), ids=MODELS)
 def test_it_equals_solving_at_every_call(template, in_turn, monkeypatch):
     template = clone(template).set_params(keep_snapshots=in_turn)
     model = learned(template, in_turn=in_turn, has_ids=True)
@@ -92,7 +92,7 @@ def test_it_equals_solving_at_every_call(template, in_turn, monkeypatch):
     assert_allclose(outputs(model), outputs(eager), atol=1e-6)
 
 
-@pytest.mark.parametrize("template", MODELS, ids=repr)
+@pytest.mark.parametrize("template", MODELS.values(), ids=MODELS)
 def test_a_stored_model_predicts_alike_and_holds_no_row(template):
     model = learned(template, in_turn=True)
     method = "predict_proba" if is_classifier(model) else "predict_interval"

@@ -101,15 +101,23 @@ def test_staged_probabilities_are_those_of_the_time(rng):
     assert_allclose(list(model.staged_predict_proba(X)), then)
 
 
-@pytest.mark.parametrize("coverage", [0.5, 0.9, 0.97])
 @pytest.mark.parametrize("rows_per_call", [1, 600])
-def test_intervals_cover_heavy_tailed_noise_of_each_target(coverage, rows_per_call, rng):
+def test_intervals_cover_heavy_tailed_noise_of_each_target(rows_per_call, rng):
     (X, y), (test, truth) = linear(rng, 600), linear(rng, 5000)
     model = ContinualRidge(keep_snapshots=False)
     model.fit(X, np.outer(y, [1, 1e-6]), task_id=np.arange(600) // rows_per_call)
-    low, high = np.moveaxis(model.predict_interval(test, coverage), 2, 0)
     truth = np.outer(truth, [1, 1e-6])
-    assert_allclose(np.mean((low < truth) & (truth < high), axis=0), coverage, atol=0.04)
+    for coverage in 0.5, 0.9, 0.97:
+        low, high = np.moveaxis(model.predict_interval(test, coverage), 2, 0)
+        assert_allclose(np.mean((low < truth) & (truth < high), axis=0), coverage, atol=0.04)
+
+
+def test_intervals_follow_the_noise_of_each_row(rng):
+    X = rng.uniform(size=(4000, 2))
+    y = X[:, 1] + (0.1 + X[:, 0]) * rng.normal(size=4000)
+    low, high = ContinualRidge(random_state=0).fit(X[:1000], y[:1000]).predict_interval(X).T
+    for is_chosen in X[:, 0] < 0.2, X[:, 0] > 0.8:
+        assert np.mean(((low < y) & (y < high))[is_chosen]) == pytest.approx(0.9, abs=0.05)
 
 
 def test_intervals_follow_decay_and_widen_away_from_the_rows(rng):
@@ -126,7 +134,7 @@ def test_intervals_for_days_to_come_allow_for_their_luck(rng):
     frame = pd.DataFrame({"day": pd.date_range("2025", periods=300).repeat(10)})
     y = rng.normal(size=300).repeat(10) + rng.normal(0, 0.3, 3000)
     model = table_regressor(features=TableFeatures(1200), random_state=0)
-    model.fit(frame[:2000], y[:2000], task_id=np.arange(2000) // 500)
+    model.fit(frame[:2000], y[:2000], task_id=np.arange(2000) // 1000)
     low, high = model.predict_interval(frame).T
     assert np.mean((low < y)[2000:] & (y < high)[2000:]) == pytest.approx(0.9, abs=0.08)
     assert np.mean((high - low)[:2000]) < np.mean((high - low)[2000:]) / 2
@@ -212,6 +220,16 @@ def test_drift_of_a_classifier_on_arrays(features, rng):
     assert model.drift_report(X, y + 10).drifted
     with pytest.raises(ValueError, match="at least 10 rows"):
         model.drift_report(X[:9])
+
+
+def test_a_target_in_small_units_is_checked_too(rng):
+    X, noise = rng.normal(size=(2, 900, 3))
+    Y = (X + 0.1 * noise) * [1000, 1, 0]
+    model = ContinualRidge().fit(X[:700], Y[:700])
+    assert not model.drift_report(X[700:], Y[700:]).drifted
+    report = model.drift_report(X[700:], Y[700:] * [1, -1, 1])
+    assert report.drifted
+    assert report.error_ratio > 50
 
 
 def test_the_display_keeps_names_as_text(rng):
