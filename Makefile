@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
-ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 MKL_NUM_THREADS=1
+# LightGBM ignores the first, and takes as many threads as joblib counts cores.
+ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 MKL_NUM_THREADS=1 LOKY_MAX_CPU_COUNT=1
 # Each worker gets one long run of neighbouring tests, which share their fitted models. One that has
 # finished takes over half of what the other has left.
 PYTEST := pytest -q -n 2 --dist worksteal

@@ -37,6 +37,9 @@ def test_a_docstring_agrees_with_its_signature(name):
     }
     parameters = {n: p for n, p in inspect.signature(target).parameters.items() if n != "self"}
     assert docstring["Summary"]
+    # Shared entries are filled in on import. None may be left out, or come without its text.
+    assert not re.search(r"%\(\w+\)s", inspect.getdoc(target))
+    assert [entry.name for entry in docstring["Parameters"] if not entry.desc] == []
     assert list(documented) == list(parameters)
     for each, parameter in parameters.items():
         assert stated_default(documented[each]) == parameter.default, each

@@ -34,5 +34,6 @@ predict()
 
 @pytest.mark.skipif(sys.platform != "linux", reason="servers fork on Linux")
 def test_a_child_predicts_after_its_parent_has_used_threads():
-    threads = {"OMP_NUM_THREADS": "2", "MKL_NUM_THREADS": "2", "OMP_WAIT_POLICY": "passive"}
+    threads = dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS", "LOKY_MAX_CPU_COUNT"], "2")
+    threads["OMP_WAIT_POLICY"] = "passive"
     subprocess.run([sys.executable, "-c", SCRIPT], env=os.environ | threads, check=True)

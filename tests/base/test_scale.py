@@ -59,7 +59,7 @@ def test_sparse_rows_are_never_densified_whole(model, monkeypatch):
     ids=repr,
 )
 def test_a_memmap_is_read_in_blocks(model, monkeypatch, tmp_path, rng):
-    monkeypatch.setattr(row_blocks, "_BLOCK_VALUES", 2**17)
+    monkeypatch.setattr(row_blocks, "_BLOCK_VALUES", 2**16)
     np.save(tmp_path / "X", rng.normal(size=(20_000, 200)))
     X = np.load(tmp_path / "X.npy", mmap_mode="r")
     assert peak_bytes(model, X, np.arange(20_000) % 3) < X.nbytes / 2
