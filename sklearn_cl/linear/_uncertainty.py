@@ -139,7 +139,7 @@ def score_left_out(
     is_scored = left > _ALONE
     n_rows = float(np.maximum(weight[is_scored], 1).sum())
     weight = weight[is_scored] * (call.weight.sum() / weight.sum())
-    targets, left = targets[is_scored], left[is_scored]
+    targets, left, features = targets[is_scored], left[is_scored], features[is_scored]
     residuals = (targets - outputs[is_scored]) / left[:, None]
 
     # Rows that came a few at a time were scored by a model that had yet to meet their like.
@@ -166,7 +166,7 @@ def score_left_out(
         new = ResidualCounts.of(residuals / spread, weight, n_rows)
         noise = noise or NoiseModel.start(design.width, call.n_outputs)
         noise = replace(noise, residuals=_fade(noise.residuals, still_true))
-        noise = noise.add_rows(features[is_scored], residuals / spread, weight)
+        noise = noise.add_rows(features, residuals / spread, weight)
         # A row left out still has the others of its day, which a forecast has not. Measured on the
         # next task of hotel rates and bike hires, 90% intervals hold 89%, and else 71 to 76%.
         misses = (targets - forecasts[is_scored]) / spread
