@@ -71,7 +71,7 @@ class NetBackend(Backend):
             # 2. Get the net to start from, with an output for each class, and its memories.
             so_far = state.model or self.first_network(state, call, encoder, device)
             method = state.method or choose_method(self.settings, so_far, call)
-            settings = self.settings.under(method)
+            settings = self.settings.with_method(method)
             outputs = Outputs.of(settings, self.network_class, call.labels)
             if call.is_first:
                 start = _start(so_far, outputs, call, settings)
@@ -90,9 +90,7 @@ class NetBackend(Backend):
                 own_cast = network.mixed_precision(module, inputs, settings.batch_size)
 
             # 4. Decide how long to train, with which ridge, and which rows to hold back.
-            plan, ridge = plan_training(
-                state, call, network, jacobian, outputs, settings, has_jumped
-            )
+            plan = plan_training(state, call, network, jacobian, outputs, settings, has_jumped)
             call = replace(
                 call,
                 label_shift=shift_to_guard_against(state, call, plan, has_jumped),
@@ -106,20 +104,12 @@ class NetBackend(Backend):
                 # 5. Minimise the rows' loss plus the memories' penalty. ``unseen`` has the outputs
                 # on any rows that were measured before the net was fitted to them.
                 context = memories.context(call, settings, network)
-                context = context._replace(effort=plan.effort, n_held_rows=plan.n_held_rows)
+                context = context._replace(effort=plan.effort, n_solver_rows=plan.n_solver_rows)
                 code = partial(outputs.code, call, network)
                 module.autocast = own_cast if cast is nullcontext else cast
                 memories = memories.before_training(jacobian, context)
                 history, unseen, alpha = train_module(
-                    network,
-                    call,
-                    jacobian,
-                    memories,
-                    settings,
-                    plan,
-                    ridge,
-                    code=code,
-                    margin_scale=self.margin_scale,
+                    network, call, jacobian, memories, settings, plan, code, self.margin_scale
                 )
                 module.autocast = nullcontext
                 trained = network.trained_as(module)
@@ -129,7 +119,7 @@ class NetBackend(Backend):
                 step = trained.theta - network.theta
                 forgetting = memories.estimated_rise(step, context, jacobian, code)
                 memories = memories.with_rows(jacobian, outputs.groups(call), context)
-            noise, head = ridge.noise(unseen), None
+            noise, head = plan.ridge.noise(unseen), None
 
             # 7. Under head="solved", replace the last layer by the discriminant of all classes.
             if settings.solves_head:
@@ -160,7 +150,7 @@ class NetBackend(Backend):
     def outputs(self, state: NetState) -> Outputs:
         """Return what the outputs of a net that has learned stand for."""
         assert state.method is not None
-        return Outputs.of(self.settings.under(state.method), self.network_class, state.labels)
+        return Outputs.of(self.settings.with_method(state.method), self.network_class, state.labels)
 
     def relabelled(self, state: NetState) -> NetState:
         is_balanced = self.settings.is_balanced

@@ -11,9 +11,10 @@ from .._core.learner import BaseContinualRegressor
 from .._core.memory import MEMORY_CONSTRAINTS
 from .._sklearn_compat import Interval, StrOptions
 from ._losses import LOSSES
+from ._settings import OPTIMIZERS
 from ._tuned import MIN_ROWS_OF_CLASS
 from .memory import PENALTIES
-from .training import OPTIMIZERS, without_tensors
+from .training import without_tensors
 
 _NET_CONSTRAINTS = MEMORY_CONSTRAINTS | {
     "penalty": [StrOptions(PENALTIES.keys()), None],
@@ -138,10 +139,10 @@ NET_DOCS = shared_docs(
         Under such a shift, and under "sketch", it also holds the output layer.
     alpha : float or "auto", default="auto"
         α, the ridge on all weights but the biases. Under "auto" and Adam, a fifth of a call's
-        rows, and about 1,000 at most, wait for the last 30%% of the epochs. Their errors
-        calibrate the probabilities, and set a perceptron's α in proportion to the noise. For
-        a module, "ntk", other optimizers, and later calls that protect nothing, "auto" is 0 in a
-        classifier and 0.5 in a regressor.
+        rows, and about 1,000 at most, wait for the last 30%% of the epochs if their errors are
+        needed. Those set a perceptron's α in proportion to the noise, and calibrate a trained
+        head under any loss but the log loss. For a module, "ntk", other optimizers, and later
+        calls that protect nothing, "auto" is 0 in a classifier and 0.5 in a regressor.
     %(decay)s
     optimizer : {"adam", "sgd"} or a class of torch.optim, default="adam"
         It starts afresh at each call. "sgd" has no momentum. To give a class its arguments,

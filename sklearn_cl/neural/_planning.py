@@ -14,11 +14,11 @@ from ._losses import SquaredError
 from ._network import Network
 from ._outputs import Outputs
 from ._perceptron import Perceptron
-from ._settings import Method, NetSettings
+from ._settings import ADAM, Method, NetSettings
 from ._solved_head import SolvedHead, coverage
 from ._state import NetState
 from .memory import AUTOMATIC_PENALTIES, PENALTIES, Memories, smaller_settings
-from .training import OptimizerChoice, Plan, Ridge, rows_to_spare
+from .training import Plan, Ridge, set_rows_aside
 
 
 def choose_method(settings: NetSettings, network: Network, call: Call) -> Method:
@@ -58,19 +58,22 @@ def plan_training(
     outputs: Outputs,
     settings: NetSettings,
     has_jumped: bool,
-) -> tuple[Plan, Ridge]:
-    """Work out what the "auto" settings come to in one call."""
+) -> Plan:
+    """Work out what the "auto" settings come to in one call.
+
+    ``has_jumped`` says that the units of a regressor's y have just grown several times over.
+    """
     defaults = _tuned.CLASSIFIER_TRAINING if outputs.are_classes else _tuned.REGRESSOR_TRAINING
     n_rows, total = len(call.rows), float(call.weight.sum())
     new_share = total / (total + call.decay * (state.moments.weight if state.moments else 0.0))
-    # The papers' net, and any optimizer but Adam, get one objective for all steps.
-    is_usual = OptimizerChoice.of(settings.optimizer).is_adam and not network.codes_classes_by_sign
-    may_hold_out = is_usual and settings.alpha == "auto"
+    # An "ntk" net, and any optimizer but Adam, get all steps, with the same rows and α in each.
+    may_adapt = settings.uses_optimizer(*ADAM) and not network.codes_classes_by_sign
+    may_hold_out = may_adapt and settings.alpha == "auto"
 
     # The ridge. With nothing to hold the old weights, it would only add to the forgetting.
-    is_held = PENALTIES[settings.penalty].protects and settings.lam > 0
-    is_held = is_held and (call.is_first or call.decay > 0)
-    follows_noise = may_hold_out and network.has_automatic_ridge and is_held
+    is_protected = PENALTIES[settings.penalty].protects and settings.lam > 0
+    is_protected = is_protected and (call.is_first or call.decay > 0)
+    follows_noise = may_hold_out and network.has_automatic_ridge and is_protected
     # Weights that are shares still stand for whole rows, and must not make the ridge stronger.
     row_weight = min(float(call.weight / total @ call.weight), 1.0)
     factor, power = defaults.alpha_by_noise
@@ -90,13 +93,13 @@ def plan_training(
         new = class_sums(call.targets, call.weight, call.n_outputs)
         in_class = new / np.where(new > 0, state.class_totals, 1)
         shares.append(float(new @ in_class / (new.sum() or 1)))
-    effort = min(max(shares), 1.0) if is_usual else 1.0
+    effort = min(max(shares), 1.0) if may_adapt else 1.0
     is_light = effort <= _tuned.LIGHT_EFFORT
 
     # A light call takes Gauss-Newton steps, if it has room for the fewest old rows' equations.
-    fewest, most = _tuned.HELD_ROWS
+    fewest, most = _tuned.SOLVER_ROWS
     room = _tuned.MAX_EQUATIONS // network.n_outputs - n_rows
-    wanted = min(max(_tuned.HELD_EQUATIONS // network.n_outputs, fewest), most)
+    wanted = min(max(_tuned.SOLVER_EQUATIONS // network.n_outputs, fewest), most)
     may_solve = (
         is_light
         and room >= fewest
@@ -107,24 +110,32 @@ def plan_training(
         and isinstance(network, Perceptron)
         and max(max(layer.shape) for layer in network.layers) <= _tuned.MAX_FULL_FACTOR_WIDTH
     )
-    n_held_rows = min(room, wanted) if may_solve else 0
 
-    measures = follows_noise
-    spared, trains, rate_factor = np.arange(0), True, 1.0
-    if settings.solves_head:  # it is calibrated on rows of its own
-        spared = rows_to_spare(call, _tuned.SPARED_STRIDE, _tuned.SPARED_ROWS)
+    # A solved head is calibrated on rows that training is spared, and a trained one on the errors
+    # that training measures.
+    spared, trains = np.arange(0), True
+    if settings.solves_head:
+        spared = set_rows_aside(call, _tuned.SPARED_STRIDE, _tuned.SPARED_ROWS)
         trains = len(network.layers) > 1
-    elif may_hold_out and outputs.need_temperature:
-        measures = True
+    calibrates = may_hold_out and outputs.need_temperature and not settings.solves_head
+
     # The less the rows tell of the old classes' features, the less those may move.
+    rate_factor = 1.0
     if state.solved_head and trains and call.decay and settings.learning_rate == "auto":
         share = coverage(state.solved_head.moments, jacobian.module, jacobian.inputs)
         rate_factor = min(share / _tuned.FULL_COVERAGE, 1.0) ** _tuned.POWER_OF_COVERAGE
-    is_precise = has_jumped and settings.learning_rate == "auto"
-    plan = Plan(
-        defaults, effort, measures, is_light, n_held_rows, spared, trains, rate_factor, is_precise
+    return Plan(
+        defaults,
+        ridge,
+        effort,
+        measures=follows_noise or calibrates,
+        is_light=is_light,
+        n_solver_rows=min(room, wanted) if may_solve else 0,
+        spared=spared,
+        trains=trains,
+        rate_factor=rate_factor,
+        needs_precision=has_jumped and settings.learning_rate == "auto",
     )
-    return plan, ridge
 
 
 def shift_to_guard_against(state: NetState, call: Call, plan: Plan, has_jumped: bool) -> float:
@@ -132,7 +143,7 @@ def shift_to_guard_against(state: NetState, call: Call, plan: Plan, has_jumped: 
     if has_jumped:
         # The old outputs are now near zero, so their Jacobian no longer holds the hidden units.
         return _tuned.SHIFT_OF_NEW_UNITS
-    if not plan.may_solve or state.class_totals is None or call.is_multilabel:
+    if not plan.n_solver_rows or state.class_totals is None or call.is_multilabel:
         return call.label_shift
     # A few rows show some shift by chance, even if there is none.
     shares = state.class_totals / state.class_totals.sum()
@@ -172,7 +183,7 @@ def fit_budget(
         subject += f" and head='solved' on {network.layers[-1].n_inputs:,} features"
         remedies += [{"head": "trained"}] if call.is_first else []
     # Another penalty or head would change what "auto" makes of the other.
-    chosen = {name: getattr(settings, name) for name in settings.settled if name != "loss"}
+    chosen = {name: getattr(settings, name) for name in settings.left_to_auto if name != "loss"}
     remedies = [chosen | each if each.keys() & {"penalty", "head"} else each for each in remedies]
     check_budget(settings, project, subject, remedies)
     return settings

@@ -1,15 +1,19 @@
-"""The parameters that all nets have."""
+"""The values of a net's parameters during one call. _parameters.py checks and documents them."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
 import torch
+from torch import optim
 
 from .._core.checks import describe
 from .._core.memory import MemorySettings
 from .._storage import record
 from ._tuned import DEFAULT_MAX_GROUPS, DEFAULT_MIN_GROUP_SIZE
+
+OPTIMIZERS = {"adam": optim.Adam, "sgd": optim.SGD}
+ADAM = (optim.Adam, optim.AdamW)
 
 
 @record("net_method")
@@ -43,22 +47,32 @@ class NetSettings(MemorySettings):
     head: str = "trained"
     transform: Callable[[torch.Tensor], torch.Tensor] | None = None
     n_jobs: int | None = None
-    settled: tuple[str, ...] = ()
-    """Those of the method's parameters that the estimator leaves to "auto"."""
+    left_to_auto: tuple[str, ...] = ()
+    """The names of the parameters whose "auto" ``with_method`` has replaced."""
 
-    def under(self, method: Method) -> Self:
-        settled = tuple(name for name in Method._fields if getattr(self, name) == "auto")
-        return replace(self, **method._asdict(), settled=settled)
+    def with_method(self, method: Method) -> Self:
+        """Return settings in which the penalty, the head and the loss are no longer "auto"."""
+        left_to_auto = tuple(name for name in Method._fields if getattr(self, name) == "auto")
+        return replace(self, **method._asdict(), left_to_auto=left_to_auto)
 
     @property
     def solves_head(self) -> bool:
         return self.head == "solved"
 
     @property
+    def make_optimizer(self) -> Any:
+        """The optimizer's class, or the user's function that makes it, such as a ``partial``."""
+        is_name = isinstance(self.optimizer, str)
+        return OPTIMIZERS.get(self.optimizer) if is_name else self.optimizer
+
+    def uses_optimizer(self, *classes: type) -> bool:
+        cls = getattr(self.make_optimizer, "func", self.make_optimizer)
+        return isinstance(cls, type) and issubclass(cls, classes)
+
+    @property
     def needs_fixed_objective(self) -> bool:
         """Whether the optimizer needs one and the same objective at every step."""
-        cls = getattr(self.optimizer, "func", self.optimizer)
-        return isinstance(cls, type) and issubclass(cls, torch.optim.LBFGS)
+        return self.uses_optimizer(optim.LBFGS)
 
     def structure(self) -> dict[str, str]:
         return super().structure() | {"loss": describe(self.loss), "head": describe(self.head)}

@@ -121,8 +121,8 @@ NEAR_ENOUGH = 3.0
 MAX_GAUSS_NEWTON_STEPS = 5
 # Compared. Those steps hold the outputs on drawn rows: about this many rows times outputs, and
 # between these numbers of rows.
-HELD_EQUATIONS = 640
-HELD_ROWS = (32, 256)
+SOLVER_EQUATIONS = 640
+SOLVER_ROWS = (32, 256)
 # Budgets for the steps: all their rows times the outputs, and the multiply-adds spent on a sketch.
 MAX_EQUATIONS = 2048
 MAX_COST_OF_SKETCH = 1e9

@@ -185,8 +185,8 @@ class Memories:
         suppliers = (memory for memory in self.members if memory.has_extra_rows)
         return [rows for each in suppliers for rows in each.extra_rows(context, jacobian, code)]
 
-    def held_rows(self, context: Context, jacobian: Jacobian) -> list[WeightedRows]:
-        found = (memory.held_rows(context, jacobian) for memory in self.members)
+    def solver_rows(self, context: Context, jacobian: Jacobian) -> list[WeightedRows]:
+        found = (memory.solver_rows(context, jacobian) for memory in self.members)
         return [rows for rows in found if rows is not None]
 
     def with_rows(self, jacobian: Jacobian, groups: Array, context: Context) -> Self:

@@ -187,7 +187,7 @@ class Context(NamedTuple):
     """How many of the first outputs mean what they did before the call."""
     effort: float = 1.0
     """The share of the usual steps that the call deserves."""
-    n_held_rows: int = 0
+    n_solver_rows: int = 0
     """If the call is solved, and not trained on batches, the old rows that it has room for."""
     with_margins: bool = True
     """False when forgetting is estimated, where H must not be raised just for safety."""
@@ -291,7 +291,7 @@ class NetMemory(Memory):
         """Return sources of rows on the training device, if ``has_extra_rows``."""
         raise NotImplementedError
 
-    def held_rows(self, context: Context, jacobian: Jacobian) -> WeightedRows | None:
+    def solver_rows(self, context: Context, jacobian: Jacobian) -> WeightedRows | None:
         """Return rows for a call that is solved. Their targets are the net's present outputs."""
         return None
 

@@ -131,17 +131,19 @@ class Rehearsal(NetMemory):
         limits = Limits.of(settings, sample.rows.shape[1])
         new_groups, leftover = group_rows(sample, old.groups, limits, call.rng("groups"))
 
-        # A call that is solved takes its drawn rows through ``held_rows``, and needs no teacher.
+        # A call that is solved takes its drawn rows through ``solver_rows``, and needs no teacher.
         weight = old.groups.weights.sum() if old.groups and helps and settings.lam else 0.0
-        n_held = context.n_held_rows if weight and context.penalty.relaxes_beside_extra_rows else 0
-        draws = weight and not n_held
+        n_solver_rows = (
+            context.n_solver_rows if weight and context.penalty.relaxes_beside_extra_rows else 0
+        )
+        draws = weight and not n_solver_rows
         return _RehearsalInTraining(
             old.groups,
             old.ranges,
             old.n_targets,
             old.target_units,
             covered_share=float(weight / max(context.moments.weight, weight)) if draws else 0.0,
-            n_held=n_held,
+            n_solver_rows=n_solver_rows,
             effort=context.effort,
             new_groups=new_groups,
             new_ranges=Ranges.of(sample.rows),
@@ -208,7 +210,7 @@ class _RehearsalInTraining(Rehearsal):
     """The memory during a call, with the call's own groups at hand. It is never stored."""
 
     covered_share: float
-    n_held: int
+    n_solver_rows: int
     effort: float
     new_groups: Groups | None
     new_ranges: Ranges
@@ -242,15 +244,22 @@ class _RehearsalInTraining(Rehearsal):
             )
         return [source.deal for source in sources]
 
-    def held_rows(self, context: Context, jacobian: Jacobian) -> WeightedRows | None:
+    def solver_rows(self, context: Context, jacobian: Jacobian) -> WeightedRows | None:
         """Hidden layers drift from where their curvature was taken. A linear net's stays exact."""
-        if not (self.n_held and self.groups and self.ranges and context.network.is_hidden.any()):
+        if not (
+            self.n_solver_rows and self.groups and self.ranges and context.network.is_hidden.any()
+        ):
             return None
         call, inputs = context.call, jacobian.inputs
         sampler = Sampler(self.groups, self.ranges, inputs)
-        rows, _, weights = sampler.draw(self.n_held, call.rng("held"))
-        x = rows[:, : inputs.width].reshape(self.n_held, *inputs.row_shape)
-        share = context.settings.lam * self.groups.weights.sum() / call.weight.sum() / self.n_held
+        rows, _, weights = sampler.draw(self.n_solver_rows, call.rng("held"))
+        x = rows[:, : inputs.width].reshape(self.n_solver_rows, *inputs.row_shape)
+        share = (
+            context.settings.lam
+            * self.groups.weights.sum()
+            / call.weight.sum()
+            / self.n_solver_rows
+        )
         with torch.no_grad():
             return WeightedRows(x, jacobian.module(x), inputs.alongside(weights * share))
 

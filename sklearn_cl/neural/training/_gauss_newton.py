@@ -20,7 +20,7 @@ from .._derivatives import Jacobian, output_gradients, traced_forward
 from .._devices import aligned, to_numpy
 from .._flat_module import FlatModule
 from ..memory import Term, WeightedRows
-from ._objective import Penalty
+from ._objective import QuadraticPenalty
 
 # This share of a factor's mean eigenvalue is added to it, or float32 could not factorise it.
 _JITTER = 1e-4
@@ -30,7 +30,7 @@ _STEP_LENGTHS = (1.0, 0.5, 0.25, 0.1, 0.02)
 def solve_small_call(
     jacobian: Jacobian,
     targets: Tensor,
-    held_rows: Sequence[WeightedRows],
+    solver_rows: Sequence[WeightedRows],
     terms: list[Term],
     strength: float,
     alpha: float,
@@ -43,7 +43,7 @@ def solve_small_call(
     module, start = jacobian.module, jacobian.module.weights.clone()
     with suppress(torch.linalg.LinAlgError):  # type: ignore[attr-defined]
         prior = Prior.of(module, terms, strength, alpha, anchor)
-        if prior is not None and (losses := _descend(jacobian, targets, held_rows, prior)):
+        if prior is not None and (losses := _descend(jacobian, targets, solver_rows, prior)):
             return losses
     module.weights.copy_(start)
     return []
@@ -58,13 +58,13 @@ class Point(NamedTuple):
 
 
 def _descend(
-    jacobian: Jacobian, targets: Tensor, held: Sequence[WeightedRows], prior: "Prior"
+    jacobian: Jacobian, targets: Tensor, drawn: Sequence[WeightedRows], prior: "Prior"
 ) -> list[float]:
     """Step towards the minimum of the linearised net until that is near, or no step helps."""
     module, inputs, n_own = jacobian.module, jacobian.inputs, len(targets)
     total = float(jacobian.weight.sum())
     own = inputs.take(np.arange(n_own)), targets, inputs.alongside(jacobian.weight / total)
-    x, targets, shares = map(torch.cat, zip(own, *held, strict=True))
+    x, targets, shares = map(torch.cat, zip(own, *drawn, strict=True))
     root = (shares * total).sqrt()[:, None]
     origin = module.to_theta(module.weights) + prior.centre
     offset = prior.sketch @ prior.centre
@@ -269,7 +269,7 @@ def _solve(root: Tensor, values: Tensor) -> Tensor:
 # Finishing a call that the optimizer has trained.
 
 
-def solve_last_layer(jacobian: Jacobian, targets: Tensor, penalty: Penalty) -> None:
+def solve_last_layer(jacobian: Jacobian, targets: Tensor, penalty: QuadraticPenalty) -> None:
     """Take Newton's step in the last layer, in which the squared error is exactly quadratic."""
     module, last = jacobian.module, jacobian.module.layers[-1]
     if last.size > _tuned.MAX_EQUATIONS:

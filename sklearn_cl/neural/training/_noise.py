@@ -14,7 +14,7 @@ from ..._typing import Array
 from .. import _tuned
 from .._derivatives import Jacobian
 from .._devices import to_numpy, to_tensor
-from ._objective import Batches, Penalty
+from ._objective import Batches, QuadraticPenalty
 
 MAX_MEASURED_ROWS = 1024
 _MAX_MEASUREMENTS = 24
@@ -26,6 +26,7 @@ class Unseen(NamedTuple):
 
     positions: Array
     outputs: Array
+    """(len(positions), n_outputs)."""
     noise: float
     """Twice the mean loss of an output, which under the squared error is its mean square."""
 
@@ -44,8 +45,11 @@ def measure_unseen(jacobian: Jacobian, targets: Tensor, positions: Array) -> Uns
     return Unseen(positions, to_numpy(outputs).astype(np.float64), float(noise))
 
 
-def rows_to_spare(call: Call, least_stride: int, about_most: int) -> Array:
-    """Return the positions of every k-th row of each class, and so of none of a small one."""
+def set_rows_aside(call: Call, least_stride: int, about_most: int) -> Array:
+    """Return the positions of every k-th row of each class, and so of none of a small one.
+
+    k is ``least_stride``, or more if that would give far over ``about_most`` rows.
+    """
     classes = call.targets if call.targets.ndim == 1 else np.zeros(len(call.rows), np.intp)
     stride = max(least_stride, len(classes) // about_most)
     spare = np.flatnonzero(turns_within(classes) % stride == stride - 1)
@@ -53,13 +57,14 @@ def rows_to_spare(call: Call, least_stride: int, about_most: int) -> Array:
 
 
 class Ridge(NamedTuple):
-    """The rule for α, from a noise that is pooled over the stream."""
+    """The rule for α: a factor times a power of the noise, which is pooled over the stream."""
 
     by_noise: tuple[float, float] | None
-    """A factor and a power, or None where α is fixed."""
+    """The factor and the power, or None where α is ``fixed``, as it is until there is a noise."""
     fixed: float
     old_noise: float | None
     new_share: float
+    """The share in the pooled noise of that which this call measures."""
 
     def noise(self, unseen: Unseen | None) -> float | None:
         if unseen is None or not math.isfinite(unseen.noise):
@@ -86,7 +91,7 @@ class WaitingRows:
         self.positions = positions if self._last_epoch else positions[:0]
         self.unseen: Unseen | None = None
 
-    def after_epoch(self, epoch: int, batches: Batches, penalty: Penalty) -> None:
+    def after_epoch(self, epoch: int, batches: Batches, penalty: QuadraticPenalty) -> None:
         """Now and then, measure the noise and set the ridge. At last, let the rows join."""
         stride = math.ceil(self._last_epoch / _MAX_MEASUREMENTS)
         if epoch > self._last_epoch or (self._last_epoch - epoch) % stride:
@@ -98,7 +103,7 @@ class WaitingRows:
         if epoch >= _tuned.UNRIDGED_SHARE_OF_EPOCHS * self._n_epochs:
             penalty.ridge = self._ridge.alpha(self.unseen) / self._jacobian.weight.sum()
         if epoch == self._last_epoch:
-            batches.withhold()
+            batches.set_weights()
 
     def epochs_owed(self, n_epochs_run: int) -> int:
         """Return how many more epochs give the rows their usual share of a run that ended early."""

@@ -56,12 +56,12 @@ class Batches(Dataset[tuple[Tensor, Tensor]]):
 
     def __post_init__(self) -> None:
         self.n_batches = -(-len(self) // (self.batch_size or len(self)))
-        self.withhold()
+        self.set_weights()
 
-    def withhold(self, positions: Array | slice = slice(0)) -> None:
-        """Give the rows at ``positions`` no weight, and all others theirs."""
+    def set_weights(self, withheld: Array | slice = slice(0)) -> None:
+        """Give each row its weight, except that those at the positions ``withheld`` get none."""
         weight = self.weight.copy()
-        weight[positions] = 0
+        weight[withheld] = 0
         # With this scale, a batch's weighted sum estimates the weighted mean over all rows.
         scaled = weight * (self.n_batches / weight[self.positions].sum())
         self._weight = to_tensor(scaled, self.targets.device, self.targets.dtype)
@@ -123,7 +123,7 @@ _POWER_STEPS = 10
 _PRODUCTS_PER_ROUNDED_TERM = 8
 
 
-class Penalty:
+class QuadraticPenalty:
     """(ridge/2)·‖θ − c·θ*‖² over the weights, plus (strength/2)·(θ − θ*)ᵀ·H·(θ − θ*).
 
     θ* is where the module stands when this is made. Vectors are in the order of its ``weights``.

@@ -11,7 +11,7 @@ from sklearn_cl.neural._devices import CPU
 from sklearn_cl.neural._flat_module import FlatModule
 from sklearn_cl.neural._perceptron import Perceptron, dense_layers
 from sklearn_cl.neural.memory import Term
-from sklearn_cl.neural.training import Penalty
+from sklearn_cl.neural.training._objective import QuadraticPenalty
 
 
 def modules(rng, widths):
@@ -46,7 +46,7 @@ def test_a_rounded_penalty_is_near_the_exact_one_and_never_pushes_away(rng, monk
     for is_seen, step in (True, rng.normal(size=(4, 61))), (False, unseen[:4]):
         gradients = []
         for module in modules(rng, (60, 4)):
-            penalty = Penalty(module, [Term(0, 244, block)], 1.0, 0.0, 1.0)
+            penalty = QuadraticPenalty(module, [Term(0, 244, block)], 1.0, 0.0, 1.0)
             moved = module.from_theta(torch.tensor(step.ravel())).to(module.weights)
             module.weights += moved
             penalty.add_gradient(1)

@@ -13,8 +13,7 @@ from sklearn_cl.neural import _rows
 from sklearn_cl.neural._derivatives import Jacobian
 from sklearn_cl.neural._devices import CPU
 from sklearn_cl.neural.memory import WeightedRows
-from sklearn_cl.neural.training import Penalty
-from sklearn_cl.neural.training._objective import Batches
+from sklearn_cl.neural.training._objective import Batches, QuadraticPenalty
 
 META = torch.device("meta")
 X, Y = make_blobs(200, 64, centers=4, random_state=0)
@@ -34,7 +33,7 @@ class Checked(Exception):
     pass
 
 
-def an_epoch_on_meta(network, call, jacobian, memories, settings, *_, code, **__):
+def an_epoch_on_meta(network, call, jacobian, memories, settings, plan, code, margin_scale):
     """Stands in for training. All that an epoch touches is made anew on the meta device."""
     module, inputs = network.to_module(META), network.read(call.X, call.rows, META)
     inputs.preload()
@@ -45,7 +44,7 @@ def an_epoch_on_meta(network, call, jacobian, memories, settings, *_, code, **__
         if getattr(memory, "teacher", None):
             vars(memory)["teacher"] = network.to_module(META)
     context = memories.context(call, settings, network)
-    penalty = Penalty(module, memories.terms(context), 1.0, 0.1, 1.0)
+    penalty = QuadraticPenalty(module, memories.terms(context), 1.0, 0.1, 1.0)
     extra = memories.extra_rows(context, jacobian, code)
     targets, rows = inputs.alongside(code(call.targets)), np.arange(len(call.rows))
     rng = call.rng("batches")

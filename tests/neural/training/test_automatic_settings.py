@@ -21,7 +21,7 @@ from sklearn_cl.neural._derivatives import Jacobian
 from sklearn_cl.neural._devices import CPU
 from sklearn_cl.neural.memory import Term
 from sklearn_cl.neural.training import _gauss_newton
-from sklearn_cl.neural.training._objective import Penalty
+from sklearn_cl.neural.training._objective import QuadraticPenalty
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -183,6 +183,6 @@ def test_a_high_rate_or_lam_gets_a_costly_penalty_more_often(
     )
     model.fit(X[:200], y[:200]).set_params(max_epochs=100, learning_rate=rate, lam=lam)
     monkeypatch.setattr(_tuned, "COST_PER_BYTE_READ", 1e6)
-    monkeypatch.setattr(Penalty, "add_gradient", report)
+    monkeypatch.setattr(QuadraticPenalty, "add_gradient", report)
     with pytest.raises(Seen, match=f"^{interval}$"):
         model.partial_fit(X[200:], y[200:], 1)
