@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -23,21 +23,25 @@ from ._devices import (
     full_precision,
     resolve_device,
 )
-from ._drift import TargetMoments, follow_targets, renew_units
+from ._drift import TargetMoments, renew_hidden_units, rescale_targets
 from ._losses import LOSSES
 from ._network import Network
 from ._outputs import Outputs
-from ._planning import choose_method, fit_budget, plan_training, shift_to_guard_against
+from ._planning import adjust_label_shift, choose_method, keep_within_budget, plan_training
 from ._settings import NetSettings
 from ._solved_head import solve_head
 from ._state import NetState, extend_history
-from .memory import Memories, memory_structure
+from .memory import Extent, InputMoments, Memories, memory_structure
 from .training import train_module
 
 
 @dataclass(frozen=True, eq=False)
 class NetBackend(Backend):
-    """Its subclasses in _mlp.py and _module.py say how X is read, and how the net starts."""
+    """Its subclasses in _mlp.py and _module.py say how X is read, and how the net starts.
+
+    A net has two forms. A ``Network`` is arrays, which the state keeps and nothing changes. A
+    ``FlatModule`` is the torch module that a call makes from it, and trains in place.
+    """
 
     settings: NetSettings
     network_class: type[Network]
@@ -59,41 +63,51 @@ class NetBackend(Backend):
         """Return the net as it is before any training. It may still have too few outputs."""
 
     def learn(self, state: NetState, given: Call) -> NetState:
-        """Train on one task's rows, and return the state that remembers them too."""
+        """Train on one task's rows, and return the state that remembers them too.
+
+        ``given.X`` is (n, n_values), with an image as one vector, or for a perceptron a raw table.
+        """
         device = resolve_device(self.settings.device)
         # Leaving inference mode also turns gradients on, whatever the caller has set. ``cast`` is
         # the caller's own autocast, which is to hold for the training steps alone.
         with torch.inference_mode(False), backward_in_this_thread(), full_precision(device) as cast:
-            # 1. Turn a raw table into numbers (for perceptrons, in _mlp.py), and shuffle the rows.
-            encoded, encoder = self.encode_call(state, given)
-            call = _shuffle_rows(encoded)
+            # 1. Turn a raw table into numbers (for perceptrons, in _mlp.py). Shuffle the rows by a
+            # hash, which merges equal ones. A Dataset's cannot be read for that.
+            call, encoder = self.encode_call(state, given)
+            if isinstance(call.X, ItemRows):
+                order = call.rng("order").permutation(len(call.rows))
+                call = call.select(order, call.weight[order])
+            else:
+                distinct = distinct_rows(call.X, call.rows, call.targets, call.weight)
+                call = call.select(distinct.first, distinct.weight)
 
             # 2. Get the net to start from, with an output for each class, and its memories.
-            so_far = state.model or self.first_network(state, call, encoder, device)
-            method = state.method or choose_method(self.settings, so_far, call)
+            network = state.model or self.first_network(state, call, encoder, device)
+            method = state.method or choose_method(self.settings, network, call)
             settings = self.settings.with_method(method)
             outputs = Outputs.of(settings, self.network_class, call.labels)
             if call.is_first:
-                start = _start(so_far, outputs, call, settings)
+                start = _prepare_new_net(network, outputs, call, settings)
             else:
-                start = _resume(state, encoder, outputs, call, settings, device)
+                start = _adapt_stored_net(state, encoder, outputs, call, settings, device)
             network, memories, target_moments, has_jumped = start
-            settings = fit_budget(memories, network, call, settings)
-            memories = memories.with_companions(network, settings)
+            settings = keep_within_budget(memories, network, call, settings)
+            memories = memories.with_companions(network, settings)  # rehearsal may have no room
 
-            # 3. Build the torch module. ``inputs`` scales rows of X and sends them to its device.
-            jacobian = _jacobian(network, outputs, call.X, call.rows, call.weight, device)
+            # 3. Build the torch module, and ``inputs``, which gives it rows of X as tensors.
+            # ``jacobian`` carries both and the loss from here on, also to steps that need no J.
+            jacobian = _build_jacobian(network, outputs, call.X, call.rows, call.weight, device)
             module, inputs = jacobian.module, jacobian.inputs
             module.random_stream = RandomStream(inputs.device, call.rng("dropout"))
             own_cast: Autocast = nullcontext  # a regressor needs all its digits
             if outputs.are_classes:
                 own_cast = network.mixed_precision(module, inputs, settings.batch_size)
 
-            # 4. Decide how long to train, with which ridge, and which rows to hold back.
+            # 4. Decide how long to train, with which ridge, and which rows to spare.
             plan = plan_training(state, call, network, jacobian, outputs, settings, has_jumped)
             call = replace(
                 call,
-                label_shift=shift_to_guard_against(state, call, plan, has_jumped),
+                label_shift=adjust_label_shift(state, call, plan, has_jumped),
                 read_rows=lambda X: self.encode_query(state, network, given.read_rows(X)),
             )
 
@@ -105,7 +119,7 @@ class NetBackend(Backend):
                 # on any rows that were measured before the net was fitted to them.
                 context = memories.context(call, settings, network)
                 context = context._replace(effort=plan.effort, n_solver_rows=plan.n_solver_rows)
-                code = partial(outputs.code, call, network)
+                code = partial(outputs.code_targets, call, network)
                 module.autocast = own_cast if cast is nullcontext else cast
                 memories = memories.before_training(jacobian, context)
                 history, unseen, alpha = train_module(
@@ -118,7 +132,7 @@ class NetBackend(Backend):
                 context = memories.context(call, settings, trained)
                 step = trained.theta - network.theta
                 forgetting = memories.estimated_rise(step, context, jacobian, code)
-                memories = memories.with_rows(jacobian, outputs.groups(call), context)
+                memories = memories.with_rows(jacobian, outputs.replay_groups(call), context)
             noise, head = plan.ridge.noise(unseen), None
 
             # 7. Under head="solved", replace the last layer by the discriminant of all classes.
@@ -153,6 +167,7 @@ class NetBackend(Backend):
         return Outputs.of(self.settings.with_method(state.method), self.network_class, state.labels)
 
     def relabelled(self, state: NetState) -> NetState:
+        """Set each class's offsets from its share of the rows, after a call or ``relabel``."""
         is_balanced = self.settings.is_balanced
         offsets = self.outputs(state).offsets(state, is_balanced=is_balanced)
         calibration = state.calibration(state.model.temperature, is_balanced)
@@ -167,8 +182,8 @@ class NetBackend(Backend):
 
     def jacobian(self, state: NetState, X: Table) -> Jacobian:
         X, rows = self.encode_query(state, state.model, X), np.arange(X.shape[0])
-        device = resolve_device(self.settings.device)
-        return _jacobian(state.model, self.outputs(state), X, rows, np.ones(len(rows)), device)
+        weight, device = np.ones(len(rows)), resolve_device(self.settings.device)
+        return _build_jacobian(state.model, self.outputs(state), X, rows, weight, device)
 
     @property
     def margin_scale(self) -> float:
@@ -190,38 +205,23 @@ class NetBackend(Backend):
         return replace(X, is_flat=True, n_jobs=self.settings.n_jobs)
 
 
-def _shuffle_rows(call: Call) -> Call:
-    """Order the rows by a hash, and merge equal ones. A Dataset's cannot be read for that."""
-    if isinstance(call.X, ItemRows):
-        order = call.rng("order").permutation(len(call.rows))
-        return call.select(order, call.weight[order])
-    distinct = distinct_rows(call.X, call.rows, call.targets, call.weight)
-    return call.select(distinct.first, distinct.weight)
+_Start = tuple[Network, Memories, TargetMoments | None, bool]
+"""What training starts from. The last is whether the units of y have grown several times over."""
 
 
-class _Start(NamedTuple):
-    """What a call's training starts from."""
-
-    network: Network
-    memories: Memories
-    target_moments: TargetMoments | None
-    has_jumped: bool = False
-    """Whether the units of a regressor's y have grown several times over."""
-
-
-def _start(fresh: Network, outputs: Outputs, call: Call, settings: NetSettings) -> _Start:
-    """Give a fresh net its outputs, a regressor's units, and empty memories."""
-    network = outputs.add_to(fresh.with_last_bias() if settings.solves_head else fresh, call)
+def _prepare_new_net(fresh: Network, outputs: Outputs, call: Call, settings: NetSettings) -> _Start:
+    """Give a fresh net its outputs, a regressor's units of y, and empty memories."""
+    network = outputs.grow(fresh.with_last_bias() if settings.solves_head else fresh, call)
     target_moments = None if outputs.are_classes else TargetMoments.of(call)
     # Any ending but a trained linear layer, such as a sigmoid, has its own range.
     if target_moments and network.grows_last_layer:
         network = replace(network, target_scaling=target_moments.scaling())
     may_grow = outputs.are_classes and network.grows_last_layer
     memories = Memories.start(network, settings, may_grow=may_grow).decayed(call.decay)
-    return _Start(network, memories, target_moments)
+    return network, memories, target_moments, False
 
 
-def _resume(
+def _adapt_stored_net(
     state: NetState,
     encoder: NetInputs | None,
     outputs: Outputs,
@@ -231,32 +231,35 @@ def _resume(
 ) -> _Start:
     """Adapt the stored net and its memories to new columns, to drift and to new classes."""
     old: Network = state.model
-    if state.solved_head is not None:
+    if state.solved_head is not None:  # the solved layer only predicts
         old = old.with_last_layer(state.solved_head.trained_layer)
-    memories = Memories.of(state.memories, state.moments, old)
+    # In format 1, a net without a penalty has no moments.
+    moments = state.moments or InputMoments.empty(old.layers, None, Extent.NONE, None)
+    memories = Memories(state.memories, moments)
     if encoder is not None:
         narrow, old = old, old.with_inputs(encoder)
         memories = memories.widened(narrow, old)
-    old = replace(old, input_scaling=old.input_scaling.settled(call.X, call.rows, call.weight))
+    scaling = old.input_scaling.with_final_unit(call.X, call.rows, call.weight)
+    old = replace(old, input_scaling=scaling)
 
     target_moments, has_jumped = state.target_moments, False
     if not outputs.are_classes and old.grows_last_layer:
-        old, memories, target_moments, has_jumped = follow_targets(
+        old, memories, target_moments, has_jumped = rescale_targets(
             old, memories, target_moments, call, settings, device
         )
         if call.decay and settings.lam:
-            old, memories = renew_units(old, memories, call, has_jumped)
+            old, memories = renew_hidden_units(old, memories, call, has_jumped)
 
-    network = outputs.add_to(old, call)
+    network = outputs.grow(old, call)
     memories = memories.with_companions(old, settings).decayed(call.decay).grown(old, network)
-    return _Start(network, memories, target_moments, has_jumped)
+    return network, memories, target_moments, has_jumped
 
 
-def _jacobian(
+def _build_jacobian(
     network: Network, outputs: Outputs, X: Table, rows: Array, weight: Array, device: torch.device
 ) -> Jacobian:
-    """Return the net as a torch module, together with its loss and these rows."""
-    inputs = network.read(X, rows, network.device_for(device))
+    """Make the net's torch module, and put it together with its loss and these rows."""
+    inputs = network.device_rows(X, rows, network.device_for(device))
     inputs.preload()
     module = network.to_module(inputs.device)
     return Jacobian(module, outputs.row_loss(network), inputs, weight, network.n_outputs)

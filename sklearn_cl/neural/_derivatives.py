@@ -235,7 +235,7 @@ class Jacobian:
     @backward_in_this_thread()
     def dot(self, vector: Array) -> Array:
         """Return H·vector. Jᵀ·u is linear in u, so its derivative by u gives J·vector."""
-        direction = self.inputs.alongside(vector)
+        direction = self.inputs.as_tensor(vector)
         product, parts = torch.zeros_like(direction), self.module.theta_views(direction)
         for rows, x in self.inputs.blocks(self._values_per_row):
             outputs = self.module(x)
@@ -357,10 +357,10 @@ class Jacobian:
         outputs, traces = traced_forward(self.module, x)
 
         def cotangents() -> Iterator[Tensor]:
-            stack = self.inputs.alongside(np.eye(self.n_outputs) if probes is None else probes)
+            stack = self.inputs.as_tensor(np.eye(self.n_outputs) if probes is None else probes)
             return (self.loss.root_curvature(outputs.detach(), p.expand_as(outputs)) for p in stack)
 
-        forward = Pass(x, outputs, self.inputs.alongside(self.weight[rows]), traces, cotangents)
+        forward = Pass(x, outputs, self.inputs.as_tensor(self.weight[rows]), traces, cotangents)
         if self.on_pass is not None:
             self.on_pass(forward)
         return forward
@@ -371,8 +371,8 @@ class Jacobian:
 
     def _cotangents(self, rows: slice | Array, outputs: Tensor, probes: Array | Tensor) -> Tensor:
         """Return Λ^½·probe, with the rows' weights, for probes of shape (..., n, n_outputs)."""
-        probes = probes if isinstance(probes, Tensor) else self.inputs.alongside(probes)
-        root = self.inputs.alongside(np.sqrt(self.weight[rows, None]))
+        probes = probes if isinstance(probes, Tensor) else self.inputs.as_tensor(probes)
+        root = self.inputs.as_tensor(np.sqrt(self.weight[rows, None]))
         return self.loss.root_curvature(outputs.detach(), probes) * root
 
 

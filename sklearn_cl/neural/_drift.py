@@ -1,4 +1,4 @@
-"""How a regressor follows drift: in the units of y, and in where its hidden units bend."""
+"""How a regressor follows drift: it rescales y, and moves hidden ReLUs to where new rows lie."""
 
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -53,7 +53,7 @@ class TargetMoments:
         return type(self)(old + new.weight, new.mean + share * gap, variance)
 
 
-def follow_targets(
+def rescale_targets(
     network: Network,
     memories: Memories,
     old: TargetMoments | None,
@@ -104,7 +104,7 @@ def follow_targets(
     return converted, memories, pooled, gain < 1 / _tuned.MAX_DRIFT_OF_UNITS
 
 
-def renew_units(
+def renew_hidden_units(
     network: Network, memories: Memories, call: Call, has_jumped: bool
 ) -> tuple[Network, Memories]:
     """Move spare units of the first hidden layer to where a call's rows lie beyond all old ones.
@@ -129,7 +129,8 @@ def renew_units(
         return network, memories
     rows = network.input_scaling.apply(to_dense(call.X[call.rows[:_LOCATED_ROWS]], np.float64))
     with np.errstate(all="ignore"):  # training will refuse rows that overflow
-        direction, kinks = _kinks(rows, inputs.gram() / moments.weight, first.n_outputs, has_jumped)
+        of_old = inputs.gram() / moments.weight
+        direction, kinks = _place_kinks(rows, of_old, first.n_outputs, has_jumped)
     if not (len(kinks) and direction.any() and np.isfinite(kinks).all()):
         return network, memories
 
@@ -156,7 +157,9 @@ def renew_units(
     return replace(network, theta=theta), replace(memories, members=members, moments=moments)
 
 
-def _kinks(rows: Array, old_moments: Array, n_units: int, has_jumped: bool) -> tuple[Array, Array]:
+def _place_kinks(
+    rows: Array, old_moments: Array, n_units: int, has_jumped: bool
+) -> tuple[Array, Array]:
     """Return the direction that best parts the rows from the old ones, and places along it.
 
     There are no places unless many of the rows lie beyond the old ones.

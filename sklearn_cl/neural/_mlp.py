@@ -58,11 +58,14 @@ _WORKING_COPIES = 8
 # A small call whose values all lie within so many units needs no closer look.
 _FEW_ROWS = 1024
 _TAME = 10.0
+# For mypy, a mixin has the methods of the learner that it will be mixed with.
 _Learner: Any = BaseContinualLearner if TYPE_CHECKING else object
 
 
 @dataclass(frozen=True, eq=False)
 class PerceptronBackend(NetBackend):
+    """Encodes a raw table, and starts the net from drawn weights."""
+
     network_class: type[Perceptron]
     hidden_layer_sizes: Any
     activation: str
@@ -208,6 +211,8 @@ def _input_names(state: NetState, network: Network) -> tuple[str, ...] | None:
 
 
 class PerceptronMixin(_Learner):
+    """For the nets on the parameter ``hidden_layer_sizes``."""
+
     alpha_ = fitted(lambda state: state.alpha)
     history_ = fitted(lambda state: state.history_with_ids())
     column_kinds_ = fitted(

@@ -49,11 +49,14 @@ _MODULE_CONSTRAINTS = {
 _AUTO_CONSTRAINTS = {
     name: [*CLASSIFIER_CONSTRAINTS[name], StrOptions({"auto"})] for name in Method._fields
 }
+# For mypy, a mixin has the methods of the learner that it will be mixed with.
 _Learner: Any = BaseContinualLearner if TYPE_CHECKING else object
 
 
 @dataclass(frozen=True, eq=False)
 class ModuleBackend(NetBackend):
+    """Takes rows of any shape, and starts the net from the user's module."""
+
     module: Any
     options: Mapping[str, Any]
     """The arguments of the module's constructor."""
@@ -135,7 +138,7 @@ class ModuleMixin(_Learner):
         params : dict
             The value of each.
         """
-        readable = copy(self)
+        readable = copy(self)  # scikit-learn reads each attribute, and ``transform`` may raise
         readable.transform = False
         params = super(ModuleMixin, readable).get_params(deep)
         if "transform" in params:  # a subclass need not take it

@@ -75,9 +75,9 @@ class Network(ABC):
     def to_module(self, device: torch.device) -> FlatModule:
         """Return a torch module with a copy of the weights, in eval mode."""
 
-    @abstractmethod
-    def read(self, X: Table, rows: Array, device: torch.device) -> DeviceRows:
-        """Return rows as this net takes them."""
+    def device_rows(self, X: Table, rows: Array, device: torch.device) -> DeviceRows:
+        """Return what gives these rows as the net takes them. It reads none of them yet."""
+        return DeviceRows(X, rows, self.input_scaling, self.theta.dtype, device)
 
     @property
     def is_pretrained(self) -> bool:
@@ -148,7 +148,7 @@ class Network(ABC):
     def output_blocks(self, X: Table, rows: Array, device: torch.device) -> Iterator[Array]:
         device = self.device_for(device)
         module = self.to_module(device)
-        for _, x in self.read(X, rows, device).blocks(module.values_per_inference):
+        for _, x in self.device_rows(X, rows, device).blocks(module.values_per_inference):
             with torch.no_grad():
                 values = to_numpy(module(x)).astype(np.float64)
             yield self.by_class(values)

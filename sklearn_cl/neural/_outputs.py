@@ -28,6 +28,8 @@ _UNLIKELY_LOGIT = -4.0
 
 @dataclass(frozen=True, eq=False)
 class Outputs:
+    """Codes the targets for the loss, adds outputs, and turns them into calibrated scores."""
+
     loss: type[RowLoss]
     by_sign: bool
     """The network's ``codes_classes_by_sign``."""
@@ -49,7 +51,7 @@ class Outputs:
         )
 
     @property
-    def no(self) -> float:
+    def negative(self) -> float:
         """The target of a class that does not apply to a row. That of one which does is 1."""
         is_signed = self.by_sign or (self.are_labels and self.loss.gives_probabilities)
         return -1.0 if is_signed else self.loss.other_classes
@@ -57,7 +59,7 @@ class Outputs:
     @property
     def threshold(self) -> float:
         """The output above which a label applies."""
-        return (1 + self.no) / 2
+        return (1 + self.negative) / 2
 
     @property
     def need_temperature(self) -> bool:
@@ -66,7 +68,7 @@ class Outputs:
     def row_loss(self, network: Network) -> RowLoss:
         return self.loss(is_binary=self.are_labels or network.n_outputs == 1)
 
-    def add_to(self, network: Network, call: Call) -> Network:
+    def grow(self, network: Network, call: Call) -> Network:
         """Return the net with the outputs that the call needs. A new one says "no" to all rows."""
         n_outputs = network.count_outputs(call)
         if not network.can_have(n_outputs):
@@ -81,13 +83,14 @@ class Outputs:
                 f"module has {network.n_outputs} outputs for {n_outputs} {kind}, and does not end "
                 f"in a trained Linear layer that could be resized. {remedy}"
             )
-        bias = _UNLIKELY_LOGIT if self.are_labels and self.loss.gives_probabilities else self.no
+        are_logits = self.are_labels and self.loss.gives_probabilities
+        bias = _UNLIKELY_LOGIT if are_logits else self.negative
         grown = network.grown(n_outputs, bias, call.rng("outputs"))
         if self.are_labels:
             return replace(grown, offsets=np.full(n_outputs, -self.threshold))
         return replace(grown, is_binary=call.n_outputs > n_outputs)
 
-    def code(self, call: Call, network: Network, targets: Array) -> Array:
+    def code_targets(self, call: Call, network: Network, targets: Array) -> Array:
         """Turn targets, as a ``Call`` has them, into the (n, n_outputs) that the loss takes."""
         if not self.are_classes:
             return network.target_scaling.apply(targets)
@@ -96,9 +99,9 @@ class Outputs:
         else:
             has_one_output = self.by_sign and call.n_outputs <= 2
             applies = targets[:, None] == ([1] if has_one_output else np.arange(call.n_outputs))
-        return np.where(applies, 1.0, self.no)
+        return np.where(applies, 1.0, self.negative)
 
-    def groups(self, call: Call) -> Array:
+    def replay_groups(self, call: Call) -> Array:
         """Return each row's class, or else its task. Stored rows are shared evenly among those."""
         has_one_class = self.are_classes and not self.are_labels
         return call.targets if has_one_class else np.full(len(call.rows), call.position)
@@ -122,7 +125,7 @@ class Outputs:
             return offsets
         shares = state.class_totals / state.total_weight
         is_mixed = (shares > 0) & (shares < 1)
-        if not self.no:  # the outputs estimate the probabilities themselves
+        if self.negative == 0:  # the outputs estimate the probabilities themselves
             return np.where(is_mixed, -shares, offsets)
         return offsets - temperature * logit(np.where(is_mixed, shares, 0.5))
 

@@ -52,11 +52,10 @@ def keep_arguments(arguments: dict[str, Any]) -> None:
 
     scikit-learn reads an estimator's parameters from its signature, so each net writes its own.
     """
+    estimator = arguments["self"]
     for name, value in arguments.items():
         if name != "self":
-            setattr(
-                arguments["self"], "_module_params" if name == "module_options" else name, value
-            )
+            setattr(estimator, "_module_params" if name == "module_options" else name, value)
 
 
 def with_plain_callbacks(params: dict[str, Any]) -> dict[str, Any]:

@@ -17,7 +17,7 @@ from .._typing import Array, Table
 from ._devices import suits_bfloat16, to_tensor
 from ._flat_module import FlatModule, Layer
 from ._network import Network
-from ._rows import DeviceRows, Scaling
+from ._rows import Scaling
 from ._tuned import MAX_PERCEPTRON_ADAM_RATE
 
 # A perceptron as a torch module, with a training step that spares autograd's overhead.
@@ -150,9 +150,6 @@ class Perceptron(Network):
 
     def to_module(self, device: torch.device) -> FlatModule:
         return FlatStack(to_tensor(self.theta, device), self.layers, self.activation, None)
-
-    def read(self, X: Table, rows: Array, device: torch.device) -> DeviceRows:
-        return DeviceRows(X, rows, self.input_scaling, self.theta.dtype, device)
 
     def output_blocks(self, X: Table, rows: Array, device: torch.device) -> Iterator[Array]:
         """Predict in float64, in which a row's result does not depend on its neighbours."""

@@ -15,7 +15,7 @@ from ._network import Network
 from ._outputs import Outputs
 from ._perceptron import Perceptron
 from ._settings import ADAM, Method, NetSettings
-from ._solved_head import SolvedHead, coverage
+from ._solved_head import SolvedHead, measure_coverage
 from ._state import NetState
 from .memory import AUTOMATIC_PENALTIES, PENALTIES, Memories, smaller_settings
 from .training import Plan, Ridge, set_rows_aside
@@ -122,7 +122,7 @@ def plan_training(
     # The less the rows tell of the old classes' features, the less those may move.
     rate_factor = 1.0
     if state.solved_head and trains and call.decay and settings.learning_rate == "auto":
-        share = coverage(state.solved_head.moments, jacobian.module, jacobian.inputs)
+        share = measure_coverage(state.solved_head.moments, jacobian.module, jacobian.inputs)
         rate_factor = min(share / _tuned.FULL_COVERAGE, 1.0) ** _tuned.POWER_OF_COVERAGE
     return Plan(
         defaults,
@@ -138,11 +138,11 @@ def plan_training(
     )
 
 
-def shift_to_guard_against(state: NetState, call: Call, plan: Plan, has_jumped: bool) -> float:
+def adjust_label_shift(state: NetState, call: Call, plan: Plan, has_jumped: bool) -> float:
     """Return the call's ``label_shift`` for the memories, which hold the net harder as it grows."""
     if has_jumped:
         # The old outputs are now near zero, so their Jacobian no longer holds the hidden units.
-        return _tuned.SHIFT_OF_NEW_UNITS
+        return _tuned.SHIFT_OF_JUMP_IN_Y
     if not plan.n_solver_rows or state.class_totals is None or call.is_multilabel:
         return call.label_shift
     # A few rows show some shift by chance, even if there is none.
@@ -152,7 +152,7 @@ def shift_to_guard_against(state: NetState, call: Call, plan: Plan, has_jumped: 
     return max(call.label_shift - floor, 0) / (1 - floor)
 
 
-def fit_budget(
+def keep_within_budget(
     memories: Memories, network: Network, call: Call, settings: NetSettings
 ) -> NetSettings:
     """Return settings under which the memories stay within ``max_memory_bytes``, or raise.

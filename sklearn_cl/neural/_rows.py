@@ -65,8 +65,8 @@ class Scaling:
         scaling = cls(shift, float(np.sqrt(np.mean(variance + (mean - shift) ** 2))) or 1.0)
         return scaling, scaling.apply(mean)
 
-    def settled(self, X: Table, rows: Array, weight: Array) -> Self:
-        """Fix a provisional unit, at the first rows that differ."""
+    def with_final_unit(self, X: Table, rows: Array, weight: Array) -> Self:
+        """Fix a provisional unit, at the first rows that differ. Any other stays as it is."""
         if not self.is_provisional:
             return self
         mean, variance = weighted_moments(X, rows[:_SAMPLE_ROWS], weight[:_SAMPLE_ROWS])
@@ -100,8 +100,9 @@ _LEAST_ITEM_WIDTH = 2**16
 
 
 class DeviceRows:
-    """Some rows of X, scaled, as dense tensors on a device.
+    """Gives some ``rows`` of X, scaled, as dense tensors of shape (n, *row_shape) on a device.
 
+    X has a vector for each row. A *position* is a place in ``rows``, and not in X.
     ``dtype`` is the net's precision. Rows have it too, unless they are tokens.
     """
 
@@ -147,6 +148,7 @@ class DeviceRows:
         return self._read_each([self._rows[each.numpy()] for each in positions], rng)
 
     def take(self, positions: Array) -> Tensor:
+        """Like indexing, for positions in a numpy array."""
         return self[to_tensor(positions, self.index_device)]
 
     @property
@@ -183,8 +185,8 @@ class DeviceRows:
             resident[block] = self._read(self._rows[block])
         self._resident = resident
 
-    def alongside(self, values: Array) -> Tensor:
-        """Put other values on the rows' device, in the net's precision."""
+    def as_tensor(self, values: Array) -> Tensor:
+        """Put other values, such as targets, on the rows' device, in the net's precision."""
         return send(to_tensor(values, CPU, getattr(torch, self._dtype.name)), self.device)
 
     def blocks(self, width: int) -> Iterator[tuple[slice, Tensor]]:

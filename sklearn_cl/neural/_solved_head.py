@@ -5,7 +5,8 @@ the net as it was and as it is. A linear map between the two carries the old cla
 and the last layer is then the linear discriminant of all classes.
 
 New features also draw on what the old ones had dropped. So each class keeps its mean of some inner
-layers' inputs too, and the map for the means reads those as well.
+layers' inputs too, and the map for the means reads those as well. A row's *values* are its features
+and then those inner ones.
 """
 
 from collections.abc import Iterator, Sequence
@@ -91,7 +92,7 @@ class ClassMoments:
             self.n_rows,
         )
 
-    def part(self, start: int, n_values: int, n_features: int) -> Self:
+    def of_columns(self, start: int, n_values: int, n_features: int) -> Self:
         """Keep the means of the columns from ``start`` on, and the scatter of their features."""
         means, own = self.means[:, start : start + n_values], slice(start, start + n_features)
         return replace(self, means=means.copy(), scatter=self.scatter[own, own].copy())
@@ -111,27 +112,30 @@ def carry_moments(old: ClassMoments, pairs: ClassMoments) -> ClassMoments:
     map leaves unexplained of the features joins their scatter.
     """
     (mean, covariance), n_values = pairs.overall(), old.means.shape[1]
-    mapping = _mapping(covariance, slice(n_values), slice(n_values, None), pairs.n_rows)
+    mapping = _fit_map(covariance, slice(n_values), slice(n_values, None), pairs.n_rows)
     means = (old.means - mean[:n_values]) @ mapping + mean[n_values:]
 
     before, after = slice(len(old.scatter)), slice(n_values, n_values + len(old.scatter))
     if n_values > len(old.scatter):
-        mapping = _mapping(covariance, before, after, pairs.n_rows)
+        mapping = _fit_map(covariance, before, after, pairs.n_rows)
     total, explained = old.weights.sum(), mapping.T @ covariance[before, after]
     scatter = mapping.T @ (old.scatter + total * covariance[before, before]) @ mapping
     scatter += total * (covariance[after, after] - explained - explained.T)
     return replace(old, means=means * (old.weights > 0)[:, None], scatter=scatter)
 
 
-def _mapping(covariance: Array, before: slice, after: slice, n_rows: float) -> Array:
-    """Regress the change on the old values. Under the ridge, what no row spans stays put."""
+def _fit_map(covariance: Array, before: slice, after: slice, n_rows: float) -> Array:
+    """Return the square matrix that takes centred columns ``before`` to those ``after``.
+
+    The ridge is on the change, so a direction that no row spans stays put.
+    """
     of_old, identity = covariance[before, before], np.eye(len(covariance[before]))
     ridge = _tuned.RIDGE_OF_CARRYING * np.trace(of_old) / n_rows or 1.0
     change = covariance[before, after] - of_old
     return identity + linalg.solve(of_old + ridge * identity, change, assume_a="pos")
 
 
-def coverage(old: ClassMoments, module: FlatModule, inputs: DeviceRows) -> float:
+def measure_coverage(old: ClassMoments, module: FlatModule, inputs: DeviceRows) -> float:
     """Say, from 0 to 1, how well the call's rows span the features of the old ones.
 
     It is the inverse of the old rows' leverage in a regression on the call's, against what it would
@@ -140,7 +144,7 @@ def coverage(old: ClassMoments, module: FlatModule, inputs: DeviceRows) -> float
     """
     sample = inputs.subset(np.arange(min(len(inputs), _tuned.ROWS_FOR_COVERAGE)))
     width = module.layers[-1].n_inputs
-    rows = np.vstack([features[:, :width] for _, features in _features([module], sample)])
+    rows = np.vstack([features[:, :width] for _, features in _read_values([module], sample)])
     mean, covariance = old.padded(len(old.means), rows.shape[1]).overall()
     taken = slice(None, None, -(-len(mean) // _tuned.MAX_SAMPLED_FEATURES))
     rows, mean, covariance = rows[:, taken], mean[taken], covariance[taken, taken]
@@ -154,7 +158,7 @@ def coverage(old: ClassMoments, module: FlatModule, inputs: DeviceRows) -> float
     return min(float(alike / found), 1.0)
 
 
-def discriminant(moments: ClassMoments, *, is_balanced: bool) -> Array:
+def solve_discriminant(moments: ClassMoments, *, is_balanced: bool) -> Array:
     """Return the last layer, with a row for each class and the bias in the last column.
 
     The shared covariance is shrunk towards the identity, the more the fewer rows there are.
@@ -207,8 +211,9 @@ def solve_head(
 ) -> tuple[Network, SolvedHead, Unseen]:
     """Read the call's rows once, and solve the last layer for them and all old ones.
 
-    Return also the scores of ``plan.spared``, from before those rows join the moments, to calibrate
-    on. ``jacobian`` has the rows, and the module of ``trained``.
+    ``before`` and ``trained`` are the net before and after training, and ``jacobian`` has the rows
+    and the module of the latter. Return the net with the solved layer, what the next call needs,
+    and scores to calibrate on: those of ``plan.spared``, from before these rows join the moments.
     """
     modules, spared = [jacobian.module], plan.spared
     if old is not None and plan.trains and call.decay:  # the old moments must be carried along
@@ -221,14 +226,15 @@ def solve_head(
     n_values = _count_values(trained.layers)
     scored = spared if len(spared) else np.arange(min(len(call.rows), _tuned.SPARED_ROWS))
     pairs, of_scored = ClassMoments.empty(n_classes, len(modules) * n_values), []
-    for positions, values in _features(modules, jacobian.inputs):
+    for positions, values in _read_values(modules, jacobian.inputs):
         of_scored.append(values[np.isin(positions, scored)])
         is_summed = ~np.isin(positions, spared)
         classes, weight = call.targets[positions[is_summed]], call.weight[positions[is_summed]]
         pairs += ClassMoments.of(values[is_summed], classes, weight, n_classes)
 
-    # Add the old rows, to get the moments of all classes under each module.
-    moments = [pairs.part(turn * n_values, n_values, width) for turn in range(len(modules))]
+    # Add the old rows, to get the moments of all classes under each module. They were summed up
+    # under the first, and are carried over to the second.
+    moments = [pairs.of_columns(i * n_values, n_values, width) for i in range(len(modules))]
     if old is not None:
         of_old = old.moments.scaled(call.decay).padded(n_classes, width)
         moments[0] += of_old
@@ -237,7 +243,7 @@ def solve_head(
 
     # The trained net favours the call's classes, and the net before it the others. Most classes
     # lie between, so the rows are scored by both.
-    layers = [discriminant(each, is_balanced=is_balanced) for each in moments]
+    layers = [solve_discriminant(each, is_balanced=is_balanced) for each in moments]
     by_module = np.hsplit(np.vstack(of_scored), len(modules))
     scores = [
         values[:, :width] @ layer[:, :-1].T + layer[:, -1]
@@ -245,19 +251,20 @@ def solve_head(
     ]
     unseen = Unseen(np.tile(scored, len(modules)), np.vstack(scores), noise=np.nan)
 
+    # Now that they have been scored, the spared rows join too.
     final, layer = moments[-1], layers[-1]
     if len(spared):
         late = ClassMoments.of(by_module[-1], call.targets[spared], call.weight[spared], n_classes)
-        final += late.part(0, n_values, width)
-        layer = discriminant(final, is_balanced=is_balanced)
+        final += late.of_columns(0, n_values, width)
+        layer = solve_discriminant(final, is_balanced=is_balanced)
     return trained.with_last_layer(layer), SolvedHead(final, trained.last_layer.copy()), unseen
 
 
-def _features(modules: list[FlatModule], inputs: DeviceRows) -> Iterator[tuple[Array, Array]]:
-    """Yield rows' positions, and each module's values of them side by side, in float64."""
+def _read_values(modules: list[FlatModule], inputs: DeviceRows) -> Iterator[tuple[Array, Array]]:
+    """Yield blocks of n positions, and their (n, n_modules·n_values) values in float64."""
     start, waiting = 0, []
     for block, x in inputs.blocks(modules[0].values_per_inference):
-        waiting.append(torch.hstack([_values_of(module, x) for module in modules]))
+        waiting.append(torch.hstack([_layer_values(module, x) for module in modules]))
         if block.stop - start >= _SUMMED_ROWS or block.stop == len(inputs):
             features = to_numpy(torch.vstack(waiting)).astype(np.float64)
             with np.errstate(over="ignore", invalid="ignore"):
@@ -280,7 +287,7 @@ def _count_values(layers: Sequence[Layer]) -> int:
 
 
 @torch.no_grad()
-def _values_of(module: FlatModule, x: Tensor) -> Tensor:
+def _layer_values(module: FlatModule, x: Tensor) -> Tensor:
     """Return the features, and then the inner values, each averaged over its pixels or tokens."""
     columns, like = _inner_columns(module.layers), module.weights
     found = {layer: like.new_zeros((len(x), len(own))) for layer, own in columns.items()}

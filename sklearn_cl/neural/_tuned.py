@@ -211,7 +211,7 @@ MIN_ROWS_FOR_UNITS = 30
 # Old rows with less of the weight cannot keep the old predictions within ten standard deviations.
 NEGLIGIBLE_OLD_SHARE = 0.01
 # Compared on generated streams. A jump in the units counts as this much of a shift in the classes.
-SHIFT_OF_NEW_UNITS = 0.5
+SHIFT_OF_JUMP_IN_Y = 0.5
 
 # Compared on generated streams that drift. The old rows end this many standard deviations from
 # their mean, as evenly spread ones do, and this share of a call must lie beyond. Then so many units

@@ -25,6 +25,8 @@ _HALF_TOLERANCE = 0.1
 
 
 class Anatomy(NamedTuple):
+    """What ``inspect_module`` finds."""
+
     layers: tuple[Layer, ...]
     n_outputs: int
     has_head: bool
@@ -32,7 +34,9 @@ class Anatomy(NamedTuple):
     output_name: str
     """The last submodule to apply a trained matrix."""
     scores_from: str | None
+    """The last ``Linear``, if the module returns its softmax and not its outputs."""
     widest: int
+    """About a quarter of the values that a traced forward pass holds for each row."""
 
 
 def inspect_module(module: nn.Module, x: Tensor) -> Anatomy:
@@ -42,7 +46,7 @@ def inspect_module(module: nn.Module, x: Tensor) -> Anatomy:
         for parameter in trial.parameters():
             if parameter.requires_grad:  # zeros would hide the layers before them
                 parameter.add_((parameter.norm() == 0) * 0.1 * torch.randn_like(parameter))
-    outputs, calls = _run(trial, x)
+    outputs, calls = _record_calls(trial, x)
     try:
         trial(x[:1])
     except (IndexError, RuntimeError, ValueError) as error:
@@ -61,7 +65,8 @@ def inspect_module(module: nn.Module, x: Tensor) -> Anatomy:
         gives_scores = is_softmax or torch.equal(outputs, scores)
     scores_from = last if is_softmax else None
 
-    # In θ, lone parameters come first, and then the whole layers in the order of running.
+    # In θ, the parameters outside any hooked layer come first, each as a layer of its own. The
+    # hooked layers follow in the order of running.
     order = {name: position for position, (name, _) in enumerate(calls)}
     hooked = sorted(_hooked_layers(trial, x, scores_from), key=lambda layer: order[layer.name])
     layers = (*_lone_layers(trial, hooked), *hooked)
@@ -138,7 +143,7 @@ def copy_sharing_frozen(module: nn.Module, device: torch.device | None = None) -
     return copy if device is None else copy.to(device)
 
 
-def gather(module: nn.Module, layers: Sequence[Layer]) -> Tensor:
+def flatten_weights(module: nn.Module, layers: Sequence[Layer]) -> Tensor:
     """Return θ: the parameters of these layers as one vector."""
     matrices = [
         [module.get_parameter(name).reshape(layer.n_outputs, -1) for name in layer.parameter_names]
@@ -147,7 +152,7 @@ def gather(module: nn.Module, layers: Sequence[Layer]) -> Tensor:
     return torch.cat([torch.cat(columns, dim=1).flatten() for columns in matrices]).detach()
 
 
-def _run(module: nn.Module, x: Tensor) -> tuple[Tensor, list[tuple[str, Tensor]]]:
+def _record_calls(module: nn.Module, x: Tensor) -> tuple[Tensor, list[tuple[str, Tensor]]]:
     """Return the outputs, and each submodule's name and output in the order of running."""
     calls: list[tuple[str, Tensor]] = []
     with ExitStack() as stack:
@@ -182,7 +187,7 @@ def _may_resize(module: nn.Module, head: Layer, x: Tensor) -> bool:
         return False
 
 
-def _candidates(module: nn.Module) -> Iterator[Layer]:
+def _hookable_layers(module: nn.Module) -> Iterator[Layer]:
     """Yield the trained submodules whose types say that they can be hooked."""
     owned = {name for name, parameter in module.named_parameters() if parameter.requires_grad}
     for name, part in module.named_modules():
@@ -208,10 +213,11 @@ def _lone_layers(module: nn.Module, hooked: Sequence[Layer]) -> Iterator[Layer]:
 
 def _hooked_layers(module: nn.Module, x: Tensor, scores_from: str | None) -> Iterator[Layer]:
     """Yield the layers whose traces give the gradients that autograd gives, row by row."""
-    layers = list(_candidates(module))
+    layers = list(_hookable_layers(module))
     if not layers:
         return
-    flat = FlatModule(copy_sharing_frozen(module), gather(module, layers), layers, 1, scores_from)
+    theta = flatten_weights(module, layers)
+    flat = FlatModule(copy_sharing_frozen(module), theta, layers, 1, scores_from)
     outputs, traces = traced_forward(flat, x)
     cotangent = torch.randn_like(outputs)
     expected = torch.zeros_like(flat.weights)

@@ -32,7 +32,7 @@ from ._rows import DeviceRows
 from ._user_module import (
     accepted_rows,
     copy_sharing_frozen,
-    gather,
+    flatten_weights,
     inspect_module,
     looks_trained,
     module_options,
@@ -47,9 +47,12 @@ _TRIAL_ROWS = 3
 @record("own_net")
 @dataclass(frozen=True, eq=False)
 class UserNet(Network):
+    """θ holds the trained parameters of the user's module, and ``skeleton`` all the rest."""
+
     skeleton: nn.Module
     """A private copy that is never run. Of its parameters, only the frozen ones have values."""
     buffers: dict[str, Any]
+    """The module's buffers, such as BatchNorm's statistics, as arrays."""
     row_shape: tuple[int, ...]
     takes_tokens: bool
     fixed_outputs: int | None
@@ -57,6 +60,7 @@ class UserNet(Network):
     output_name: str
     scores_from: str | None
     widest: int
+    """These three are those of the module's ``Anatomy``."""
     is_channels_last: bool = False
     fine_tuning_rates: tuple[float, ...] = ()
     """If the module came pretrained, Adam's rate for each layer, or 0 where it is the usual one."""
@@ -86,7 +90,7 @@ class UserNet(Network):
                 and runs_alike(skeleton, x, x.to(memory_format=torch.channels_last), nullcontext)
             )
             is_pretrained = looks_trained(skeleton)
-        theta = to_numpy(gather(skeleton.to(CPU), anatomy.layers))
+        theta = to_numpy(flatten_weights(skeleton.to(CPU), anatomy.layers))
         for parameter in skeleton.parameters():
             if parameter.requires_grad:
                 parameter.data = parameter.new_empty(0)
@@ -100,7 +104,7 @@ class UserNet(Network):
             theta,
             anatomy.layers,
             skeleton,
-            _buffers(skeleton),
+            _copy_buffers(skeleton),
             row_shape,
             takes_tokens=not x.is_floating_point(),
             fixed_outputs=None if anatomy.has_head else anatomy.n_outputs,
@@ -123,7 +127,7 @@ class UserNet(Network):
                 for name, _, value in _plain_attributes(net.skeleton)
             }
             cache[id(net.skeleton)] = {"frozen": frozen, "attributes": attributes}
-        return plain | {"skeleton": cache[id(net.skeleton)], "probes": _fingerprint(net)}
+        return plain | {"skeleton": cache[id(net.skeleton)], "probes": _make_probes(net)}
 
     @classmethod
     def from_file(
@@ -136,7 +140,7 @@ class UserNet(Network):
             plain = plain | {"skeleton": cache[cls]}
             net = from_plain(plain)
             for rows, expected in plain["probes"]:
-                found = _outputs(net, rows)
+                found = _run_probe(net, rows)
                 tolerance = 1e-3 * np.abs(np.nan_to_num(expected)).max() + 1e-6
                 is_alike = found.shape == expected.shape
                 if not (is_alike and np.allclose(found, expected, 0, tolerance, equal_nan=True)):
@@ -210,7 +214,8 @@ class UserNet(Network):
             return cast if runs_alike(module.inner, x, x, cast) else nullcontext
 
     def trained_as(self, module: FlatModule) -> Self:
-        return replace(super().trained_as(module), buffers=_buffers(module.inner, self.buffers))
+        trained = super().trained_as(module)
+        return replace(trained, buffers=_copy_buffers(module.inner, self.buffers))
 
     def to_module(self, device: torch.device) -> FlatModule:
         inner = copy_sharing_frozen(self.skeleton, device)
@@ -224,7 +229,7 @@ class UserNet(Network):
         module.is_channels_last = self.is_channels_last
         return module
 
-    def read(self, X: Table, rows: Array, device: torch.device) -> DeviceRows:
+    def device_rows(self, X: Table, rows: Array, device: torch.device) -> DeviceRows:
         return DeviceRows(
             X, rows, self.input_scaling, self.theta.dtype, device, self.row_shape, self.takes_tokens
         )
@@ -242,7 +247,7 @@ def _add_bias(linear: Any) -> None:
     linear.bias = nn.Parameter(linear.weight.new_zeros(len(linear.weight)))
 
 
-def _buffers(module: nn.Module, before: Mapping[str, Any] | None = None) -> dict[str, Any]:
+def _copy_buffers(module: nn.Module, before: Mapping[str, Any] | None = None) -> dict[str, Any]:
     """Copy the buffers. Snapshots share those that have not changed."""
     old = before or {}
     now = {name: as_stored(buffer) for name, buffer in module.named_buffers()}
@@ -258,7 +263,7 @@ def _are_equal(old: Any, new: Any) -> bool:
 # A user's module as data, so that a file can hold it without its code.
 
 
-def _fingerprint(net: UserNet) -> list[tuple[Array, Array]]:
+def _make_probes(net: UserNet) -> list[tuple[Array, Array]]:
     """Return made-up rows and their outputs, by which another module is told from this one."""
     width = int(np.prod(net.row_shape))
     ramp = (np.arange(1, 2 * width + 1).reshape(2, width) * 0.618) % 1
@@ -268,12 +273,12 @@ def _fingerprint(net: UserNet) -> list[tuple[Array, Array]]:
     pairs = []
     for rows in [tokens, np.ones_like(ramp)] + ([] if net.takes_tokens else [ramp, 100 * ramp]):
         with suppress(Exception):  # a module may refuse made-up rows, in any way it likes
-            pairs.append((rows, _outputs(net, rows)))
+            pairs.append((rows, _run_probe(net, rows)))
     return pairs
 
 
 def _rebuild_skeleton(
-    net: UserNet, params: Mapping[str, Any], pairs: list[tuple[Array, Array]]
+    net: UserNet, params: Mapping[str, Any], probes: list[tuple[Array, Array]]
 ) -> nn.Module:
     """Return the skeleton for a net that has the values from ``for_file`` in its place."""
     stored: Any = net.skeleton
@@ -281,8 +286,8 @@ def _rebuild_skeleton(
     with _same_draws(), torch.inference_mode(False), torch.no_grad():
         module = private_module(params["module"], options)
         module = module.double() if net.theta.dtype == np.float64 else module.float()
-        for rows, _ in pairs[:1]:  # this starts lazy layers
-            module(net.read(rows, np.arange(2), CPU).take(np.arange(2)))
+        for rows, _ in probes[:1]:  # this starts lazy layers
+            module(net.device_rows(rows, np.arange(2), CPU).take(np.arange(2)))
         last = net.layers[-1]
         linear = dict(module.named_modules()).get(last.name)
         if last.has_bias and getattr(linear, "bias", 0) is None:
@@ -318,7 +323,7 @@ def _plain_attributes(module: nn.Module) -> Iterator[tuple[str, nn.Module, Any]]
                 yield f"{prefix}.{name}", part, value
 
 
-def _outputs(net: UserNet, rows: Array) -> Array:
+def _run_probe(net: UserNet, rows: Array) -> Array:
     with _same_draws(), full_precision(CPU):
         return net.outputs(rows, np.arange(len(rows)), CPU)
 

@@ -79,6 +79,7 @@ class Memories:
     members: tuple[NetMemory, ...]
     moments: InputMoments
     n_old_outputs: int = 0
+    """As in ``Context``. ``grown`` sets it, and it holds until ``with_rows``."""
 
     @classmethod
     def start(cls, network: Network, settings: NetSettings, *, may_grow: bool) -> Self:
@@ -89,11 +90,6 @@ class Memories:
         rank = settings.sketch_size if penalty.needs_moments == Extent.ALL else None
         moments = InputMoments.empty(network.layers, network.theta.dtype, extent, rank)
         return cls((penalty,), moments).with_companions(network, settings)
-
-    @classmethod
-    def of(cls, members: tuple[NetMemory, ...], moments: InputMoments | None, net: Network) -> Self:
-        """Return those of a state. In format 1, a net without a penalty has no moments."""
-        return cls(members, moments or InputMoments.empty(net.layers, None, Extent.NONE, None))
 
     @property
     def penalty(self) -> NetMemory:
@@ -136,6 +132,7 @@ class Memories:
         return replace(self, members=members)
 
     def context(self, call: Call, settings: NetSettings, network: Network) -> Context:
+        """Return what each may look at. It goes out of date whenever they change."""
         return Context(
             call,
             settings,
@@ -148,7 +145,7 @@ class Memories:
         )
 
     def terms(self, context: Context) -> list[Term]:
-        """Return H as a sum, with those terms joined that cost no more as one."""
+        """Return H as a sum. Two diagonals, or a factored term and its damping, become one term."""
         terms: list[Term] = []
         parts = (term for memory in self.members for term in memory.terms(context))
         for term in sorted(parts, key=lambda term: term.start):
@@ -207,7 +204,7 @@ class Memories:
             max_factor_bytes(factor, layer.shape[1], dtype) if factor else 0
             for factor, layer in zip(self.moments.inputs, layers, strict=True)
         ]
-        inputs = network.read(call.X, call.rows[:1], CPU)
+        inputs = network.device_rows(call.X, call.rows[:1], CPU)
         row_bytes = inputs.row_bytes + call.targets[:1].nbytes
         inherited = of_moments[-1] * min(n_late, call_size.n_tasks - 1) * network.grows_last_layer
         width = group_width(call, network, inputs, settings)

@@ -30,20 +30,25 @@ class LwFMemory(NetMemory):
     suits_log_loss = True
 
     def before_training(self, jacobian: Jacobian, context: Context) -> NetMemory:
+        """Copy the net as the teacher, unless there is nothing to hold it to."""
         call, network, module = context.call, context.network, jacobian.module
         has_old_rows, device = context.moments.weight > 0, jacobian.inputs.device
         # Pretrained features stand for the classes that are yet to come.
-        of_old = network.is_pretrained if call.is_first else has_old_rows * call.decay
-        if not (strength := context.settings.lam * of_old):
+        old_weight = network.is_pretrained if call.is_first else has_old_rows * call.decay
+        if not (strength := context.settings.lam * old_weight):
             return self
         teacher = network.to_module(device)
         teacher.autocast, teacher.random_stream = module.autocast, module.random_stream
 
-        # The old classes' outputs are held, and the loss is among the call's own if it can be.
-        old, own = np.arange(context.n_old_outputs * has_old_rows), np.arange(network.n_outputs)
+        # The old classes' outputs are held to the teacher's. The loss is among the call's own
+        # classes, unless it has only one, or extra rows bring the old classes into the batches.
+        old = np.arange(context.n_old_outputs if has_old_rows else 0)
+        own = np.arange(network.n_outputs)
         if call.targets.ndim == 1 and network.n_outputs > 1:
             old, classes = np.intersect1d(old, self.met), np.unique(call.targets)
-            own = classes if len(old) and len(classes) > 1 and not context.has_extra_rows else own
+            if len(old) and len(classes) > 1 and not context.has_extra_rows:
+                own = classes
+
         projection = None
         if network.grows_last_layer and len(network.layers) > 1:
             projection = _Projection(module, context.settings.needs_fixed_objective)
@@ -103,15 +108,16 @@ class _LwFInTraining(LwFMemory):
     holds_statistics: bool
 
     def gradient(self, module: FlatModule, loss: RowLoss, batch: WeightedRows) -> Step:
+        """Fill the gradient of the loss plus the distillation of the outputs and the features."""
         x, targets, weight = batch
         with torch.no_grad():
-            wanted, old_features = self._run(self.teacher, x.clone())
+            taught, old_features = self._run(self.teacher, x.clone())
         outputs, features = self._run(module, x)
         own, old = self.own_outputs, self.old_outputs
         mean_loss = loss(outputs[:, own], targets[:, own]) @ weight
 
         shares = weight / weight.sum().clamp(min=torch.finfo(weight.dtype).tiny)
-        distillation = _divergence(loss, outputs[:, old], wanted[:, old]) @ shares
+        distillation = _divergence(loss, outputs[:, old], taught[:, old]) @ shares
         if self.projection is not None:
             error = self.projection.error(features, old_features, shares)
             distillation = distillation + _tuned.WEIGHT_OF_FEATURES * error
@@ -120,7 +126,7 @@ class _LwFInTraining(LwFMemory):
         return Step(outputs.detach(), mean_loss.detach(), distillation.detach())
 
     def _run(self, module: FlatModule, x: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the outputs, and the last layer's inputs if they are needed."""
+        """Return the outputs and the features. Without a projection, x fills the latter's place."""
         return (module(x), x) if self.projection is None else module.with_features(x)
 
 

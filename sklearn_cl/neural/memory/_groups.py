@@ -29,7 +29,10 @@ _POWER_STEPS = 2
 @record("groups")
 @dataclass(frozen=True, eq=False)
 class Groups:
-    """Every field has an entry for each group. All algebra is torch's, whose threads are awake."""
+    """Every field has an entry for each group.
+
+    The algebra is in torch, as numpy's threads would go on spinning beside those of training.
+    """
 
     classes: Array
     counts: Array
@@ -57,7 +60,8 @@ class Groups:
                 values = _without_outliers(values, share)
             mean = share @ values
             values.sub_(mean).mul_(share.mT.sqrt())
-            parts = mean[:, 0], torch.linalg.vecdot(values, values, dim=1), _leading(values, rank)
+            variances = torch.linalg.vecdot(values, values, dim=1)
+            parts = mean[:, 0], variances, _leading_directions(values, rank)
             moments.append([to_numpy(part) for part in parts])
         stacked = map(np.concatenate, zip(*moments, strict=True))
         return cls(classes[table[:, 0]], counts.astype(float), weights, *stacked)
@@ -101,7 +105,8 @@ class Groups:
             other.directions * np.sqrt(its)[..., None],
             gap[:, None],
         ]
-        directions = to_numpy(_leading(to_tensor(np.concatenate(rows, axis=1), CPU), rank))
+        stacked = to_tensor(np.concatenate(rows, axis=1), CPU)
+        directions = to_numpy(_leading_directions(stacked, rank))
         means = self.means + its * (other.means - self.means)
         return type(self)(self.classes, counts, weights, means, variances, directions)
 
@@ -146,7 +151,7 @@ def _without_outliers(values: Tensor, share: Tensor) -> Tensor:
     return torch.where(is_far[..., None], others @ values / others.sum(dim=2, keepdim=True), values)
 
 
-def _leading(rows: Tensor, rank: int) -> Tensor:
+def _leading_directions(rows: Tensor, rank: int) -> Tensor:
     """Return up to ``rank`` leading rows of Σ·Vᵀ, for each of a stack of matrices."""
     n_rows, width = rows.shape[1:]
     is_tall = width < n_rows and width <= _MAX_DIRECT_ORDER
@@ -180,7 +185,7 @@ _MIN_SHARE = 1 / 8
 
 def cut(rows: Tensor, classes: Array, size: int, rng: np.random.Generator) -> Array:
     """Return each row's group: ``size`` to 2·size − 1 rows of one class, or a whole class."""
-    points, order = _projected(rows, rng), np.argsort(classes, kind="stable")
+    points, order = _project_rows(rows, rng), np.argsort(classes, kind="stable")
     is_start = np.diff(classes[order], prepend=-1) > 0
     while True:
         starts = np.flatnonzero(is_start)
@@ -190,7 +195,7 @@ def cut(rows: Tensor, classes: Array, size: int, rng: np.random.Generator) -> Ar
         places = np.flatnonzero(np.repeat(is_large, counts))
         starts, counts = starts[is_large], counts[is_large]
         members = np.repeat(np.arange(len(counts)), counts)
-        sides = _sides(points[order[places]], counts, rng)
+        sides = _run_two_means(points[order[places]], counts, rng)
         order[places] = order[places][np.lexsort((sides, members))]
         least = np.maximum(size, counts * _MIN_SHARE)
         n_below = np.bincount(members, sides < 0).clip(least, counts - least)
@@ -200,7 +205,7 @@ def cut(rows: Tensor, classes: Array, size: int, rng: np.random.Generator) -> Ar
     return members
 
 
-def _sides(points: Array, counts: Array, rng: np.random.Generator) -> Array:
+def _run_two_means(points: Array, counts: Array, rng: np.random.Generator) -> Array:
     """Run 2-means in each run of ``counts`` points, from a cut across its first component.
 
     Return a number for each point, whose sign says on which side it lies.
@@ -226,7 +231,7 @@ def _sides(points: Array, counts: Array, rng: np.random.Generator) -> Array:
     return sides
 
 
-def _projected(rows: Tensor, rng: np.random.Generator) -> Array:
+def _project_rows(rows: Tensor, rng: np.random.Generator) -> Array:
     """Return the rows centred and scaled, and if they are wide, their leading components."""
     sample = rows[:: -(-len(rows) // _SAMPLE_ROWS)]
     centre = sample.mean(dim=0)
@@ -287,9 +292,8 @@ def group_rows(
     rows, weight, classes = sample.where(stands_alone)
     size = max(limits.size, len(weight) // limits.max_groups)
     members = cut(rows, classes, size, rng) if counts.max() >= 2 * size else _ranks(classes)
-    return Groups.of(rows, weight, classes, members, limits.rank).with_few_directions(
-        limits.min_size
-    ), leftover
+    groups = Groups.of(rows, weight, classes, members, limits.rank)
+    return groups.with_few_directions(limits.min_size), leftover
 
 
 def pool_with_nearest(groups: Groups, leftover: Sample, limits: Limits) -> Groups:
@@ -319,15 +323,16 @@ def merge_to_limits(groups: Groups, limits: Limits) -> Groups:
             return groups
         if not has_others.any():  # more classes than groups
             return groups[np.argsort(-groups.weights, kind="stable")[: limits.max_groups]]
-        first, second = _pairs(groups, is_small, has_others, n_merges, limits)
-        merged = (
-            groups[first].pooled(groups[second], limits.rank).with_few_directions(limits.min_size)
-        )
+        first, second = _choose_pairs(groups, is_small, has_others, n_merges, limits)
+        merged = groups[first].pooled(groups[second], limits.rank)
+        merged = merged.with_few_directions(limits.min_size)
         untouched = groups[np.delete(np.arange(len(groups)), [*first, *second])]
         groups = Groups.joined([untouched, merged], limits.rank)
 
 
-def _pairs(groups: Groups, is_small: Array, has_others: Array, count: int, limits: Limits) -> Array:
+def _choose_pairs(
+    groups: Groups, is_small: Array, has_others: Array, count: int, limits: Limits
+) -> Array:
     """Choose disjoint pairs that add least to the scatter within groups (Ward's criterion)."""
     others, distances = groups.nearest(groups.means, groups.classes, are_own=True)
     weights = groups.weights / groups.weights.max()

@@ -188,7 +188,7 @@ class Context(NamedTuple):
     effort: float = 1.0
     """The share of the usual steps that the call deserves."""
     n_solver_rows: int = 0
-    """If the call is solved, and not trained on batches, the old rows that it has room for."""
+    """If the call takes Gauss-Newton steps, the drawn old rows that those have room for."""
     with_margins: bool = True
     """False when forgetting is estimated, where H must not be raised just for safety."""
 
@@ -292,7 +292,7 @@ class NetMemory(Memory):
         raise NotImplementedError
 
     def solver_rows(self, context: Context, jacobian: Jacobian) -> WeightedRows | None:
-        """Return rows for a call that is solved. Their targets are the net's present outputs."""
+        """Return old rows for Gauss-Newton steps. Their targets are the net's present outputs."""
         return None
 
     def measured_rise(self, context: Context, jacobian: Jacobian, code: Code) -> float | None:

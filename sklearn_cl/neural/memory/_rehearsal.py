@@ -126,12 +126,12 @@ class Rehearsal(NetMemory):
         helps = is_forced or is_shifted or inputs.width <= _tuned.MAX_NARROW_WIDTH
         is_urgent = helps or not old.groups
         budget = _tuned.MAX_GROUPED_VALUES if is_urgent else _tuned.MAX_GROUPED_VALUES_IN_RESERVE
-        sample = _sample(call, inputs, old.target_units, budget)
+        sample = _sample_rows(call, inputs, old.target_units, budget)
         check_no_overflow(float(torch.linalg.vector_norm(sample.rows).square()))
         limits = Limits.of(settings, sample.rows.shape[1])
         new_groups, leftover = group_rows(sample, old.groups, limits, call.rng("groups"))
 
-        # A call that is solved takes its drawn rows through ``solver_rows``, and needs no teacher.
+        # Gauss-Newton steps take their drawn rows through ``solver_rows``, and need no teacher.
         weight = old.groups.weights.sum() if old.groups and helps and settings.lam else 0.0
         n_solver_rows = (
             context.n_solver_rows if weight and context.penalty.relaxes_beside_extra_rows else 0
@@ -225,9 +225,10 @@ class _RehearsalInTraining(Rehearsal):
         return self.teacher is not None
 
     def extra_rows(self, context: Context, jacobian: Jacobian, code: Code) -> list[ExtraRows]:
-        """Only old classes being drawn, the net would learn that a drawn row is of an old class.
+        """Return a source of old rows and, if the classes have shifted, one of the call's own.
 
-        So the call's own classes are drawn too, and the old rows gain weight to match.
+        With the first alone, the net would learn that a drawn row is of an old class. Beside the
+        second, the old rows gain weight to match.
         """
         assert self.groups
         assert self.ranges
@@ -245,7 +246,7 @@ class _RehearsalInTraining(Rehearsal):
         return [source.deal for source in sources]
 
     def solver_rows(self, context: Context, jacobian: Jacobian) -> WeightedRows | None:
-        """Hidden layers drift from where their curvature was taken. A linear net's stays exact."""
+        # Hidden layers drift from where their curvature was taken. A linear net's stays exact.
         if not (
             self.n_solver_rows and self.groups and self.ranges and context.network.is_hidden.any()
         ):
@@ -261,16 +262,14 @@ class _RehearsalInTraining(Rehearsal):
             / self.n_solver_rows
         )
         with torch.no_grad():
-            return WeightedRows(x, jacobian.module(x), inputs.alongside(weights * share))
+            return WeightedRows(x, jacobian.module(x), inputs.as_tensor(weights * share))
 
     def measured_rise(self, context: Context, jacobian: Jacobian, code: Code) -> float | None:
         if not (self.teacher and self.groups and self.ranges):
             return None
         count = min(max(len(jacobian.weight), _tuned.DRAWN_ROWS_PER_STEP[0]), _MAX_ROWS_FOR_RISE)
-        sampler, total = (
-            Sampler(self.groups, self.ranges, jacobian.inputs),
-            self.groups.weights.sum(),
-        )
+        sampler = Sampler(self.groups, self.ranges, jacobian.inputs)
+        total = self.groups.weights.sum()
         source = _DrawnRows(self, sampler, jacobian, code, total, context.n_old_outputs)
         x, targets, weight = source.draw(count, context.call.rng("rise"))
         with torch.no_grad():
@@ -304,7 +303,7 @@ def _count_targets(call: Call) -> int:
     return call.targets.shape[1] if call.targets.ndim == 2 else 0
 
 
-def _sample(call: Call, inputs: DeviceRows, units: Scaling, max_values: int) -> Sample:
+def _sample_rows(call: Call, inputs: DeviceRows, units: Scaling, max_values: int) -> Sample:
     """Thin the large classes of a large call. Its rows come in random order."""
     has_classes = not _count_targets(call)
     classes = call.targets if has_classes else np.zeros(len(call.rows), np.intp)
@@ -315,7 +314,7 @@ def _sample(call: Call, inputs: DeviceRows, units: Scaling, max_values: int) -> 
     classes, weight = classes[kept], call.weight[kept]
     rows: Tensor = inputs.take(kept).flatten(1)
     if not has_classes:
-        rows = torch.cat([rows, inputs.alongside(units.apply(call.targets[kept]))], dim=1)
+        rows = torch.cat([rows, inputs.as_tensor(units.apply(call.targets[kept]))], dim=1)
     return Sample(rows, weight * (totals / np.bincount(classes, weight)[classes]), classes)
 
 
@@ -359,11 +358,11 @@ class _DrawnRows:
         x = rows[:, : inputs.width].reshape(count, *inputs.row_shape)
         if memory.n_targets:  # coding is linear, so the codes of 0 and 1 give all others
             ends = memory.target_units.invert(np.repeat([[0.0], [1.0]], memory.n_targets, axis=1))
-            zero, one = inputs.alongside(self.code(ends))
+            zero, one = inputs.as_tensor(self.code(ends))
             targets = zero + (one - zero) * rows[:, inputs.width :]
             say = _tuned.TEACHER_SHARE_OF_VALUES
         else:
-            targets = inputs.alongside(self.code(self.sampler.groups.classes[groups]))
+            targets = inputs.as_tensor(self.code(self.sampler.groups.classes[groups]))
             say = _tuned.TEACHER_SHARE_OF_CLASSES
 
         # A group is too coarse to label its rows well, so the net that knew them has a say. In a
@@ -373,7 +372,7 @@ class _DrawnRows:
                 outputs = memory.teacher.infer(x)[:, : self.n_taught_outputs]
             if (taught := self.jacobian.loss.implied_targets(outputs)) is not None:
                 targets[:, : self.n_taught_outputs].lerp_(taught, 1 - (1 - say) * memory.effort)
-        return WeightedRows(x, targets, inputs.alongside(weights * self.weight))
+        return WeightedRows(x, targets, inputs.as_tensor(weights * self.weight))
 
 
 class Sampler:
@@ -381,7 +380,7 @@ class Sampler:
 
     def __init__(self, groups: Groups, ranges: Ranges, inputs: DeviceRows) -> None:
         self.groups, self._inputs = groups, inputs
-        place, directions = inputs.alongside, groups.directions
+        place, directions = inputs.as_tensor, groups.directions
         is_bare = ~directions[:, 0].any(axis=1)
         is_narrow = inputs.width <= _tuned.MAX_NARROW_WIDTH
         if not is_narrow and is_bare.any() and not is_bare.all():

@@ -77,10 +77,10 @@ class Replay(NetMemory):
         """Give each batch half as many old rows as it has new ones, or all to the only batch."""
         kept, inputs = self.buffer, jacobian.inputs
         assert kept is not None
-        x, y = to_tensor(kept.rows, inputs.device), inputs.alongside(code(kept.targets))
+        x, y = to_tensor(kept.rows, inputs.device), inputs.as_tensor(code(kept.targets))
         # With these weights, the kept rows stand for all rows of their groups.
         of_groups = kept.totals[kept.groups] / np.bincount(kept.groups)[kept.groups]
-        weight = inputs.alongside(of_groups / context.call.weight.sum())
+        weight = inputs.as_tensor(of_groups / context.call.weight.sum())
 
         def deal(n_batches: int, n_rows: int, rng: np.random.Generator) -> Iterator[WeightedRows]:
             if n_batches == 1:
@@ -100,7 +100,7 @@ class Replay(NetMemory):
         keys = draw_keys(call.weight, call.rng("replay"))
         if not inputs.are_tokens:  # the distance between two tokens' numbers means nothing
             keys = _herd_keys(inputs, call.weight, keys, new.groups, size)
-        kept = choose(new.groups, keys, size)
+        kept = choose_rows(new.groups, keys, size)
         rows, targets = to_numpy(inputs.take(kept)), call.targets[kept]
         groups, keys, totals = new.groups[kept], keys[kept], np.bincount(new.groups, call.weight)
         if (old := self.buffer) is None:
@@ -116,7 +116,7 @@ class Replay(NetMemory):
         groups, keys = np.concatenate([old.groups, groups]), np.concatenate([old.keys, keys])
         totals = np.pad(totals, (0, max(len(old.totals) - len(totals), 0)))
         totals[: len(old.totals)] += old.totals
-        kept = choose(groups, keys, size)
+        kept = choose_rows(groups, keys, size)
         return type(self)(ReplayBuffer(rows[kept], targets[kept], groups[kept], keys[kept], totals))
 
     def projected_bytes(self, forecast: Forecast, settings: NetSettings) -> int:
@@ -130,7 +130,7 @@ def draw_keys(weight: Array, rng: np.random.Generator) -> Array:
     return -rng.gumbel(size=len(weight)) - np.log(weight)
 
 
-def choose(groups: Array, keys: Array, size: int) -> Array:
+def choose_rows(groups: Array, keys: Array, size: int) -> Array:
     """Deal ``size`` places to the groups in turn, so that a small one leaves the rest to others."""
     order = np.lexsort((keys, groups))
     return order[np.lexsort((keys[order], turns_within(groups[order])))[:size]]
@@ -145,7 +145,7 @@ def _herd_keys(inputs: DeviceRows, weight: Array, keys: Array, groups: Array, si
     A group keeps the same keys, and so the same share against its rows from other calls. Any
     number of its first rows covers it well, so the buffer can shrink later.
     """
-    places = np.bincount(groups[choose(groups, keys, size)])
+    places = np.bincount(groups[choose_rows(groups, keys, size)])
     keys, order = keys.copy(), np.lexsort((keys, groups))
     starts = np.searchsorted(groups[order], np.arange(len(places) + 1))
     most = min(_MAX_CANDIDATES, max(_MAX_CANDIDATE_VALUES // inputs.width, 1))
@@ -155,7 +155,7 @@ def _herd_keys(inputs: DeviceRows, weight: Array, keys: Array, groups: Array, si
         mass = weight[candidates]
         if len(candidates) < len(members):  # undo the favour that heavy rows had in the draw
             mass = mass / -np.expm1(-np.exp(np.log(mass) + keys[members[len(candidates)]]))
-        herded = herding_order(_similarities(inputs.take(candidates)), mass, places[group])
+        herded = herding_order(_gaussian_kernel(inputs.take(candidates)), mass, places[group])
         keys[candidates[herded]] = keys[candidates]
     return keys
 
@@ -174,7 +174,7 @@ def herding_order(kernel: Array, mass: Array, count: int) -> Array:
     return np.argsort(ranks, kind="stable")
 
 
-def _similarities(rows: Tensor) -> Array:
+def _gaussian_kernel(rows: Tensor) -> Array:
     """Return a Gaussian kernel whose width is the rows' own spread."""
     tiny = torch.finfo(rows.dtype).tiny
     centred = (rows - rows.mean(dim=0)).flatten(1)

@@ -209,7 +209,7 @@ class CallbackNet(NeuralNet):
             blocks = ((slice(0), x.to(self.device)) for x, _ in loader)
         else:
             X = self.call.read_rows(X)
-            blocks = self.network.read(X, np.arange(X.shape[0]), self.device).blocks(width)
+            blocks = self.network.device_rows(X, np.arange(X.shape[0]), self.device).blocks(width)
         for _, x in blocks:
             with self.in_mode(training), torch.set_grad_enabled(training):
                 outputs = self.flat(x)
@@ -240,8 +240,8 @@ class CallbackNet(NeuralNet):
         if targets is None:
             return None
         rows, rng = np.arange(len(targets)), self.call.rng("other")
-        inputs = self.network.read(self.call.read_rows(X), rows, self.device)
-        coded = inputs.alongside(self.code(targets))
+        inputs = self.network.device_rows(self.call.read_rows(X), rows, self.device)
+        coded = inputs.as_tensor(self.code(targets))
         return Batches(inputs, coded, np.ones(len(rows)), rows, _MEASURING_BATCH_ROWS, rng)
 
     def mean_loss(self, batches: Batches | None) -> float:

@@ -63,7 +63,7 @@ def _descend(
     """Step towards the minimum of the linearised net until that is near, or no step helps."""
     module, inputs, n_own = jacobian.module, jacobian.inputs, len(targets)
     total = float(jacobian.weight.sum())
-    own = inputs.take(np.arange(n_own)), targets, inputs.alongside(jacobian.weight / total)
+    own = inputs.take(np.arange(n_own)), targets, inputs.as_tensor(jacobian.weight / total)
     x, targets, shares = map(torch.cat, zip(own, *drawn, strict=True))
     root = (shares * total).sqrt()[:, None]
     origin = module.to_theta(module.weights) + prior.centre
@@ -287,5 +287,5 @@ def solve_last_layer(jacobian: Jacobian, targets: Tensor, penalty: QuadraticPena
     # Flatter directions than this are lost in the rounding of the penalty.
     hessian += np.diag(hessian.diagonal() * 1e-6 + 1e-12)
     theta = module.to_theta(module.weights)
-    theta[-last.size :] -= jacobian.inputs.alongside(np.linalg.solve(hessian, gradient))
+    theta[-last.size :] -= jacobian.inputs.as_tensor(np.linalg.solve(hessian, gradient))
     module.assign(theta)

@@ -146,7 +146,7 @@ class QuadraticPenalty:
             matrix[:, : layer.n_inputs] = layer.kind != "vector"
         self._is_ridged = module.from_theta(is_ridged)
 
-        self._costs = [_cost(term.curvature) for term in terms]
+        self._costs = [_estimate_cost(term.curvature) for term in terms]
         self._terms, moved = [], torch.empty_like(self._start)
         for term, cost in zip(terms, self._costs, strict=True):
             kind = _DiagonalTerm if isinstance(term.curvature, Diagonal | Identity) else _Term
@@ -284,10 +284,12 @@ class _RoundedTerm(_Term):
     def _rounded(self) -> Any:
         term = self.curvature
         if _is_square(term.inputs):
-            term = replace(term, inputs=term.inputs.map_arrays(_lifted))
+            term = replace(term, inputs=term.inputs.map_arrays(_lift_diagonal))
         if _is_square(term.outputs):  # which can take the damping in
             eye = torch.eye(term.shape[0]).to(self._moved)
-            outputs = term.outputs.map_arrays(lambda gram: _lifted(gram + term.damping * eye))
+            outputs = term.outputs.map_arrays(
+                lambda gram: _lift_diagonal(gram + term.damping * eye)
+            )
             term = replace(term, outputs=outputs, damping=0.0)
         return term.map_arrays(Tensor.bfloat16)
 
@@ -302,7 +304,7 @@ def _is_square(factor: Curvature | None) -> bool:
     return isinstance(factor, Exact) and not factor.is_factor
 
 
-def _lifted(gram: Any) -> Tensor:
+def _lift_diagonal(gram: Any) -> Tensor:
     """Add to the diagonal about the norm of the rounding errors, or they make H indefinite."""
     scale = gram.diagonal().clamp(min=torch.finfo(gram.dtype).tiny).rsqrt()
     errors = (gram.bfloat16() - gram).mul_(scale).mul_(scale[:, None])
@@ -311,7 +313,7 @@ def _lifted(gram: Any) -> Tensor:
     return lifted
 
 
-def _cost(curvature: Curvature) -> float:
+def _estimate_cost(curvature: Curvature) -> float:
     """Return about how many multiplications its product with a vector is worth."""
     if not isinstance(curvature, Kronecker):
         return curvature.nbytes * _tuned.COST_PER_BYTE_READ

@@ -100,7 +100,7 @@ def train_module(
         anchor = _tuned.FIRST_ANCHOR
     terms = memories.terms(context) if strength else []
     extra_rows = memories.extra_rows(context, jacobian, code)
-    targets = jacobian.inputs.alongside(code(call.targets))
+    targets = jacobian.inputs.as_tensor(code(call.targets))
 
     # A few rows among many are measured before they are learned, and may need no optimizer.
     unseen = None

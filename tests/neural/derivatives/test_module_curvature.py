@@ -31,7 +31,7 @@ CASES = {
 def adopt(make, X):
     rows = X.reshape(len(X), -1)
     net = UserNet.build(lambda: make().double(), {}, rows, X.shape[1:], np.random.default_rng(0))
-    inputs = net.read(rows, np.arange(len(X)), CPU)
+    inputs = net.device_rows(rows, np.arange(len(X)), CPU)
     return net, Jacobian(net.to_module(CPU), SquaredError(), inputs, WEIGHT, 3)
 
 

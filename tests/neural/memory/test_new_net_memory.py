@@ -49,7 +49,7 @@ class ClassMeans(NetMemory):
             weight = self.totals[classes] / 8 / context.call.weight.sum()
             for _ in range(n_batches):
                 rows = means + 0.1 * rng.normal(size=means.shape)
-                yield WeightedRows(*map(jacobian.inputs.alongside, (rows, code(classes), weight)))
+                yield WeightedRows(*map(jacobian.inputs.as_tensor, (rows, code(classes), weight)))
 
         return [deal]
 

@@ -8,7 +8,7 @@ from sklearn.linear_model import LinearRegression
 from sklearn.metrics.pairwise import rbf_kernel
 
 from sklearn_cl import ContinualMLPClassifier, SketchedJacobianRegressor
-from sklearn_cl.neural.memory._replay import choose, draw_keys, herding_order
+from sklearn_cl.neural.memory._replay import choose_rows, draw_keys, herding_order
 
 X, Y = make_blobs([100, 60, 3, 40], 4, random_state=3)
 
@@ -42,7 +42,7 @@ def test_classes_share_a_buffer_of_fixed_size():
 
 def test_rows_are_drawn_by_weight(rng):
     weight = np.array([1.0, 3.0, 6.0])
-    firsts = [choose(np.zeros(3), draw_keys(weight, rng), 1)[0] for _ in range(3000)]
+    firsts = [choose_rows(np.zeros(3), draw_keys(weight, rng), 1)[0] for _ in range(3000)]
     assert_allclose(np.bincount(firsts) / 3000, weight / 10, atol=0.03)
 
 

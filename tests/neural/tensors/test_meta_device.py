@@ -35,7 +35,7 @@ class Checked(Exception):
 
 def an_epoch_on_meta(network, call, jacobian, memories, settings, plan, code, margin_scale):
     """Stands in for training. All that an epoch touches is made anew on the meta device."""
-    module, inputs = network.to_module(META), network.read(call.X, call.rows, META)
+    module, inputs = network.to_module(META), network.device_rows(call.X, call.rows, META)
     inputs.preload()
     jacobian = Jacobian(module, jacobian.loss, inputs, call.weight, network.n_outputs)
     if settings.penalty in {"lwf", "si"}:
@@ -46,7 +46,7 @@ def an_epoch_on_meta(network, call, jacobian, memories, settings, plan, code, ma
     context = memories.context(call, settings, network)
     penalty = QuadraticPenalty(module, memories.terms(context), 1.0, 0.1, 1.0)
     extra = memories.extra_rows(context, jacobian, code)
-    targets, rows = inputs.alongside(code(call.targets)), np.arange(len(call.rows))
+    targets, rows = inputs.as_tensor(code(call.targets)), np.arange(len(call.rows))
     rng = call.rng("batches")
     for batch in Batches(inputs, targets, call.weight, rows, 50, rng, extra, settings.transform):
         assert {each.device for each in (*batch, batch.weight)} == {META}

@@ -103,7 +103,7 @@ def test_a_gauss_newton_step_is_the_minimum_for_the_linearised_net(rng, monkeypa
     model = cl.ContinualMLPRegressor(hidden_layer_sizes=(4, 3), max_epochs=30, activation="tanh")
     state = model.set_params(random_state=0).fit(X, y)._state
     network, rows = state.model, np.arange(5)
-    module, inputs = network.to_module(CPU), network.read(X, rows, CPU)
+    module, inputs = network.to_module(CPU), network.device_rows(X, rows, CPU)
     weight, size = rng.uniform(0.5, 2, 5), len(network.theta)
     factors = zip(network.layers, state.memories[0].outputs, state.moments.inputs, strict=True)
     layers = [Kronecker(layer.shape, g.scaled(1 / 60), a, 0.1) for layer, g, a in factors]
@@ -116,8 +116,8 @@ def test_a_gauss_newton_step_is_the_minimum_for_the_linearised_net(rng, monkeypa
     for layer, block in zip(network.layers, layers, strict=True):
         place = slice(start, start := start + layer.size)
         H[place, place] += block.dot(np.eye(layer.size))
-    x, root = inputs.take(rows), inputs.alongside(weight[:, None] ** 0.5)
-    residuals = inputs.alongside(y[:5])
+    x, root = inputs.take(rows), inputs.as_tensor(weight[:, None] ** 0.5)
+    residuals = inputs.as_tensor(y[:5])
     descent = module.differentiate(module(x), residuals * root**2).numpy()
     expected = np.linalg.solve(J.exact().gram().astype(float) + 2 * H, descent)
 
