@@ -303,3 +303,11 @@ def test_estimated_forgetting_of_a_wide_net_is_how_far_old_outputs_moved():
     before = model.set_params(lam=0.1, max_epochs=20).partial_fit(*old).predict(old[0])
     moved = model.partial_fit(*new).predict(old[0]) - before
     assert_allclose(model.estimated_forgetting_, moved @ moved / 2, rtol=0.03)
+
+
+@pytest.mark.parametrize("penalty", ["l2", "ewc"])
+def test_a_nets_first_call_has_nothing_to_forget(penalty, rng):
+    X = rng.normal(size=(40, 3))
+    model = SketchedJacobianRegressor(penalty=penalty, max_epochs=2, random_state=0)
+    assert model.partial_fit(X, X[:, 0], 0).estimated_forgetting_ == 0
+    assert model.partial_fit(X, X[:, 1], 1).estimated_forgetting_ > 0

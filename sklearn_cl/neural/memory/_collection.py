@@ -176,6 +176,8 @@ class Memories:
                 return rise
         if not (self.penalty.protects and self.penalty.estimates_forgetting):
             return math.nan
+        if context.call.is_first:  # "l2" has its H from the start, but there are no old rows
+            return 0.0
         return cache(partial(_half_square, step, self.terms(context._replace(with_margins=False))))
 
     def extra_rows(self, context: Context, jacobian: Jacobian, code: Code) -> list[ExtraRows]:
