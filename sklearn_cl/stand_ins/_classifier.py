@@ -19,8 +19,8 @@ from ..reading import ColumnList, TypedTable
 from ._docs import documented, stand_in_docs
 from ._editing import relabel_classes
 from ._estimator import StandInEstimator
+from ._partial_fit import refit
 from ._queries import tables_by_stage
-from ._refit import refit
 from ._rows import MOST_CHANCES, RETIRED, Rows
 from ._state import StandInState, check_has_stand_ins
 from .learning import Model

@@ -8,10 +8,9 @@ from .._core.hashing import joined_digests
 from .._core.labels import Labels
 from .._core.task_ids import find_task
 from ..reading import FRAME, ID, IGNORED, NUMBER, VALUES_OF_ID, Choices, ids_in, stacked
-from ._refit import recount_rows
 from ._rows import RETIRED
 from ._state import StandInState
-from ._timeline import sort_tasks
+from ._timeline import recount_rows, sort_tasks
 from .monitoring import TaskRecord
 
 

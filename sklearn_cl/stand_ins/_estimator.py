@@ -35,8 +35,7 @@ from ..reading import (
 from . import _queries
 from ._docs import documented, summary_html
 from ._editing import apply_column_choices, merge_states, upgrade_format_3
-from ._partial_fit import encode_targets, learn_tasks
-from ._refit import fit_stages, refit, training_set
+from ._partial_fit import encode_targets, learn_tasks, refit
 from ._rows import Rows
 from ._state import StandInState, check_has_stand_ins
 from ._timeline import apply_window, are_dated, check_order, forget_tasks, n_expired
@@ -158,7 +157,7 @@ class StandInEstimator(TaskEstimator):
         """
         state = self._as_of_now()._state
         check_has_stand_ins(state, "stand_ins")
-        data, present = training_set(state), _queries.presentation_of(state)
+        data, present = state.training_set(), _queries.presentation_of(state)
         assert present is not None
         # Numbers and strings get an array of their own type, which compares and sorts as expected.
         is_plain = set(map(type, state.tasks)) in ({int}, {float}, {str})
@@ -263,29 +262,34 @@ class StandInEstimator(TaskEstimator):
             )
         return replace(kept, store=kept.store.thin(kept.recipe), is_refit_due=True)
 
-    _resume = _apply_parameters
+    _resume = _apply_parameters  # with which each later call starts
 
     def _first_state(self, X: Table) -> StandInState:
-        schema, seed = Schema.of(_as_rows(example_of(X), True)), draw_seed(self.random_state)
+        schema = Schema.of(_check_shape(example_of(X), may_be_texts=True))
+        seed = draw_seed(self.random_state)
         return StandInState(
             schema=schema, settings=Settings.of(self), seed=seed, template=self._template(seed)
         )
 
     def _read(self, state: StandInState, X: Table, y: Any) -> tuple[StandInState, Table, Array]:
-        state, checked = self._read_rows(state, example_of(X))
+        """Validate y, and X's shape and column names. Its cells are read in ``learn_tasks``."""
+        # A Dask collection is checked by made-up rows of its columns, and any other X as it is.
+        state, checked = self._check_columns(state, example_of(X))
         state, y = self._read_targets(state, y)
         return state, RemoteRows(X, must_be_finite=False) if is_dask(X) else checked, y
 
-    _learn_tasks = learn_tasks
+    _learn_tasks = learn_tasks  # the story of a call, in _partial_fit.py
 
     # Reading X and the parameters
 
     def _template(self, seed: int) -> Any:
+        """Return a seeded copy of the user's estimator, or None for the default learner."""
         is_default = self.estimator is None
         return None if is_default else seeded_copy(self.estimator, is_classifier(self), seed)
 
-    def _read_rows(self, state: StandInState, X: Table) -> tuple[StandInState, Table]:
-        X = _as_rows(self._as_frame_if_records(state, X), state.schema.container == TEXTS)
+    def _check_columns(self, state: StandInState, X: Table) -> tuple[StandInState, Table]:
+        """Note X's columns, or check them against those noted. Return X with its cells unread."""
+        X = _check_shape(self._as_frame_if_records(state, X), state.schema.container == TEXTS)
         if state.schema.container == TEXTS and state.columns is not None:
             return state, X
         return self._read_columns(state, X, lambda X: X)
@@ -297,7 +301,7 @@ class StandInEstimator(TaskEstimator):
         if (table := _queries.read_shown_rows(state, X)) is not None:
             return state, table.aligned(state.model.header)
         X, given_means = _queries.split_off_means(state, X)
-        X = now._read_rows(state, X)[1]
+        X = now._check_columns(state, X)[1]
         state.schema.warn_of_unknown(X, read_choices(now))
         table = _queries.add_id_means(state, state.schema.read(X), state.model)
         return state, table.with_numbers(given_means)
@@ -314,7 +318,7 @@ class StandInEstimator(TaskEstimator):
         return True
 
     def _stages(self, state: StandInState) -> tuple[Model, ...]:
-        return fit_stages(state)
+        return _queries.fit_stages(state)
 
     # Files and notebooks
 
@@ -402,7 +406,7 @@ def merged_stand_ins(models: Sequence[StandInEstimator]) -> Any:
 
 def typed_stand_ins(model: StandInEstimator) -> TypedTable:
     """Return the rows of ``stand_ins().X``, in the cells and n-grams in which X is read."""
-    return training_set(model._state).rows.table
+    return model._state.training_set().rows.table
 
 
 def typed_query(model: StandInEstimator, X: Table) -> TypedTable:
@@ -411,7 +415,7 @@ def typed_query(model: StandInEstimator, X: Table) -> TypedTable:
     return table.without_names(state.schema.names_of(ID) & set(table.names))
 
 
-def _as_rows(X: Table, may_be_texts: bool) -> Table:
+def _check_shape(X: Table, may_be_texts: bool) -> Table:
     """Return X as a table, or as one string for each row if it ``may_be_texts``."""
     X = as_table(X)
     if len(X.shape) == 1 and X.shape[0] and not sparse.issparse(X):

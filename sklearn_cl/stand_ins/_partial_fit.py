@@ -7,7 +7,7 @@ from contextlib import nullcontext
 from dataclasses import replace
 from datetime import datetime
 from functools import partial, reduce
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from tqdm.auto import tqdm
@@ -22,66 +22,71 @@ from .._typing import Array, Table
 from ..reading import ID, Choices, Schema, read_choices
 from . import _tuned
 from ._editing import hide_id_columns
-from ._refit import refit
-from ._rows import BITS_OF_TARGETS, Batch, Labelling, digest_from, fingerprint_of, read_rows
+from ._rows import BITS_OF_TARGETS, LARGEST_NUMBER, Batch, Rows, digest_from, fingerprint_of
 from ._state import StandInState
 from ._timeline import apply_window, are_dated, moment_of, n_expired, place_task
-from .keeping import IdSums, Recipe, SumContext, draw_batch, sum_ids
-from .learning import Model, one_blas_thread, usual_threads
+from .drawing import Recipe, draw_stand_ins
+from .keeping import IdSums, SumContext, sum_ids
+from .learning import Model, one_blas_thread
 from .monitoring import TaskRecord, score_rows
 
 
 def learn_tasks(
-    self: Any, first: StandInState, tasks: list[TaskRows], is_fit: bool
+    self: Any, before: StandInState, tasks: list[TaskRows], is_fit: bool
 ) -> StandInState | None:
     """Turn each task of a validated call into stand-ins, and then refit once on all stand-ins.
 
-    ``self`` is the estimator, and each task's X is still as the user gave it. Return the state
-    that follows ``first``, or None if each task was a repeat or had no weight.
+    This is the method ``StandInEstimator._learn_tasks``. Each task's X is still as the user gave
+    it. Return the state that follows ``before``, or None if each task was a repeat or weightless.
     """
-    if not is_fit and self._state and self._state.shuffled:
+    if not is_fit and self._state and self._state.shuffled:  # this call upgrades it from format 3
         tasks = [task for task in tasks if not _repeats_call_of_format_3(self._state, task)]
+
+    # ``state`` becomes ``learned`` only at the end of a task, so a skipped one leaves no trace.
     learned, choices = None, read_choices(self)
-    for given in _in_order_of_time(tasks, first.settings.verbose):
+    for task in _in_order_of_time(tasks, before.settings.verbose):
         # Encode the task's targets, and give it its period: its place in time.
-        state, task = self._start_task(learned or first, given)
-        state, places = _drop_weightless_classes(state, task.y, task.rows)
-        if not len(places):
+        state, task = self._start_task(learned or before, task)
+        state, indices = _drop_weightless_classes(state, task.y, task.rows)
+        if not (n_rows := len(indices)):
             continue
-        state, y, classes = encode_targets(state, task.y[places])
+        state, y, classes = encode_targets(state, task.y[indices])
         state, period = place_task(state, task.position, task.is_new)
-        labelling = Labelling(y, classes, task.weight[places], period)
-        is_large, is_remote = len(places) >= _tuned.ROWS_FOR_REFIT, isinstance(task.X, RemoteRows)
+        targets = _TaskTargets(y, classes, task.weight[indices], period)
+        is_large, is_remote = n_rows >= _tuned.ROWS_FOR_REFIT, isinstance(task.X, RemoteRows)
         if is_remote and is_large:  # Dask's workers take the steps below
-            learned = _learn_on_workers(state, task.X, places, labelling, choices) or learned
+            learned = _learn_on_workers(state, task.X, indices, targets, choices) or learned
             continue
 
-        # Read the task's rows of X into typed cells, and skip them if they are a repeat.
-        is_whole = len(places) == len(task.weight) and not is_remote
-        X = task.X if is_whole else as_table(take_rows(task.X, places))
-        schema, rows = read_rows(X, labelling, state.schema, choices)
-        digest = digest_from(fingerprint_of(rows)) if len(rows) >= LEAST_ROWS else None
-        if (admitted := _admit(replace(state, schema=schema), period, digest, len(rows))) is None:
-            continue
-        state = hide_id_columns(admitted)
+        # Read the task's rows of X. From here on, X is ``rows.table``, of floats.
+        has_all_rows = n_rows == len(task.weight) and not is_remote
+        X = task.X if has_all_rows else as_table(take_rows(task.X, indices))
+        schema, rows = _read_rows(X, targets, state.schema, choices)
 
-        # Sum y by id. The rows lose their ids, and get the ids' running means as new columns.
+        # Skip a repeat. If these cells show that a column holds ids, earlier stand-ins lose those.
+        digest = digest_from(fingerprint_of(rows)) if n_rows >= LEAST_ROWS else None
+        if (noted := unless_repeated(state, state.periods[period], digest, n_rows)) is None:
+            continue
+        _check_late_rows(state, period, digest, n_rows)
+        state = hide_id_columns(replace(noted, schema=schema))
+
+        # Sum y by id. An id column then shows only its gaps, and its running means are new columns.
         means_before, sums = dict[str, Array](), IdSums()
         if rows.table.is_category.any():
             context = state.store.sum_context(state.decay, state.seed)
             rows, means_before, sums = sum_ids(rows, state.schema.names_of(ID), context)
 
-        # Earlier small calls' copies are drawn first, so the latest call stays as sharp as it came.
-        store = state.store.draw_from_copies(_mixtures(state, period), state.recipe)
+        # Earlier small calls have left blurred copies, which give way to stand-ins once they are
+        # enough. That comes first, so that this call's rows are not blurred and drawn in one go.
+        store = state.store.draw_from_copies(_pools_of_periods(state, period), state.recipe)
 
         # Draw and store the stand-ins, and score the old model on the real rows for history_.
         # Drawing leaves a core idle. But the user's estimator may rely on its thread's settings.
-        may_share = is_large and state.template is None
-        is_parallel = may_share and (state.settings.n_threads or usual_threads()) > 1
+        is_parallel = is_large and state.template is None and state.settings.usable_threads > 1
         with one_blas_thread() if is_parallel else nullcontext(), ThreadPoolExecutor(1) as pool:
             job = pool.submit(score_rows, state.model, rows, means_before) if is_parallel else None
-            if len(rows) >= _tuned.SMALL_CALL:
-                batch = draw_batch(rows, state.recipe, store.n_rows + len(rows))
+            if n_rows >= _tuned.SMALL_CALL:
+                batch = draw_stand_ins(rows, state.recipe, store.n_rows + n_rows)
                 store = store.add((batch,), sums, state.recipe)
             else:  # too few rows for a model of their own
                 store = store.add_blurred_copies(rows, sums, state.recipe)
@@ -97,6 +102,41 @@ def learn_tasks(
     if learned is not None and (is_fit or learned.is_refit_due):
         return refit(learned)
     return learned
+
+
+def refit(state: StandInState) -> StandInState:
+    """Choose the decay if it is "auto", and fit a new model on all stand-ins."""
+    if state.settings.decay == "auto":
+        undecayed = replace(state, chosen_decay=1.0).training_set().ready_to_fit()
+        state = replace(state, chosen_decay=state.trainer.best_decay(undecayed))
+    is_wanted = np.ones(len(state.periods), bool)
+    batches = state.store.of_periods(is_wanted)
+    model, choice = state.trainer.choose_and_fit(batches, is_wanted, state.last_choice)
+    return replace(state, model=model, last_choice=choice, is_refit_due=False, n_unfitted=0.0)
+
+
+class _TaskTargets(NamedTuple):
+    """What goes into a task's ``Rows`` beside X. All of them have one period."""
+
+    y: Array
+    classes: Array | None
+    weight: Array
+    period: int
+
+    def take(self, rows: Array) -> Self:
+        return self._replace(y=self.y[rows], weight=self.weight[rows])
+
+
+def _read_rows(
+    X: Table, targets: _TaskTargets, schema: Schema, choices: Choices
+) -> tuple[Schema, Rows]:
+    """Type the cells of X, and note in the schema what they are the first to show."""
+    schema, table = schema.learn(X, choices)
+    y, classes, weight, period = targets
+    arrays = table.values, y, weight, *(bag.matrix.data for bag in table.bags)
+    if any(np.any(each > LARGEST_NUMBER) or np.any(each < -LARGEST_NUMBER) for each in arrays):
+        raise ValueError("The squares of X, y or the weights would overflow. Scale them down.")
+    return schema, Rows(table, y, classes, weight, np.full(len(y), period), schema.given_columns(X))
 
 
 def _repeats_call_of_format_3(old: StandInState, task: TaskRows) -> bool:
@@ -118,14 +158,14 @@ def _in_order_of_time(tasks: list[TaskRows], verbose: bool) -> Iterator[TaskRows
 
 
 def _drop_weightless_classes(
-    state: StandInState, y: Array, places: Array
+    state: StandInState, y: Array, indices: Array
 ) -> tuple[StandInState, Array]:
-    """Keep the places in y to which ``class_weight`` gives some weight, but note all labels."""
+    """Keep the rows, by their ``indices`` in y, that ``class_weight`` weighs. Note all labels."""
     if state.labels is None or not isinstance(class_weight := state.settings.class_weight, dict):
-        return state, places
-    labels = state.labels if state.labels.is_multilabel else state.labels.admit(y[places])
-    has_weight = labels.weights(class_weight)[labels.encode(y[places])] > 0
-    return replace(state, labels=labels), places[has_weight]
+        return state, indices
+    labels = state.labels if state.labels.is_multilabel else state.labels.admit(y[indices])
+    has_weight = labels.weights(class_weight)[labels.encode(y[indices])] > 0
+    return replace(state, labels=labels), indices[has_weight]
 
 
 def encode_targets(state: StandInState, y: Array) -> tuple[StandInState, Array, Any]:
@@ -140,14 +180,10 @@ def encode_targets(state: StandInState, y: Array) -> tuple[StandInState, Array, 
     return replace(state, labels=labels), codes, classes
 
 
-def _admit(
-    state: StandInState, period: int, digest: int | None, n_rows: int
-) -> StandInState | None:
-    """Note the digest of a task's rows. Return None for a repeat, and refuse an expired task."""
+def _check_late_rows(state: StandInState, period: int, digest: int | None, n_rows: int) -> None:
+    """Refuse a task that has left the window, and warn if it has had this X with another y."""
     position = state.periods[period]
     task = state.tasks[position]
-    if (noted := unless_repeated(state, position, digest, n_rows)) is None:
-        return None
     if position < n_expired(state):
         raise ValueError(
             f"The task {task!r} lies before the window of {state.settings.window} tasks, which "
@@ -164,11 +200,10 @@ def _admit(
             UserWarning,
             stacklevel=5,
         )
-    return noted
 
 
-def _mixtures(state: StandInState, current_period: int) -> list[int | None]:
-    """For each period, give its task's position, or None if it may be drawn with other tasks.
+def _pools_of_periods(state: StandInState, current_period: int) -> list[int | None]:
+    """Say in which pool each period's copies are drawn: its task's, or None for the shared one.
 
     Tasks drawn together can be forgotten only together, so they must be small, and not in a window.
     """
@@ -200,30 +235,29 @@ def _count_rows(
 
 
 def _learn_on_workers(
-    state: StandInState, X: RemoteRows, places: Array, labelling: Labelling, choices: Choices
+    state: StandInState, X: RemoteRows, indices: Array, targets: _TaskTargets, choices: Choices
 ) -> StandInState | None:
-    """Learn one task's rows, at these places in X. Return None if they are a repeat."""
+    """Learn one task's rows, at these indices in X. Return None if they are a repeat."""
     # Small partitions go together, as few rows hide each other poorly.
-    pieces, schema, recipe = X.pieces(places, _tuned.ROWS_OF_PIECE), state.schema, state.recipe
+    pieces, schema, recipe = X.pieces(indices, _tuned.ROWS_OF_PIECE), state.schema, state.recipe
     if len(pieces) > 1:  # all must read a column alike, so a sample of all settles its kind
-        sample = places[spaced(len(places), _tuned.ROWS_FOR_KINDS)]
+        sample = indices[spaced(len(indices), _tuned.ROWS_FOR_KINDS)]
         (schema,) = X.on_workers([(partial(_learn_kinds, schema, choices), sample)])
         recipe = recipe._replace(n_threads=1)
 
     context = state.store.sum_context(state.decay, state.seed)
-    shared = schema, choices, context, state.model, recipe, state.store.n_rows + len(places)
-    jobs = ((partial(_learn_piece, *shared, labelling.take(p)), places[p]) for p in pieces)
+    shared = schema, choices, context, state.model, recipe, state.store.n_rows + len(indices)
+    jobs = ((partial(_learn_piece, *shared, targets.take(p)), indices[p]) for p in pieces)
     schemas, fingerprints, sums, batches, records = zip(*X.on_workers(jobs), strict=True)
 
     state = replace(state, schema=reduce(Schema.joined, schemas))
-    admitted = _admit(
-        state, labelling.period, digest_from(np.sum(fingerprints, axis=0)), len(places)
-    )
-    if admitted is None:
+    period, digest = targets.period, digest_from(np.sum(fingerprints, axis=0))
+    if (noted := unless_repeated(state, state.periods[period], digest, len(indices))) is None:
         return None
+    _check_late_rows(state, period, digest, len(indices))
     store = state.store.add(batches, reduce(IdSums.joined, sums), state.recipe)
     record = reduce(TaskRecord.joined, records)
-    state = _count_rows(replace(admitted, store=store), labelling.period, record, forces_refit=True)
+    state = _count_rows(replace(noted, store=store), period, record, forces_refit=True)
     return apply_window(hide_id_columns(state))
 
 
@@ -238,11 +272,11 @@ def _learn_piece(
     model: Model | None,
     recipe: Recipe,
     n_all_rows: int,
-    labelling: Labelling,
+    targets: _TaskTargets,
     X: Table,
 ) -> tuple[Schema, Array, IdSums, Batch, TaskRecord]:
     """Read, sum, draw and score some partitions on a worker. The result is all that leaves it."""
-    schema, real = read_rows(as_table(X), labelling, schema, choices)
+    schema, real = _read_rows(as_table(X), targets, schema, choices)
     rows, means_before, sums = sum_ids(real, schema.names_of(ID), context)
-    batch = draw_batch(rows, recipe, n_all_rows)
+    batch = draw_stand_ins(rows, recipe, n_all_rows)
     return schema, fingerprint_of(real), sums, batch, score_rows(model, rows, means_before)

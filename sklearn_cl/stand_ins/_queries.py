@@ -1,4 +1,4 @@
-"""Asking a model about rows: the means of their ids, and its noise and its reasons."""
+"""Asking a model about rows: their ids' means, its earlier stages, its noise and its reasons."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -11,7 +11,6 @@ from scipy import sparse
 from .._core.classifier import margins
 from .._typing import Array, Table
 from ..reading import FRAME, SPARSE, TEXT, TypedTable
-from ._refit import fit_stages, training_set
 from ._rows import MeanColumn
 from ._state import StandInState, check_has_stand_ins, once_per_state
 from .keeping import ColumnMeans, Store, look_up_means, total_by_column
@@ -30,6 +29,21 @@ def add_id_means(state: StandInState, table: TypedTable, model: Model) -> TypedT
         earlier = [t for t in state.store.sums.tallies if state.periods[t.period] < model.n_tasks]
         means = total_by_column(earlier, state.decay)
     return model.with_means(table, look_up_means(table, means))
+
+
+@once_per_state
+def fit_stages(state: StandInState) -> tuple[Model, ...]:
+    """Return for each task the model of a refit on the tasks up to it."""
+    check_has_stand_ins(state, "each stage")
+    # Thinning may have left the first tasks no stand-ins.
+    first = min(state.periods[period] for b in state.store.batches for period in b.period.distinct)
+    models, choice = [], None
+    for position in range(len(state.tasks) - 1):
+        is_wanted = np.array(state.periods) <= max(position, first)
+        batches = state.store.of_periods(is_wanted)
+        model, choice = state.trainer.choose_and_fit(batches, is_wanted, choice)
+        models.append(replace(model, n_tasks=max(position, first) + 1))
+    return (*models, state.model)
 
 
 def tables_by_stage(state: StandInState, table: TypedTable) -> Iterator[tuple[Model, TypedTable]]:
@@ -53,7 +67,7 @@ def presentation_of(state: StandInState) -> Presentation | None:
     # The calls that wait for a refit may have brought categories and columns.
     if state.served is not None or (fitted is not None and not state.n_unfitted):
         return fitted
-    return presentation_for(state.template, state.schema, training_set(state).rows.table)
+    return presentation_for(state.template, state.schema, state.training_set().rows.table)
 
 
 def read_shown_rows(state: StandInState, X: Table) -> TypedTable | None:
@@ -92,7 +106,7 @@ def split_off_means(state: StandInState, X: Table) -> tuple[Table, dict[str, Arr
 def monitor_of(state: StandInState) -> Monitor:
     check_has_stand_ins(state, "this")
     choice = state.last_choice.choice if state.last_choice else None
-    data = training_set(state).without_negligible_rows()
+    data = state.training_set().ready_to_fit()
     # While a refit is put off, the model does not know the latest columns and categories.
     data = replace(data, rows=replace(data.rows, table=data.rows.table.aligned(state.model.header)))
     fold_bias = state.shuffled or FoldBias()

@@ -14,10 +14,11 @@ from .._core.labels import in_one_type
 from .._core.rows import block_slices
 from .._core.spelling import canonical
 from .._storage import record
-from .._typing import Array, Table
-from ..reading import Bag, Choices, Schema, TypedTable, in_name_order, positions_in, stacked
+from .._typing import Array
+from ..reading import Bag, TypedTable, in_name_order, positions_in, stacked
 
 RETIRED = -1
+"""The y of a row whose class ``relabel`` has retired."""
 # Learning refuses larger numbers, whose squares would overflow. Predicting clips them.
 LARGEST_NUMBER = 1e150
 # A budget: with more stand-ins times classes, their probabilities are left out.
@@ -26,6 +27,7 @@ MIXED_OUTPUT = "\x1e"
 """Starts the name of an output that mixes the codes of many classes or targets."""
 _SEPARATOR = "\x1f"
 BITS_OF_TARGETS = 8
+"""The last bits of a call's digest, which follow y and the weights. The others follow X."""
 
 
 class MeanColumn(NamedTuple):
@@ -140,29 +142,6 @@ class Rows:
         for column, place in zip(self.expected.T, places, strict=True):
             expected[:, place] += column * (place >= 0 or self.has_one_class_per_row)
         return replace(self, y=y, classes=classes, expected=expected)
-
-
-class Labelling(NamedTuple):
-    """What a call says of its rows beside X. The fields are those of ``Rows``."""
-
-    y: Array
-    classes: Array | None
-    weight: Array
-    period: int
-
-    def take(self, rows: Array) -> Self:
-        return self._replace(y=self.y[rows], weight=self.weight[rows])
-
-
-def read_rows(
-    X: Table, labelling: Labelling, schema: Schema, choices: Choices
-) -> tuple[Schema, Rows]:
-    """Type the cells of X, and note in the schema what they are the first to show."""
-    (schema, table), (y, classes, weight, period) = schema.learn(X, choices), labelling
-    arrays = table.values, y, weight, *(bag.matrix.data for bag in table.bags)
-    if any(np.any(each > LARGEST_NUMBER) or np.any(each < -LARGEST_NUMBER) for each in arrays):
-        raise ValueError("The squares of X, y or the weights would overflow. Scale them down.")
-    return schema, Rows(table, y, classes, weight, np.full(len(y), period), schema.given_columns(X))
 
 
 def joined(parts: Sequence[Rows]) -> Rows:

@@ -8,12 +8,15 @@ from dataclasses import dataclass, field
 from functools import wraps
 from typing import Any, ClassVar, TypeVar
 
+import numpy as np
+
 from .._core.labels import Labels
 from .._core.state import TaskState
 from .._storage import record
 from ..reading import Schema
-from .keeping import Recipe, Store
-from .learning import LastChoice, Settings, Trainer
+from .drawing import Recipe
+from .keeping import Store
+from .learning import LastChoice, Settings, Trainer, TrainingSet
 from .monitoring import FoldBias, Served, TaskRecord
 
 Result = TypeVar("Result")
@@ -51,7 +54,7 @@ class StandInState(TaskState):
     is_refit_due: bool = False
     """True only in the middle of a call."""
     shuffled: FoldBias | None = None
-    """Only in a model of format 3, until its stand-ins are drawn afresh."""
+    """Not None only in a model of format 3, until its shuffled stand-ins are drawn afresh."""
 
     @property
     def decay(self) -> float:
@@ -64,7 +67,13 @@ class StandInState(TaskState):
 
     @property
     def trainer(self) -> Trainer:
-        return Trainer(self.schema, self.settings, self.template, self.seed)
+        return Trainer(
+            self.schema, self.settings, self.template, self.seed, self.decay, self.labels
+        )
+
+    def training_set(self) -> TrainingSet:
+        """Put all stand-ins in one table, weighed by their age and their class."""
+        return self.trainer.training_set(self.store.batches, np.ones(len(self.periods), bool))
 
     @classmethod
     def dispensable(cls, plain: dict[str, Any]) -> tuple[str, ...]:

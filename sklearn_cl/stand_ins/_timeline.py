@@ -18,7 +18,6 @@ import pandas as pd
 from .._core.hashing import key_of, of_tasks
 from .._core.task_ids import find_task, plain_id
 from ..reading import FRAME, stacked
-from ._refit import recount_rows
 from ._state import StandInState
 from .monitoring import TaskRecord
 
@@ -112,6 +111,13 @@ def sort_tasks(state: StandInState) -> StandInState:
         store=state.store.renumber(np.argsort(order)),
         last_choice=None,
     )
+
+
+def recount_rows(state: StandInState) -> StandInState:
+    """Ask for a fresh choice of learner and a refit, after the kept stand-ins have changed."""
+    latest, batches = len(state.periods) - 1, state.store.batches
+    n_rows = sum(batch.n_rows * state.decay ** (latest - batch.periods[-1]) for batch in batches)
+    return replace(state, n_rows=float(n_rows), last_choice=None, is_refit_due=True)
 
 
 def n_expired(state: StandInState) -> int:

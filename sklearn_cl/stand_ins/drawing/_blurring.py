@@ -16,7 +16,7 @@ from ..._typing import Array
 from ...reading import TypedTable, ordinary_range, stacked
 from .. import _tuned
 from .._rows import Batch, Rows, content_order, joined
-from ..learning import Inputs
+from ..learning import Inputs, one_blas_thread
 from ._columns import Domain, Layout, rounded_mean, step_below, to_digits
 from ._facts import draw_facts, split_off_facts
 from ._groups import (
@@ -48,6 +48,7 @@ class Guide(NamedTuple):
 _GUIDES: WeakKeyDictionary[Batch, Guide | None] = WeakKeyDictionary()
 
 
+@one_blas_thread()
 def blur_rows(
     rows: Rows, recent: Rows | None, last_drawn: Batch | None, known: TypedTable | None, seed: int
 ) -> Rows:

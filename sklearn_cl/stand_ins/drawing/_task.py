@@ -1,11 +1,15 @@
 """From one task's rows to its stand-ins. ``draw_stand_ins`` tells the story."""
 
+from math import ceil
+from typing import NamedTuple
+
 import numpy as np
 
 from ..._core.rows import turns_within
 from ..._typing import Array
 from .. import _tuned
 from .._rows import Batch, Rows, content_order, joined
+from ..learning import Targets, one_blas_thread, usual_threads
 from ._columns import Layout
 from ._facts import draw_facts, split_off_facts
 from ._groups import Plan, class_codes, draw_inputs
@@ -14,28 +18,34 @@ from ._targets import draw_targets
 from ._teacher import can_afford_trees, fit_teacher
 
 
-def draw_stand_ins(
-    rows: Rows,
-    group_size: int | str,
-    limit: int,
-    seed: int,
-    *,
-    copies: float = 1.0,
-    n_threads: int = 1,
-) -> Batch:
-    """Return up to three stand-ins for each row, and about ``limit`` at most.
+class Recipe(NamedTuple):
+    """The parameters by which stand-ins are drawn and thinned."""
 
-    So many ``copies`` of a row count as one, where the rows are stand-ins of an earlier release.
-    With several threads, the caller holds ``one_blas_thread``.
+    group_size: int | str
+    max_stand_ins: int
+    seed: int
+    n_threads: int
+    """0 leaves it to the machine that draws, which may be a Dask worker."""
+
+
+@one_blas_thread()
+def draw_stand_ins(rows: Rows, recipe: Recipe, n_all_rows: int, copies: float = 1.0) -> Batch:
+    """Return three stand-ins for each row, or fewer where ``max_stand_ins`` leaves no room.
+
+    That room is shared among the model's ``n_all_rows``. For ``copies``, see ``Plan``.
     """
+    seed, n_threads = recipe.seed, recipe.n_threads or usual_threads()
+    share = int(recipe.max_stand_ins * len(rows) / copies / n_all_rows)
+    limit = max(share, _tuned.STAND_INS_PER_ROW * _tuned.ROWS_FOR_REFIT)
+
     # The draws follow from the rows' content and the seed, and not from the rows' order.
     order, digest = content_order(rows)
     rng = np.random.default_rng([seed, digest])
     # Names, n-grams and numbers that point to a few people go before anything is fitted.
     rows = without_lone_values(rows.take(order), copies)
 
-    size = _auto_group_size(rows) if isinstance(group_size, str) else group_size
-    n_rounds = min(-(-limit // len(rows)), max(round(_tuned.STAND_INS_PER_ROW / copies), 1))
+    size = _auto_group_size(rows) if isinstance(recipe.group_size, str) else recipe.group_size
+    n_rounds = min(ceil(limit / len(rows)), max(round(_tuned.STAND_INS_PER_ROW / copies), 1))
     layout = Layout.of(rows.table, _tuned.MANY_ROWS * copies)
     plan = Plan(layout, int(size * copies), n_rounds, copies)
 
@@ -47,7 +57,7 @@ def draw_stand_ins(
     if len(ordinary) > 1 and np.ptp(1.0 * ordinary.y, axis=0).any():
         inputs, has_classes = layout.teacher_inputs(ordinary), ordinary.has_one_class_per_row
         y = class_codes(ordinary) if has_classes else ordinary.y
-        if not has_classes or can_afford_trees(inputs, 1 if y.max() == 1 else y.max() + 1):
+        if not has_classes or can_afford_trees(inputs, Targets.of(y, ordinary.weight).n_outputs):
             teacher = fit_teacher(inputs, y, ordinary.weight, seed, copies, n_threads)
 
     # Draw X from groups of neighbours within each class, and then y from the teacher.
@@ -63,6 +73,7 @@ def draw_stand_ins(
     # group's shuffled texts, and the stand-ins of a fact that keeps only its telling cells.
     keys = groups if rows.table.bags else np.arange(len(groups))
     for n_rows, keeps_mean in zip(facts.sizes, facts.keeps_mean, strict=True):
+        # A fact's keys are negative and so unused: one for all, or under ``keeps_mean`` one each.
         keys = np.r_[keys, -1 - len(keys) - keeps_mean * np.arange(n_rounds * n_rows)]
     is_validation = validation_fifth(keys, drawn, rng)
 

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -13,31 +13,10 @@ from ..._typing import Array
 from ...reading import RARE, TypedTable, stacked
 from .. import _tuned
 from .._rows import RETIRED, Batch, Coded, MeanColumn, Rows, cell_hashes, joined, output_name
-from ..drawing import blur_rows, draw_stand_ins, validation_fifth
-from ..learning import one_blas_thread, usual_threads
+from ..drawing import Recipe, blur_rows, draw_stand_ins, validation_fifth
 from ._means import SumContext, sum_ids
 from ._sums import IdSums
 from ._thinning import thin_batches
-
-
-class Recipe(NamedTuple):
-    """The parameters by which stand-ins are drawn and thinned."""
-
-    group_size: int | str
-    max_stand_ins: int
-    seed: int
-    n_threads: int
-
-
-def draw_batch(rows: Rows, recipe: Recipe, n_all_rows: int, copies: float = 1.0) -> Batch:
-    """Draw stand-ins for some of ``n_all_rows``, and fewer if they would pass their share."""
-    share = int(recipe.max_stand_ins * len(rows) / copies / n_all_rows)
-    limit = max(share, _tuned.STAND_INS_PER_ROW * _tuned.ROWS_FOR_REFIT)
-    with one_blas_thread():
-        n_threads = recipe.n_threads or usual_threads()
-        return draw_stand_ins(
-            rows, recipe.group_size, limit, recipe.seed, copies=copies, n_threads=n_threads
-        )
 
 
 @record("store")
@@ -81,8 +60,7 @@ class Store:
         batches = list(self.batches)
         last_drawn = next((b for b in reversed(batches) if not b.is_blurred and len(b)), None)
         recent, names = _latest_rows(batches), _names_in(batches)
-        with one_blas_thread():
-            copies = blur_rows(rows, recent, last_drawn, names, recipe.seed)
+        copies = blur_rows(rows, recent, last_drawn, names, recipe.seed)
         rng = np.random.default_rng([recipe.seed, self.n_rows])
         fold = validation_fifth(np.arange(len(copies)), copies, rng)
         # Copies lie together as long as their columns are the same.
@@ -92,15 +70,15 @@ class Store:
         others = replace(self, batches=tuple(batches))
         return others.add([_batch_of_copies(copies, fold)], sums, recipe)
 
-    def draw_from_copies(self, mixtures: Sequence[int | None], recipe: Recipe) -> Self:
+    def draw_from_copies(self, pools: Sequence[int | None], recipe: Recipe) -> Self:
         """Draw stand-ins in place of the blurred copies, if there are enough.
 
-        ``mixtures`` has an entry for each period. Those with equal entries are drawn together.
+        ``pools`` has an entry for each period. Those with equal entries are drawn together.
         """
         blurred = [batch for batch in self.batches if batch.is_blurred]
         n_drawn = self.n_rows - sum(batch.n_rows for batch in blurred)
-        sizes = Counter(mixtures[p] for batch in blurred for p in batch.period.decoded().tolist())
-        ready = {mixture: size for mixture, size in sizes.items() if size >= _tuned.SMALL_CALL}
+        sizes = Counter(pools[p] for batch in blurred for p in batch.period.decoded().tolist())
+        ready = {pool: size for pool, size in sizes.items() if size >= _tuned.SMALL_CALL}
         if sum(ready.values()) < np.clip(n_drawn, *_tuned.COPIES_TO_DRAW):
             return self
 
@@ -109,13 +87,13 @@ class Store:
             if not batch.is_blurred:
                 kept.append(batch)
                 continue
-            own = [mixtures[period] for period in batch.period.decoded().tolist()]
-            for mixture in dict.fromkeys(each for each in own if each in ready):
-                parts[mixture].append(batch.rows(np.flatnonzero([each == mixture for each in own])))
+            own = [pools[period] for period in batch.period.decoded().tolist()]
+            for pool in dict.fromkeys(each for each in own if each in ready):
+                parts[pool].append(batch.rows(np.flatnonzero([each == pool for each in own])))
             kept += _some_copies(batch, np.array([each not in ready for each in own]))
-        drawn = [draw_batch(joined(each), recipe, self.n_rows) for each in parts.values()]
+        drawn = [draw_stand_ins(joined(each), recipe, self.n_rows) for each in parts.values()]
         # Periods that can be forgotten only together need no sums of their own.
-        numbers = np.arange(len(mixtures))
+        numbers = np.arange(len(pools))
         for batch in drawn:
             numbers[list(batch.periods)] = batch.periods[-1]
         return type(self)((*kept, *drawn), self.sums.renumber(numbers)).thin(recipe)
@@ -130,7 +108,7 @@ class Store:
                 rows, _, sums = sum_ids(rows, (), context)
                 store = replace(store, sums=store.sums.joined(sums))
             if len(rows) / copies >= _tuned.SMALL_CALL:
-                new = draw_batch(rows, recipe, self.n_rows, copies)
+                new = draw_stand_ins(rows, recipe, self.n_rows, copies)
                 new = replace(new, n_rows=batch.n_rows, periods=batch.periods)
                 store = replace(store, batches=(*store.batches, new))
                 continue
@@ -141,7 +119,7 @@ class Store:
                 if len(some) < _tuned.SMALL_CALL:
                     store = store.add_blurred_copies(some, IdSums(), recipe)
                 else:
-                    new = draw_batch(some, recipe, store.n_rows + len(some))
+                    new = draw_stand_ins(some, recipe, store.n_rows + len(some))
                     store = store.add([new], IdSums(), recipe)
         return store.thin(recipe)
 

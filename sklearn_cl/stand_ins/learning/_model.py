@@ -17,7 +17,7 @@ from ...reading import BOOLEAN, EMPTY, NUMBER, Schema, TypedTable, positions_in
 from .. import _tuned
 from .._rows import RETIRED, Batch, MeanColumn
 from ._blend import Blend, Choice, calibrate, choose_candidates, fit_blend
-from ._boosting import one_blas_thread, usual_threads
+from ._boosting import one_blas_thread
 from ._candidates import Problem, best_decay
 from ._presentation import header_of
 from ._training_set import Settings, TrainingSet
@@ -39,23 +39,22 @@ class Trainer(NamedTuple):
     template: Any
     """The user's estimator, or None for the default."""
     seed: int
+    decay: float
+    labels: Labels | None
+
+    def training_set(self, batches: Sequence[Batch], is_wanted: Array) -> TrainingSet:
+        """Put the stand-ins of the periods that ``is_wanted`` marks in one weighted table."""
+        return TrainingSet.of(batches, is_wanted, self.decay, self.settings, self.labels, self.seed)
 
     def choose_and_fit(
-        self,
-        batches: Sequence[Batch],
-        is_wanted: Array,
-        decay: float,
-        labels: Labels | None,
-        last: LastChoice | None,
+        self, batches: Sequence[Batch], is_wanted: Array, last: LastChoice | None
     ) -> tuple["Model", LastChoice | None]:
         """Return a model of the stand-ins, and the choice of learner that it rests on.
 
         ``is_wanted`` marks the periods to learn. The ``last`` choice is reused while it holds.
         """
-        # Put all stand-ins in one table, weighed by their age and their class.
-        settings, seed = self.settings, self.seed
-        data = TrainingSet.of(batches, is_wanted, decay, settings, labels, seed)
-        data = data.without_negligible_rows()
+        settings, decay = self.settings, self.decay
+        data = self.training_set(batches, is_wanted).ready_to_fit()
         if self.template is not None:  # the user's estimator leaves nothing to choose
             return self.fit(data, None), None
 
@@ -70,13 +69,13 @@ class Trainer(NamedTuple):
         if last is None or last.basis != basis:
             earlier = data
             if count < len(batches):
-                earlier = TrainingSet.of(batches[:count], is_wanted, decay, settings, labels, seed)
-                earlier = earlier.without_negligible_rows() if earlier.rows.weight.any() else data
+                earlier = self.training_set(batches[:count], is_wanted)
+                earlier = earlier.ready_to_fit() if earlier.rows.weight.any() else data
                 earlier = earlier if earlier.outline == data.outline else data
             with one_blas_thread():
-                problem = Problem.of(earlier, self._directions(earlier), seed)
-                fold = earlier.is_validation
-                choice = choose_candidates(problem, fold, self._n_threads, settings.progress)
+                problem = Problem.of(earlier, self._directions(earlier), self.seed)
+                fold, n_threads = earlier.is_validation, settings.usable_threads
+                choice = choose_candidates(problem, fold, n_threads, settings.progress)
             last = LastChoice(choice, basis)
 
         # Fit what was chosen on all stand-ins.
@@ -95,7 +94,7 @@ class Trainer(NamedTuple):
         else:
             with one_blas_thread():
                 problem = Problem.of(data, directions, self.seed)
-                blend = fit_blend(problem, choice, self._n_threads, settings.progress)
+                blend = fit_blend(problem, choice, settings.usable_threads, settings.progress)
                 learner = calibrate(blend, problem, data.teachers, floors)
 
         # Labels share their rows, so they are balanced by an offset on each one's score.
@@ -114,11 +113,7 @@ class Trainer(NamedTuple):
     def best_decay(self, data: TrainingSet) -> float:
         with one_blas_thread():
             problem = Problem.of(data, self._directions(data), self.seed)
-            return best_decay(problem, data.rows.period, self._n_threads)
-
-    @property
-    def _n_threads(self) -> int:
-        return self.settings.n_threads or usual_threads()
+            return best_decay(problem, data.rows.period, self.settings.usable_threads)
 
     def _directions(self, data: TrainingSet) -> Array:
         """Return the monotonic constraint on each of the table's columns."""

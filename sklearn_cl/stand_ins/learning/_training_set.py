@@ -16,6 +16,7 @@ from ..._typing import Array
 from ...reading import TypedTable
 from .. import _tuned
 from .._rows import RETIRED, Batch, MeanColumn, Rows, joined
+from ._boosting import usual_threads
 from ._inputs import DAY
 
 # Rows whose weight has decayed below this share are left out of a fit.
@@ -63,6 +64,10 @@ class Settings:
     def n_threads(self) -> int:
         """0 leaves it to OpenMP, which follows ``OMP_NUM_THREADS`` and a search's workers."""
         return effective_n_jobs(self.n_jobs) if self.n_jobs else 0
+
+    @property
+    def usable_threads(self) -> int:
+        return self.n_threads or usual_threads()
 
     def progress(self, steps: Sequence[Any], what: str) -> Iterable[Any]:
         return tqdm(steps, what, unit="step") if self.verbose else steps
@@ -168,8 +173,8 @@ class TrainingSet:
             expected_weight=self.expected_weight[rows],
         )
 
-    def without_negligible_rows(self) -> Self:
-        """Leave out the rows that have no say, and the classes that have only such."""
+    def ready_to_fit(self) -> Self:
+        """Drop rows of negligible weight, and classes that have no others. Set ``outputs``."""
         weight = self.rows.weight
         if not weight.any():
             raise ValueError(
