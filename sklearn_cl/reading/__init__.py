@@ -1,15 +1,23 @@
 """From a raw frame to typed cells: what each column is, and what its cells hold.
 
-Start at ``KnownColumns.read_to_learn``, which goes through a table, and ``read_column``.
+A typed cell is a float or a category's code. ``KnownColumns.read_to_learn`` goes through a table,
+and ``read_column`` through one column. Stand-ins come in by ``Schema.learn``.
 """
 
+from ._columns import ARRAY as ARRAY
 from ._columns import CHOICE_CONSTRAINTS as CHOICE_CONSTRAINTS
+from ._columns import FRAME as FRAME
 from ._columns import MAX_COLUMNS as MAX_COLUMNS
+from ._columns import SHARED as SHARED
+from ._columns import SPARSE as SPARSE
+from ._columns import TEXTS as TEXTS
 from ._columns import Choices as Choices
 from ._columns import ColumnList as ColumnList
 from ._columns import KnownColumns as KnownColumns
+from ._columns import Schema as Schema
 from ._columns import check_width as check_width
 from ._columns import described_choices as described_choices
+from ._columns import holds_texts as holds_texts
 from ._columns import read_choices as read_choices
 from ._ids import VALUES_OF_ID as VALUES_OF_ID
 from ._ids import ids_in as ids_in
@@ -28,13 +36,6 @@ from ._kinds import Reading as Reading
 from ._kinds import Words as Words
 from ._kinds import plain_numbers_of as plain_numbers_of
 from ._kinds import read_column as read_column
-from ._schema import ARRAY as ARRAY
-from ._schema import FRAME as FRAME
-from ._schema import SHARED as SHARED
-from ._schema import SPARSE as SPARSE
-from ._schema import TEXTS as TEXTS
-from ._schema import Schema as Schema
-from ._schema import holds_texts as holds_texts
 from ._typed import LEAST_DATE_RANGE as LEAST_DATE_RANGE
 from ._typed import RARE as RARE
 from ._typed import Bag as Bag

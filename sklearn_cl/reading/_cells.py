@@ -38,6 +38,8 @@ class CellError(TypeError, ValueError):
 
 
 class Cell(NamedTuple):
+    """One distinct value of a column, and which of the forms above it has."""
+
     form: str
     value: Any
     """A number, seconds, or a string without blanks at its ends."""

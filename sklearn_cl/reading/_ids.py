@@ -82,13 +82,12 @@ def look_like_ids(cells: Cells) -> bool:
 def ids_in(table: TypedTable, numbers: Collection[str]) -> set[str]:
     """Name the columns of categories, and of these ``numbers``, that were read but hold ids."""
     found = set()
-    for name, spellings, values in zip(table.names, table.spellings, table.values.T, strict=True):
+    for place, (name, spellings) in enumerate(zip(table.names, table.spellings, strict=True)):
         if spellings is not None:
-            codes = np.nan_to_num(values, nan=-1).astype(int)
-            cells = Cells(name, codes, objects=[Cell(STRING, text) for text in spellings])
+            cells = Cells(name, table.codes(place), objects=[Cell(STRING, s) for s in spellings])
             if has_many_values(cells) or look_like_ids(cells):
                 found.add(name)
-        elif name in numbers and look_like_ids(Cells(name, values, NUMERAL)):
+        elif name in numbers and look_like_ids(Cells(name, table.values[:, place], NUMERAL)):
             found.add(name)
     return found
 

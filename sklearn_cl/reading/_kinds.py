@@ -131,11 +131,12 @@ class Reading(NamedTuple):
 
 
 class Learning(NamedTuple):
-    """What it takes to settle a column's kind and notation."""
+    """How to read rows that are being learned, and so may settle a column's kind and notation."""
 
     weight: Array
+    """Of each row."""
     least_rows: int = 1
-    """That a category must have for its spelling to be remembered."""
+    """The rows that a category must have for its spelling to be kept apart from a like one."""
     finds_ids: bool = False
     """Whether a column may turn out to hold ids, at once or after it has held categories."""
     chosen: str | None = None
@@ -143,7 +144,10 @@ class Learning(NamedTuple):
 
 
 def read_column(column: Column, values: Any, learning: Learning | None = None) -> Reading:
-    """Type a narwhals series, a 1-D array or a sparse column. Only ``learning`` changes a kind."""
+    """Turn a narwhals series, a 1-D array or a sparse column into floats or codes, by its kind.
+
+    Without ``learning`` the rows are only to be predicted, and the column's kind stays as it is.
+    """
     name, kind, notation = column.name, column.kind, column.notation
     cells, is_first = cells_of(values, name), kind == EMPTY
 

@@ -35,6 +35,14 @@ class Bag(NamedTuple):
         matrix = sparse.csr_array((values, (rows, columns)), shape=(n_rows, len(distinct)))
         return cls(name, distinct.astype(np.uint64), matrix)
 
+    @property
+    def counts(self) -> Array:
+        """For each key, the number of rows that have it."""
+        return np.bincount(self.matrix.indices, minlength=len(self.keys))
+
+    def take(self, rows: Array | slice) -> Self:
+        return self._replace(matrix=self.matrix[rows])
+
     def with_keys(self, keys: Array) -> Self:
         """Return the bag with just these columns."""
         places = positions_in(keys, self.keys)
@@ -51,11 +59,14 @@ class Bag(NamedTuple):
 @record("typed_table")
 @dataclass(frozen=True, eq=False)
 class TypedTable:
+    """X once it has been read: a float for each cell, and a bag of n-grams for each text column."""
+
     names: tuple[str, ...]
+    """Of the columns of ``values``, sorted by ``in_name_order``."""
     values: Array
     """Of shape (n_rows, n_names), with NaN for gaps. Dates are seconds, and categories codes."""
     levels: tuple[tuple[str, ...] | None, ...]
-    """For a column of categories, their ascending keys."""
+    """For a column of categories, their ascending keys, which its codes index. Otherwise None."""
     spellings: tuple[tuple[str, ...] | None, ...]
     """How the user has written those."""
     dates: tuple[str, ...] = ()
@@ -73,9 +84,17 @@ class TypedTable:
     def is_date(self) -> Array:
         return np.array([name in self.dates for name in self.names], bool)
 
+    @property
+    def all_names(self) -> tuple[str, ...]:
+        """Those of the columns, and then of the bags."""
+        return (*self.names, *(bag.name for bag in self.bags))
+
+    def codes(self, place: int) -> Array:
+        """Return a column of categories as integers, with -1 for both gaps and rare ones."""
+        return np.nan_to_num(self.values[:, place], nan=-1).astype(int)
+
     def take(self, rows: Array) -> Self:
-        bags = tuple(bag._replace(matrix=bag.matrix[rows]) for bag in self.bags)
-        return replace(self, values=self.values[rows], bags=bags)
+        return replace(self, values=self.values[rows], bags=tuple(b.take(rows) for b in self.bags))
 
     def with_numbers(self, columns: Mapping[str, Array]) -> Self:
         """Add these columns of numbers, or put them in place of those of their names."""
@@ -95,8 +114,8 @@ class TypedTable:
         bags = tuple(bag for bag in self.bags if bag.name not in names)
         return replace(self._of_columns([n for n in self.names if n not in names]), bags=bags)
 
-    def without_names(self, names: Collection[str]) -> Self:
-        """Turn these columns into categories that show only where their gaps are."""
+    def blanked(self, names: Collection[str]) -> Self:
+        """Erase the values in these columns. Each cell becomes ``RARE``, and gaps stay gaps."""
         if not names:
             return self
         is_blank = [name in names for name in self.names]

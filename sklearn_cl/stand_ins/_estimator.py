@@ -412,7 +412,7 @@ def typed_stand_ins(model: StandInEstimator) -> TypedTable:
 def typed_query(model: StandInEstimator, X: Table) -> TypedTable:
     """Return X in the same form: with its ids' means, and without their names."""
     state, table = model._read_query(X)
-    return table.without_names(state.schema.names_of(ID) & set(table.names))
+    return table.blanked(state.schema.names_of(ID) & set(table.names))
 
 
 def _check_shape(X: Table, may_be_texts: bool) -> Table:

@@ -76,7 +76,7 @@ def read_shown_rows(state: StandInState, X: Table) -> TypedTable | None:
     if state.template is None and not header.bags:  # which gets the user's columns and the means
         return None
     if isinstance(X, pd.DataFrame):
-        own = {str(column.name) for column in schema.columns}
+        own = {column.key for column in schema.columns}
         given = set(map(str, X.columns)) - set(titles_of_means(schema, header).values())
         is_other = schema.container == FRAME and not schema.names_of(TEXT) <= given <= own
     else:
@@ -136,7 +136,7 @@ def explain_rows(state: StandInState, table: TypedTable) -> Array:
     labels, model = state.labels, state.model
     parts = contributions(model, table, labels.classes if labels else None, background)
     if labels is None:
-        outputs = model.unclipped(table)
+        outputs = model.raw_outputs(table)
     else:
         outputs = margins(model.scores(table, labels.classes), labels.is_multilabel)
         parts = np.diff(parts, axis=1) if outputs.ndim == 1 else parts
@@ -147,9 +147,9 @@ def explain_rows(state: StandInState, table: TypedTable) -> Array:
 def _by_users_column(state: StandInState, values: Array) -> Array:
     """Turn the last axis from the model's columns to the user's, each with its means added."""
     header = state.model.header
-    places = {str(column.name): place for place, column in enumerate(state.schema.columns)}
+    places = {column.key: place for place, column in enumerate(state.schema.columns)}
     result = np.zeros((*values.shape[:-1], len(places)))
-    for turn, name in enumerate((*header.names, *(bag.name for bag in header.bags))):
+    for turn, name in enumerate(header.all_names):
         mean = MeanColumn.named(name)
         result[..., places[mean.column if mean else name]] += values[..., turn]
     return result

@@ -117,7 +117,7 @@ class ContinualRegressor(RegressorMixin, StandInEstimator):
             Only under ``return_std``.
         """
         state, table = self._read_query(X)
-        values = state.model.values(table)
+        values = state.model.predict_values(table)
         if not return_std:
             return of_targets(values)
         noise = noise_of(state)
@@ -139,7 +139,8 @@ class ContinualRegressor(RegressorMixin, StandInEstimator):
                 raise ValueError(f"quantiles must lie between 0 and 1, such as 0.9. Got {share!r}.")
         state, table = self._read_query(X)
         model, table = state.model, table.aligned(state.model.header)
-        values = noise_of(state).quantiles(table, model.values(table), np.array(shares, float))
+        predictions = model.predict_values(table)
+        values = noise_of(state).quantiles(table, predictions, np.array(shares, float))
         return of_targets(np.maximum(values, np.reshape(model.floors, (-1, 1))))
 
     @documented("intervals")
@@ -155,7 +156,8 @@ class ContinualRegressor(RegressorMixin, StandInEstimator):
     def staged_predict(self, X: Table) -> Iterator[Array]:
         """Yield for each task what ``predict`` gives after a refit on the tasks up to it."""
         state, table = self._read_query(X)
-        return (of_targets(model.values(own)) for model, own in tables_by_stage(state, table))
+        stages = tables_by_stage(state, table)
+        return (of_targets(model.predict_values(own)) for model, own in stages)
 
     def _read_targets(self, state: StandInState, y: Any) -> tuple[StandInState, Array]:
         y = read_targets(y, state.n_targets, self)

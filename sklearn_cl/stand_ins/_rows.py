@@ -90,10 +90,6 @@ class Rows:
     def has_one_class_per_row(self) -> bool:
         return self.y.ndim == 1
 
-    @property
-    def filled(self) -> tuple[str, ...]:
-        return (*self.table.names, *(bag.name for bag in self.table.bags))
-
     def take(self, rows: Array) -> Self:
         return replace(
             self,
@@ -107,8 +103,10 @@ class Rows:
 
     def expected_outputs(self) -> Array:
         """Return ``expected``, also where that is y."""
-        if self.expected is not None or self.classes is None:
-            return self.y if self.expected is None else self.expected
+        if self.expected is not None:
+            return self.expected
+        if self.classes is None:
+            return self.y
         if not self.has_one_class_per_row:
             return self.y.astype(np.float32)
         chances = np.zeros((len(self), len(self.classes) + 1), np.float32)
@@ -208,7 +206,7 @@ def digest_from(fingerprint: Array) -> int:
 
 
 def name_hashes(names: Sequence[str]) -> Array:
-    """Stored sums depend on these."""
+    """Return a 64-bit hash of each. Stored sums depend on these."""
     return pd.util.hash_array(np.array(list(map(ascii, names)), object), categorize=False)
 
 
@@ -220,6 +218,7 @@ def _bag_hashes(bag: Bag) -> Array:
 
 
 def cell_hashes(table: TypedTable) -> Array:
+    """Return a hash of each row's cells and n-grams."""
     hashes = _dense_hashes(table.values)
     for bag in table.bags:
         hashes = mixed(hashes) + _bag_hashes(bag)
@@ -261,6 +260,8 @@ class Coded(NamedTuple):
 
 @record("coded_bag")
 class CodedBag(NamedTuple):
+    """A ``Bag`` as the parts of its CSR matrix, each in the smallest type that holds it."""
+
     name: str
     keys: Array
     row_starts: Array
@@ -299,9 +300,9 @@ class Batch:
     header: TypedTable
     """The columns and categories, with no rows."""
     codes: Array
-    """A column that has one value, as one of ids has, may be left out."""
+    """The cells as (rows, columns) of small integers. A column of one value may be left out."""
     pooled_values: Array
-    """Of all columns in a row. A column's ``codes`` count from its entry in ``starts``."""
+    """Each column's distinct values in turn. Its ``codes`` count from its entry in ``starts``."""
     starts: Array
     bags: tuple[CodedBag, ...]
     y: Coded
@@ -365,7 +366,7 @@ class Batch:
             self,
             **_pack_columns(columns, len(kept)),
             header=replace(table, values=self.header.values),
-            bags=tuple(CodedBag.of(b._replace(matrix=b.matrix[kept]).compacted()) for b in bags),
+            bags=tuple(CodedBag.of(b.take(kept).compacted()) for b in bags),
             y=self.y.take(kept),
             weight=Coded.of((self.weight.decoded() * factors)[kept]),
             period=self.period.take(kept),
@@ -386,6 +387,11 @@ class Batch:
     def __len__(self) -> int:
         return len(self.codes)
 
+    @property
+    def multiplicity(self) -> float:
+        """How many of the stand-ins count as one real row."""
+        return max(len(self) / self.n_rows, 1)
+
     def _all_codes(self, wanted: Array | slice = slice(None)) -> Array:
         codes = self.codes[wanted]
         if codes.shape[1] == len(self.starts):
@@ -400,7 +406,7 @@ class Batch:
         values = np.empty(codes.shape)
         for block in block_slices(len(codes), codes.shape[1]):  # whose indices stay in cache
             values[block] = self.pooled_values[self.starts + codes[block]]
-        bags = tuple(b._replace(matrix=b.matrix[wanted]) for b in map(CodedBag.decoded, self.bags))
+        bags = tuple(b.take(wanted) for b in map(CodedBag.decoded, self.bags))
         table = replace(self.header, values=values, bags=bags)
         y, weight, period = (each.decoded(wanted) for each in (self.y, self.weight, self.period))
         expected = self.expected and self.expected.decoded(wanted)
@@ -410,7 +416,7 @@ class Batch:
         return Rows(table, y, self.classes, weight, period, self.given, expected)
 
     @property
-    def names(self) -> TypedTable:
+    def vocabulary(self) -> TypedTable:
         """Its columns, categories and n-grams, with no rows."""
         bags = (Bag(b.name, b.keys, sparse.csr_array((0, len(b.keys)))) for b in self.bags)
         return replace(self.header, bags=tuple(bags))

@@ -169,6 +169,8 @@ def smooth_values(
 
 
 class _Date(NamedTuple):
+    """How the date column at ``place`` is split into parts."""
+
     place: int
     anchor: int | None
     """The place of another date, if this one is drawn as its distance from that."""

@@ -26,6 +26,8 @@ _BY_TARGET = -1
 
 
 class Facts(NamedTuple):
+    """Which of a task's real rows make up each fact."""
+
     rows: Array
     """Those of one fact after another. No two facts have a row in common."""
     sizes: Array
@@ -41,11 +43,11 @@ def split_off_facts(rows: Rows, plan: Plan) -> tuple[Facts, Rows]:
     # Classes that fill no group, and labels of a row or two.
     found = list[tuple[Array, int]]()
     if rows.has_one_class_per_row:
-        least = min(plan.group_size, _tuned.GROUP_SIZE * plan.copies)
+        least = min(plan.group_size, _tuned.GROUP_SIZE * plan.multiplicity)
         found += [(own, _BY_TARGET) for own in rows_by_code(rows.y) if len(own) < least]
     elif rows.classes is not None:
         for has_label in rows.y.T[np.argsort(rows.y.sum(axis=0), kind="stable")]:
-            if has_label.sum() < _tuned.ROWS_FOR_MEAN * plan.copies:
+            if has_label.sum() < _tuned.ROWS_FOR_MEAN * plan.multiplicity:
                 found.append((np.flatnonzero(has_label), _BY_TARGET))
 
     # Rare cells whose rows differ clearly in y, the clearest first.
@@ -55,7 +57,7 @@ def split_off_facts(rows: Rows, plan: Plan) -> tuple[Facts, Rows]:
         for part, is_category in enumerate(plan.layout.is_category)
         for own in _rare_cells(parts[:, part], is_category, plan.min_shared)
     ]
-    effects = _effects([own for own, _ in rare], rows) / plan.copies**0.5
+    effects = _effects([own for own, _ in rare], rows) / plan.multiplicity**0.5
     decisive = np.argsort(-effects, kind="stable")[: np.sum(effects > _tuned.DECISIVE_Z)]
     found += [rare[each] for each in decisive]
 
@@ -76,7 +78,7 @@ def split_off_facts(rows: Rows, plan: Plan) -> tuple[Facts, Rows]:
     taken = np.flatnonzero(owner >= 0)
     numbers, sizes = np.unique(owner[taken], return_counts=True)
     found_by = np.array([found[number][1] for number in numbers], int)
-    keeps_mean = (found_by == _BY_TARGET) & (sizes >= _tuned.ROWS_FOR_MEAN * plan.copies)
+    keeps_mean = (found_by == _BY_TARGET) & (sizes >= _tuned.ROWS_FOR_MEAN * plan.multiplicity)
     facts = Facts(taken[np.argsort(owner[taken], kind="stable")], sizes, found_by, keeps_mean)
     return facts, rows.take(np.flatnonzero(owner < 0)) if len(taken) else rows
 

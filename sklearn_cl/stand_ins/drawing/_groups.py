@@ -36,13 +36,13 @@ class Plan(NamedTuple):
     group_size: int
     n_rounds: int
     """How often the rows are grouped. Each round gives a stand-in for each row."""
-    copies: float = 1.0
-    """How many of the rows count as one, since they are stand-ins of an earlier release."""
+    multiplicity: float = 1.0
+    """How many of the rows count as one. It is 1 unless they are stand-ins of format 3."""
 
     @property
     def min_shared(self) -> float:
         """The rows that must share a value before it is no secret."""
-        return _tuned.MANY_ROWS * self.copies
+        return _tuned.MANY_ROWS * self.multiplicity
 
 
 class Groups(NamedTuple):
@@ -299,12 +299,12 @@ def _draw_scores(
     padded = np.zeros((len(groups.sizes), groups.sizes.max(), len(leading)), np.float32)
     turns = np.arange(len(member)) - groups.starts[member]
     padded[member, turns] = own / np.sqrt(np.maximum(groups.sizes - 1, 1))[member, None]
-    n_directions = min(_tuned.DIRECTIONS, int(plan.group_size / plan.copies) // 3)
+    n_directions = min(_tuned.DIRECTIONS, int(plan.group_size / plan.multiplicity) // 3)
     noise[:, leading] = _draw_gaussian(padded, n_directions, padded.shape[1], rng)[member, turns]
 
     # The others follow from them by a regression over a region of many groups.
     rest = np.setdiff1d(np.arange(scores.shape[1]), leading)
-    n_regions = max(int(len(member) / plan.copies) // _tuned.REGION_ROWS, 1)
+    n_regions = max(int(len(member) / plan.multiplicity) // _tuned.REGION_ROWS, 1)
     regions = groups.starts[member] * n_regions // len(member)
     for rows in rows_by_code(regions) if len(rest) else ():
         X, others = own[rows], offsets[np.ix_(rows, rest)]
@@ -312,7 +312,7 @@ def _draw_scores(
         others /= np.sqrt(np.mean(others**2, axis=0)) + np.float32(1e-4)
         slopes = np.linalg.solve(X.T @ X + np.eye(len(leading), dtype=np.float32), X.T @ others)
         left = (others - X @ slopes) / np.float32(len(rows) ** 0.5)
-        n_real = int(min(len(rows) / plan.copies, _tuned.REGION_ROWS))
+        n_real = int(min(len(rows) / plan.multiplicity, _tuned.REGION_ROWS))
         made = _draw_gaussian(left[None], n_real // _tuned.ROWS_OF_DIRECTION, len(rows), rng)[0]
         noise[np.ix_(rows, rest)] = noise[np.ix_(rows, leading)] @ slopes + made
     # The last term breaks ties, so that a value which no group accounts for goes to anyone.
@@ -348,7 +348,7 @@ def _draw_categories(
     for place, column in enumerate(codes.T):
         keys = member * 2**32 + np.nan_to_num(column + 2).astype(np.int64)
         _, kinds, counts = np.unique(keys, return_inverse=True, return_counts=True)
-        lone, column = np.flatnonzero(counts[kinds] <= plan.copies), column.copy()
+        lone, column = np.flatnonzero(counts[kinds] <= plan.multiplicity), column.copy()
         column[lone] = column[lone[np.argsort(strata[lone] + rng.random(len(lone)))]]
         drawn[:, place] = column[groups.starts[member] + rng.integers(groups.sizes[member])]
     return drawn

@@ -37,12 +37,12 @@ def people_of(table: TypedTable, id_columns: list[str]) -> Array | None:
     return np.where(finest >= 0, finest, np.nanmax(finest) + np.cumsum(~(finest >= 0))).astype(int)
 
 
-def is_named(rows: Rows, place: int, copies: float, known: TypedTable | None) -> Array:
+def is_named(rows: Rows, place: int, multiplicity: float, known: TypedTable | None) -> Array:
     """Mark the categories of a column that many rows have, or that are ``known`` already."""
     table = rows.table
     column, levels = table.values[:, place], table.levels[place] or ()
     codes = column[column >= 0].astype(int)
-    is_kept = np.bincount(codes, minlength=len(levels)) >= _tuned.ROWS_OF_NAME * copies
+    is_kept = np.bincount(codes, minlength=len(levels)) >= _tuned.ROWS_OF_NAME * multiplicity
     if rows.person is not None:
         n_people = _count_people(codes, rows.person[column >= 0], len(levels))
         is_kept &= n_people >= _tuned.MANY_PEOPLE
@@ -54,7 +54,9 @@ def is_named(rows: Rows, place: int, copies: float, known: TypedTable | None) ->
     return is_kept
 
 
-def without_lone_values(rows: Rows, copies: float = 1.0, known: TypedTable | None = None) -> Rows:
+def without_lone_values(
+    rows: Rows, multiplicity: float = 1.0, known: TypedTable | None = None
+) -> Rows:
     """Take out the categories, n-grams and repeated numbers of a few rows or people.
 
     Names and n-grams that are ``known`` stay.
@@ -63,7 +65,8 @@ def without_lone_values(rows: Rows, copies: float = 1.0, known: TypedTable | Non
     for place, is_category in enumerate(table.is_category):
         column = values[:, place]
         if is_category:
-            codes, is_kept = column[column >= 0].astype(int), is_named(rows, place, copies, known)
+            codes = column[column >= 0].astype(int)
+            is_kept = is_named(rows, place, multiplicity, known)
             column[column >= 0] = np.where(is_kept[codes], codes, RARE)
         elif rows.person is not None:
             column[:] = _pool_numbers(column, rows.person, table.names[place] in table.dates)
@@ -72,7 +75,7 @@ def without_lone_values(rows: Rows, copies: float = 1.0, known: TypedTable | Non
 
     keys = {} if known is None else {bag.name: bag.keys for bag in known.bags}
     bags = tuple(
-        _without_lone_entries(bag, rows.person, copies, keys.get(bag.name, bag.keys[:0]))
+        _without_lone_entries(bag, rows.person, multiplicity, keys.get(bag.name, bag.keys[:0]))
         for bag in table.bags
     )
     return replace(rows, table=replace(table, values=values, bags=bags).compacted(), y=y)
@@ -134,10 +137,9 @@ def _pool_numbers(column: Array, person: Array, is_date: bool) -> Array:
     return pooled
 
 
-def _without_lone_entries(bag: Bag, person: Array | None, copies: float, known: Array) -> Bag:
+def _without_lone_entries(bag: Bag, person: Array | None, multiplicity: float, known: Array) -> Bag:
     """Drop the n-grams or columns of few rows or people, unless ``known``, and round the rest."""
-    n_texts = np.bincount(bag.matrix.indices, minlength=len(bag.keys))
-    is_kept = n_texts >= _tuned.TEXTS_OF_NGRAM * copies
+    is_kept = bag.counts >= _tuned.TEXTS_OF_NGRAM * multiplicity
     if person is not None:
         by_person = sparse.csr_array((np.ones(len(person)), (person, np.arange(len(person)))))
         n_people = np.bincount((by_person @ abs(bag.matrix)).indices, minlength=len(bag.keys))

@@ -29,25 +29,25 @@ class Recipe(NamedTuple):
 
 
 @one_blas_thread()
-def draw_stand_ins(rows: Rows, recipe: Recipe, n_all_rows: int, copies: float = 1.0) -> Batch:
+def draw_stand_ins(rows: Rows, recipe: Recipe, n_all_rows: int, multiplicity: float = 1.0) -> Batch:
     """Return three stand-ins for each row, or fewer where ``max_stand_ins`` leaves no room.
 
-    That room is shared among the model's ``n_all_rows``. For ``copies``, see ``Plan``.
+    That room is shared among the model's ``n_all_rows``. For ``multiplicity``, see ``Plan``.
     """
     seed, n_threads = recipe.seed, recipe.n_threads or usual_threads()
-    share = int(recipe.max_stand_ins * len(rows) / copies / n_all_rows)
+    share = int(recipe.max_stand_ins * len(rows) / multiplicity / n_all_rows)
     limit = max(share, _tuned.STAND_INS_PER_ROW * _tuned.ROWS_FOR_REFIT)
 
     # The draws follow from the rows' content and the seed, and not from the rows' order.
     order, digest = content_order(rows)
     rng = np.random.default_rng([seed, digest])
     # Names, n-grams and numbers that point to a few people go before anything is fitted.
-    rows = without_lone_values(rows.take(order), copies)
+    rows = without_lone_values(rows.take(order), multiplicity)
 
     size = _auto_group_size(rows) if isinstance(recipe.group_size, str) else recipe.group_size
-    n_rounds = min(ceil(limit / len(rows)), max(round(_tuned.STAND_INS_PER_ROW / copies), 1))
-    layout = Layout.of(rows.table, _tuned.MANY_ROWS * copies)
-    plan = Plan(layout, int(size * copies), n_rounds, copies)
+    n_rounds = min(ceil(limit / len(rows)), max(round(_tuned.STAND_INS_PER_ROW / multiplicity), 1))
+    layout = Layout.of(rows.table, _tuned.MANY_ROWS * multiplicity)
+    plan = Plan(layout, int(size * multiplicity), n_rounds, multiplicity)
 
     # Set aside the rare rows that decide y, which groups and a teacher would smooth away.
     facts, ordinary = split_off_facts(rows, plan)
@@ -58,7 +58,7 @@ def draw_stand_ins(rows: Rows, recipe: Recipe, n_all_rows: int, copies: float = 
         inputs, has_classes = layout.teacher_inputs(ordinary), ordinary.has_one_class_per_row
         y = class_codes(ordinary) if has_classes else ordinary.y
         if not has_classes or can_afford_trees(inputs, Targets.of(y, ordinary.weight).n_outputs):
-            teacher = fit_teacher(inputs, y, ordinary.weight, seed, copies, n_threads)
+            teacher = fit_teacher(inputs, y, ordinary.weight, seed, multiplicity, n_threads)
 
     # Draw X from groups of neighbours within each class, and then y from the teacher.
     drawn, groups, teacher_errors = ordinary, np.empty(0, int), None
@@ -82,7 +82,7 @@ def draw_stand_ins(rows: Rows, recipe: Recipe, n_all_rows: int, copies: float = 
     return Batch.of(
         drawn.take(order),
         is_validation[order],
-        n_rows=round(len(rows) / copies),
+        n_rows=round(len(rows) / multiplicity),
         periods=tuple(np.unique(rows.period).tolist()),
         teacher_errors=teacher_errors,
     )

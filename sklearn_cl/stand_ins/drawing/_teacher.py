@@ -63,6 +63,8 @@ class _NearbyErrors(NamedTuple):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Teacher:
+    """What ``fit_teacher`` returns. It is never stored."""
+
     importance: Array
     """About how much each input takes off the loss."""
     rows: Array
@@ -85,7 +87,7 @@ class Teacher:
     nearby: _NearbyErrors | None
 
     def predict(self, inputs: Inputs) -> Array:
-        """Return values or probabilities, with a column for each target, label or class."""
+        """Return values or probabilities as (rows, outputs). Two classes have one output."""
         outputs = []
         for block in block_slices(len(inputs.values), len(self.whole.weights)):
             own = inputs.take(block)
@@ -110,22 +112,22 @@ def fit_teacher(
     y: Array,
     weight: Array,
     seed: int,
-    copies: float = 1.0,
+    multiplicity: float = 1.0,
     n_threads: int = 1,
     *,
     may_boost: bool = True,
 ) -> Teacher:
-    """``y`` is as for ``Targets.of``, and so many ``copies`` of a row count as one."""
+    """Fit a teacher. ``y`` is as for ``Targets.of``, and ``multiplicity`` as in ``Plan``."""
     # The regularisers go by the effective number of rows, whatever the weights' unit.
     weight = np.maximum(weight / weight.max(), 1e-12)
-    targets = Targets.of(y, weight * weight.sum() / np.sum(weight**2) / copies)
+    targets = Targets.of(y, weight * weight.sum() / np.sum(weight**2) / multiplicity)
     targets, centre, spread = targets.standardised(weight)
     sample = sample_of(targets, _tuned.TEACHER_ROWS)
     inputs, targets = inputs.take(sample), targets.take(sample)
 
     # The line reads scaled columns, and if the rows are many, waves along their ranks.
     scaling = Scaling.of(inputs, inputs.varying())
-    rows_of_column = len(sample) / copies / max(len(scaling.ranked), 1)
+    rows_of_column = len(sample) / multiplicity / max(len(scaling.ranked), 1)
     n_waves = _tuned.WAVES if rows_of_column >= _tuned.ROWS_FOR_WAVES and not inputs.bags else 0
     X = _line_inputs(inputs, scaling, n_waves)
     owners = np.r_[scaling.owners, scaling.numbers[scaling.ranked].repeat(n_waves)]
@@ -139,7 +141,7 @@ def fit_teacher(
         if not has_trees:
             return line
         start = baseline + line.line_share * line.terms(own, X[rows])[0]
-        return line._replace(trees=_boost(own, truth, start, copies, seed))
+        return line._replace(trees=_boost(own, truth, start, multiplicity, seed))
 
     # Fit on all rows, and on each half. Halves alternate along y, to share its classes and tails.
     ranks = np.argsort(np.argsort(targets.y.reshape(len(sample), -1).sum(axis=1), kind="stable"))
@@ -173,7 +175,7 @@ def fit_teacher(
         whole=whole,
         halves=halves,
         term_weights=term_weights,
-        nearby=_nearby_errors(X, owners, importance, targets, held_out, copies),
+        nearby=_nearby_errors(X, owners, importance, targets, held_out, multiplicity),
     )
 
 
@@ -204,7 +206,7 @@ def _line_inputs(inputs: Inputs, scaling: Scaling, n_waves: int) -> Any:
 
 
 def _choose_alpha(X: Any, targets: Targets) -> float:
-    """Return the ridge: for values, a share of the one that leaves out each row best."""
+    """Return the line's α: for values, a share of the best by leave-one-out error."""
     if targets.kind != VALUES or sparse.issparse(X) or not X.shape[1]:
         return _tuned.TEACHER_ALPHA
     rows = spaced(len(X), _tuned.ROWS_FOR_ALPHA)
@@ -215,17 +217,17 @@ def _choose_alpha(X: Any, targets: Targets) -> float:
 
 
 def _boost(
-    inputs: Inputs, targets: Targets, start: Array, copies: float, seed: int
+    inputs: Inputs, targets: Targets, start: Array, multiplicity: float, seed: int
 ) -> Boosted | None:
     """Fit trees that add to the scores of ``start``, unless no tree could split these rows."""
-    n_rows, is_used = len(targets.y) / copies, inputs.varying()
+    n_rows, is_used = len(targets.y) / multiplicity, inputs.varying()
     settings = _tuned.TEACHER_TREES | {"seed": seed % 2**31}
     if n_rows < 2 * settings["min_data_in_leaf"] or not is_used.any():
         return None
     growth = np.clip(n_rows / _tuned.ROWS_FOR_LEAVES, 1, _tuned.MOST_LEAF_GROWTH**2) ** 0.5
     settings["num_leaves"] = int(settings["num_leaves"] * growth)
     for name in "min_data_in_leaf", "min_data_per_group":
-        settings[name] = int(settings[name] * copies)
+        settings[name] = int(settings[name] * multiplicity)
     n_rounds = _tuned.TEACHER_ROUNDS if targets.kind == VALUES else _tuned.TEACHER_ROUNDS_OF_CLASSES
     return fit_trees(inputs, targets, is_used, settings, n_rounds, start=start)
 
@@ -264,16 +266,16 @@ def _importance(
 
 
 def _nearby_errors(
-    X: Any, owners: Array, importance: Array, truth: Targets, held_out: Array, copies: float
+    X: Any, owners: Array, importance: Array, truth: Targets, held_out: Array, multiplicity: float
 ) -> _NearbyErrors | None:
     """Index the rows of a small, dense regression, by the inputs that matter."""
-    is_small = _tuned.MANY_ROWS <= X.shape[0] / copies <= _tuned.ROWS_FOR_NEIGHBOURS
+    is_small = _tuned.MANY_ROWS <= X.shape[0] / multiplicity <= _tuned.ROWS_FOR_NEIGHBOURS
     if truth.kind != VALUES or sparse.issparse(X) or not (is_small and importance.any()):
         return None
     factors = importance_factors(importance, len(importance))[owners].astype(np.float32)
-    search = NearestNeighbors(n_neighbors=int(_tuned.NEAREST_ROWS * copies), algorithm="brute")
-    search.fit(X * factors)
+    n_neighbours = int(_tuned.NEAREST_ROWS * multiplicity)
+    search = NearestNeighbors(n_neighbors=n_neighbours, algorithm="brute").fit(X * factors)
     # One row's large error must not mark its place.
     residuals = truth.y - held_out
-    bound = np.quantile(np.abs(residuals), 1 - _tuned.MANY_ROWS * copies / 2 / len(X), axis=0)
+    bound = np.quantile(np.abs(residuals), 1 - _tuned.MANY_ROWS * multiplicity / 2 / len(X), axis=0)
     return _NearbyErrors(search, factors, np.clip(residuals, -bound, bound), truth.weight)

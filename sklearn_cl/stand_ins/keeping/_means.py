@@ -34,6 +34,8 @@ from ._sums import (
 
 @record("id_totals")
 class Totals(NamedTuple):
+    """A column's sums over all periods, for its short hashes of one length."""
+
     bits: int
     keys: Array
     sums: Array
@@ -118,7 +120,7 @@ class SumContext(NamedTuple):
     """Of a regression's latest stand-ins, which give a few rows their centre and their scale."""
     known: TypedTable | None = None
     """The categories that stand-ins have, which a small call keeps."""
-    copies: float = 1.0
+    multiplicity: float = 1.0
     """How many of the rows count as one, where they are stand-ins themselves."""
 
 
@@ -127,8 +129,8 @@ def sum_ids(
 ) -> tuple[Rows, dict[str, Array], IdSums]:
     """Sum y for each id of a call, and unless ``only_ids`` for each category too rare for a name.
 
-    Return the rows with columns of means and without the ids' names, the means that they would
-    have had in a prediction before the call, and the call's sums.
+    Return the rows, the means that they would have had in a prediction before the call, and the
+    call's sums. The rows gain columns of means and their ``person``, and their ids become ``RARE``.
     """
     earlier, ids = context.earlier.by_column(), [n for n in rows.table.names if n in id_columns]
     rows = replace(rows, person=people_of(rows.table, ids))
@@ -139,7 +141,7 @@ def sum_ids(
             columns[name] = np.ones(len(levels), bool)
         elif levels and not only_ids:
             known = context.known if len(rows) < _tuned.SMALL_CALL else None
-            is_unnamed = ~is_named(rows, place, context.copies, known)
+            is_unnamed = ~is_named(rows, place, context.multiplicity, known)
             if name in earlier or _loses_much(rows, place, is_unnamed):
                 columns[name] = is_unnamed
 
@@ -153,14 +155,13 @@ def sum_ids(
         tallies.append(tally)
         means |= {title: column[back] for title, column in now.items()}
         means_before |= {title: column[back] for title, column in before.items()}
-    table = rows.table.without_names(ids).with_numbers(means)
+    table = rows.table.blanked(ids).with_numbers(means)
     return replace(rows, table=table), means_before, IdSums(tuple(tallies))
 
 
 def _loses_much(rows: Rows, place: int, is_unnamed: Array) -> bool:
     """Whether a column's unnamed values have many of the rows, or far more of y's variance."""
-    codes = np.nan_to_num(rows.table.values[:, place], nan=-1).astype(int)
-    is_lost = np.r_[is_unnamed, False][codes]
+    is_lost = np.r_[is_unnamed, False][rows.table.codes(place)]
     if not is_lost.any():
         return False
     y = _summed_outputs(rows, (), None)[1]
@@ -185,7 +186,7 @@ def _sum_column(
     outputs, y = _summed_outputs(rows, outputs_of(tallies), context.recent_y if is_narrow else None)
     # In this unit, weights say as much as so many equal rows would.
     weight = rows.weight / rows.weight.max()
-    weight *= weight.sum() / np.sum(weight**2) / context.copies
+    weight *= weight.sum() / np.sum(weight**2) / context.multiplicity
     terms = weight[:, None] * np.c_[np.ones(len(y)), y]
     summed = np.where(np.r_[is_wanted, False][codes], codes, -1)
     own, overall = _sums_by(summed, terms, len(hashes)), terms.sum(axis=0)
@@ -197,7 +198,7 @@ def _sum_column(
     old = past.sums_of(hashes)
 
     # A new value of one row is summed only where such values come back, as a sample of them tells.
-    is_lone, is_new = (counts > 0) & (counts <= context.copies), old[:, 0, 0] == 0
+    is_lone, is_new = (counts > 0) & (counts <= context.multiplicity), old[:, 0, 0] == 0
     level = max((tally.level for tally in tallies), default=0)
     sample = np.unique(np.concatenate([np.empty(0, np.uint32), *(each.marks for each in tallies)]))
     n_returned = np.sum(positions_in(sample, marks_of(hashes[counts > 0], level)) >= 0) * 2.0**level
@@ -282,8 +283,7 @@ def _shrunk_means(sums: Array, overall: Array, prior: float) -> Array:
 def _values_of(table: TypedTable, column: str) -> tuple[Array, Array]:
     """Return the hashes of a column's values, and each row's place among them, or -1."""
     place = table.names.index(column)
-    codes = np.nan_to_num(table.values[:, place], nan=-1).astype(int)
-    return name_hashes(table.levels[place] or ()), codes
+    return name_hashes(table.levels[place] or ()), table.codes(place)
 
 
 def _by_row(by_value: Array, codes: Array) -> Array:

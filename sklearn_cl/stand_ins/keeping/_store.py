@@ -22,6 +22,8 @@ from ._thinning import thin_batches
 @record("store")
 @dataclass(frozen=True, eq=False)
 class Store:
+    """All that is kept of the rows. A batch holds drawn stand-ins, or blurred copies."""
+
     batches: tuple[Batch, ...] = ()
     sums: IdSums = field(default_factory=IdSums)
 
@@ -30,9 +32,10 @@ class Store:
         return sum(batch.n_rows for batch in self.batches)
 
     def sum_context(self, decay: float, seed: int) -> SumContext:
+        """Gather what ``sum_ids`` needs to know of the earlier calls."""
         recent = _latest_rows(self.batches)
         recent_y = recent.y if recent is not None and recent.classes is None else None
-        return SumContext(self.sums, decay, seed, recent_y, _names_in(self.batches))
+        return SumContext(self.sums, decay, seed, recent_y, _vocabulary_of(self.batches))
 
     def of_periods(self, is_wanted: Array) -> list[Batch]:
         """Return the copies of the wanted periods, and the batches that were drawn from any."""
@@ -59,13 +62,13 @@ class Store:
         """Keep a blurred copy of each row of a small call, until there are enough to draw from."""
         batches = list(self.batches)
         last_drawn = next((b for b in reversed(batches) if not b.is_blurred and len(b)), None)
-        recent, names = _latest_rows(batches), _names_in(batches)
-        copies = blur_rows(rows, recent, last_drawn, names, recipe.seed)
+        recent, known = _latest_rows(batches), _vocabulary_of(batches)
+        copies = blur_rows(rows, recent, last_drawn, known, recipe.seed)
         rng = np.random.default_rng([recipe.seed, self.n_rows])
         fold = validation_fifth(np.arange(len(copies)), copies, rng)
         # Copies lie together as long as their columns are the same.
         last = batches[-1] if batches and batches[-1].is_blurred else None
-        if last is not None and (last.given, last.filled) == (copies.given, copies.filled):
+        if last is not None and (last.given, last.filled) == (copies.given, copies.table.all_names):
             copies, fold = joined([batches.pop().rows(), copies]), np.r_[last.is_validation, fold]
         others = replace(self, batches=tuple(batches))
         return others.add([_batch_of_copies(copies, fold)], sums, recipe)
@@ -102,19 +105,19 @@ class Store:
         """Take the shuffled stand-ins of format 3 for rows, of which about three count as one."""
         store = type(self)(sums=self.sums)
         for batch in self.batches:
-            rows, copies = batch.rows(), max(len(batch) / batch.n_rows, 1)
+            rows, multiplicity = batch.rows(), batch.multiplicity
             if len(rows):  # its categories of a few rows are about to lose their names
-                context = store.sum_context(decay, recipe.seed)._replace(copies=copies)
+                context = store.sum_context(decay, recipe.seed)._replace(multiplicity=multiplicity)
                 rows, _, sums = sum_ids(rows, (), context)
                 store = replace(store, sums=store.sums.joined(sums))
-            if len(rows) / copies >= _tuned.SMALL_CALL:
-                new = draw_stand_ins(rows, recipe, self.n_rows, copies)
+            if len(rows) / multiplicity >= _tuned.SMALL_CALL:
+                new = draw_stand_ins(rows, recipe, self.n_rows, multiplicity)
                 new = replace(new, n_rows=batch.n_rows, periods=batch.periods)
                 store = replace(store, batches=(*store.batches, new))
                 continue
             for period in np.unique(rows.period):  # each is learned as a call of its own would be
                 own = rows.take(np.flatnonzero(rows.period == period))
-                some = own.take(np.arange(0, len(own), round(copies)))
+                some = own.take(np.arange(0, len(own), round(multiplicity)))
                 some = replace(some, weight=some.weight * own.weight.sum() / some.weight.sum())
                 if len(some) < _tuned.SMALL_CALL:
                     store = store.add_blurred_copies(some, IdSums(), recipe)
@@ -128,8 +131,8 @@ class Store:
     def drop_periods(self, is_kept: Array) -> Self:
         """Keep the marked periods, and close the gaps in their numbers."""
         batches = self.of_periods(is_kept)
-        left = _names_in([batch for batch in batches if not batch.is_blurred])
-        gone = _names_in([b for b in self.batches if not is_kept[list(b.periods)].all()])
+        left = _vocabulary_of([batch for batch in batches if not batch.is_blurred])
+        gone = _vocabulary_of([b for b in self.batches if not is_kept[list(b.periods)].all()])
         batches = [_drop_names(b, gone, left) if b.is_blurred else b for b in batches]
         sums = IdSums(tuple(tally for tally in self.sums.tallies if is_kept[tally.period]))
         return type(self)(tuple(batches), sums).renumber(np.cumsum(is_kept) - 1)
@@ -168,14 +171,14 @@ class Store:
             rows = batch.rows()
             table = old = rows.table.as_categories(named)
             if len(rows):
-                context = SumContext(sums, decay, seed, copies=max(len(batch) / batch.n_rows, 1))
+                context = SumContext(sums, decay, seed, multiplicity=batch.multiplicity)
                 rows, _, new_sums = sum_ids(replace(rows, table=old), named, context, only_ids=True)
                 table, sums = rows.table, sums.joined(new_sums)
             for mean in MeanColumn.among(old):  # values that had no name keep their means
                 is_unnamed = old.values[:, old.names.index(mean.column)] == RARE
                 had = old.values[is_unnamed, old.names.index(mean.name)]
                 table.values[is_unnamed, table.names.index(mean.name)] = had
-            batches[place] = batch.with_table(table.without_names(named))
+            batches[place] = batch.with_table(table.blanked(named))
         return type(self)(tuple(batches), sums)
 
     def relabel(self, mapping: Mapping[Any, Any]) -> Self:
@@ -196,9 +199,9 @@ def _latest_rows(batches: Sequence[Batch]) -> Rows | None:
     return joined(parts) if parts else None
 
 
-def _names_in(batches: Sequence[Batch]) -> TypedTable | None:
+def _vocabulary_of(batches: Sequence[Batch]) -> TypedTable | None:
     """Return a table with no rows, which has the categories and n-grams of all these batches."""
-    return stacked([batch.names for batch in batches]) if batches else None
+    return stacked([batch.vocabulary for batch in batches]) if batches else None
 
 
 def _relabel_batch(
@@ -274,7 +277,7 @@ def _drop_names(batch: Batch, gone: TypedTable | None, left: TypedTable | None) 
     for bag in table.bags:
         doubtful = shared(gone, bag.name) - shared(left, bag.name)
         is_doubtful = np.array([key in doubtful for key in bag.keys.tolist()], bool)
-        is_rare = np.bincount(bag.matrix.indices, minlength=len(bag.keys)) < _tuned.TEXTS_OF_NGRAM
+        is_rare = bag.counts < _tuned.TEXTS_OF_NGRAM
         bags.append(bag.with_keys(bag.keys[~(is_doubtful & is_rare)]))
     rows = replace(rows, table=replace(table, bags=tuple(bags)))
     return _batch_of_copies(rows, batch.is_validation)

@@ -127,6 +127,8 @@ def marks_of(hashes: Array, level: int) -> Array:
 @record("id_sums")
 @dataclass(frozen=True, eq=False)
 class IdSums:
+    """The tallies of all columns and periods."""
+
     tallies: tuple[Tally, ...] = ()
 
     def by_column(self) -> dict[str, list[Tally]]:

@@ -52,11 +52,13 @@ class Candidate(NamedTuple):
 @record("choice")
 @dataclass(frozen=True, eq=False)
 class Choice:
+    """Which candidates to fit, with which settings and weights. Later refits reuse it."""
+
     candidates: tuple[Candidate, ...]
     offsets: Array | float
     """What calibration adds to each output."""
     importance: dict[str, float]
-    """Each column's share of the trees' gain."""
+    """The first trees' gain from each input, by ``Problem.input_names``."""
     trends: tuple[str, ...]
     """The dates whose trend went on when that was tried on the past."""
     total_weight: float
@@ -66,6 +68,8 @@ class Choice:
 @record("blend")
 @dataclass(frozen=True, eq=False)
 class Blend:
+    """The fitted default learner: the weighted sum of its members' scores, plus offsets."""
+
     names: tuple[str, ...]
     weights: tuple[float, ...]
     members: tuple[Trees | Smooth, ...]

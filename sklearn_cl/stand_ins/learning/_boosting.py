@@ -33,6 +33,8 @@ def lightgbm() -> Any:
 @record("trees_member")
 @dataclass(frozen=True, eq=False)
 class Trees:
+    """Boosted trees, packed as a model stores them."""
+
     columns: Array
     """The places of the inputs that they read."""
     models: tuple[Array, ...]

@@ -41,7 +41,9 @@ class Problem(NamedTuple):
         """``directions`` has the monotonic constraint on each of the table's columns."""
         table, y, expected = data.rows.table, data.rows.y, data.rows.expected
         if data.outputs is not None:  # classes go in the order of the learner's outputs
-            y, directions = data.outputs[y], -directions if data.outputs[0] else directions
+            y = data.outputs[y]
+            # A constraint holds for the second class, which may have become the first output.
+            directions = -directions if data.outputs[0] else directions
             if expected is not None:  # whose last column is left out if no row is retired
                 expected = expected[:, np.argsort(data.outputs)[np.sum(data.outputs < 0) :]]
                 totals = np.maximum(expected.sum(axis=1, keepdims=True), 1e-30)
@@ -146,6 +148,8 @@ Layer = tuple[Array, Array]
 @record("smooth_member")
 @dataclass(frozen=True, eq=False)
 class Smooth:
+    """A fitted linear model or net."""
+
     scaling: Scaling
     layers: tuple[Layer, ...]
     """Weights and biases, with a ReLU between two layers. A linear model has one."""

@@ -226,6 +226,8 @@ VALUES, LABELS, CLASSES = "values", "labels", "classes"
 
 
 class Targets(NamedTuple):
+    """The y and the weights of some rows, with the loss by which scores are fitted to them."""
+
     kind: str
     """Values take the squared error. Labels, each true or false, and classes take the log loss."""
     y: Array

@@ -118,7 +118,7 @@ class Trainer(NamedTuple):
     def _directions(self, data: TrainingSet) -> Array:
         """Return the monotonic constraint on each of the table's columns."""
         rows, given = data.rows, self.settings.monotonic_cst
-        kinds = {str(column.name): column.kind for column in self.schema.columns}
+        kinds = {column.key: column.kind for column in self.schema.columns}
         if isinstance(given, tuple):
             if len(given) != len(kinds):
                 raise ValueError(
@@ -162,6 +162,8 @@ def _count_at_last_choice(batches: Sequence[Batch], decay: float) -> int:
 @record("refitted_model")
 @dataclass(frozen=True, eq=False)
 class Model:
+    """What a refit gives. It predicts from a typed table, whichever learner it holds."""
+
     header: TypedTable
     """The columns, categories and n-grams that it knows."""
     learner: Blend | UserFit
@@ -194,19 +196,20 @@ class Model:
             }
         )
 
-    def values(self, table: TypedTable) -> Array:
-        """Return a column for each target."""
-        return np.maximum(self.unclipped(table), self.floors)
+    def predict_values(self, table: TypedTable) -> Array:
+        """Return a regression's predictions as (rows, targets), none of them below its floor."""
+        return np.maximum(self.raw_outputs(table), self.floors)
 
-    def unclipped(self, table: TypedTable) -> Array:
+    def raw_outputs(self, table: TypedTable) -> Array:
+        """Return the learner's own (rows, outputs): values with no floor, or a blend's logits."""
         if isinstance(self.learner, UserFit):
             return self.learner.predictions(table).astype(float)
         return self.learner.scores(table.aligned(self.header))
 
-    def expected(self, table: TypedTable, classes: Array | None) -> Array:
-        """Return values, or probabilities."""
+    def predict_expected(self, table: TypedTable, classes: Array | None) -> Array:
+        """Return a regression's values, or else the probability of each of the ``classes``."""
         if classes is None:
-            return self.values(table)
+            return self.predict_values(table)
         logits = self.scores(table, classes, as_logs=True)
         return softmax(logits, axis=1) if self.label_offsets is None else expit(logits)
 
@@ -217,7 +220,7 @@ class Model:
         """
         learner, offsets = self.learner, self.label_offsets
         if isinstance(learner, Blend):
-            own = self.by_own_class(self.unclipped(table))
+            own = self.expand_to_classes(self.raw_outputs(table))
         elif offsets is not None:
             own = learner.label_scores(table, as_logs=as_logs or bool(offsets.any()))
         else:  # a resample may have missed a class
@@ -226,16 +229,16 @@ class Model:
             places = {label: place for place, label in enumerate(learner.classes.tolist())}
             padded = np.column_stack([own, np.full(len(own), -np.inf)])
             own = padded[:, [places.get(label, -1) for label in self.classes.tolist()]]
-        return self.in_classes(own if offsets is None else own + offsets, classes, -np.inf)
+        return self.align_classes(own if offsets is None else own + offsets, classes, -np.inf)
 
-    def by_own_class(self, outputs: Array) -> Array:
+    def expand_to_classes(self, outputs: Array) -> Array:
         """Give each class a column of the learner's outputs, of which two classes have one."""
         is_binary = outputs.shape[1] == 1 and self.label_offsets is None
         outputs = np.column_stack([0 * outputs, outputs]) if is_binary else outputs
         is_ordered = self.outputs is None or isinstance(self.learner, UserFit)
         return outputs if is_ordered else outputs[:, self.outputs]
 
-    def in_classes(self, own: Array, classes: Array, unmet: float) -> Array:
+    def align_classes(self, own: Array, classes: Array, unmet: float) -> Array:
         """Turn a column for each of its own classes into one for each of these."""
         assert self.classes is not None
         if not len(self.classes):  # all that it has met are retired

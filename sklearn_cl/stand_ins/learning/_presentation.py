@@ -49,6 +49,8 @@ class Shown(NamedTuple):
 @record("presentation")
 @dataclass(frozen=True, eq=False)
 class Presentation:
+    """Calling it turns a typed table into an estimator's X, and ``read_back`` undoes that."""
+
     schema: Schema
     header: TypedTable
     """The columns, categories and n-grams that are shown, with no rows."""
@@ -80,14 +82,13 @@ class Presentation:
         if schema.container in {FRAME, ARRAY}:
             bags = []
             for bag in table.bags:  # each n-gram is a column there, so only the commonest are shown
-                counts = np.bincount(bag.matrix.indices, minlength=len(bag.keys))
-                keys = bag.keys[most_common(counts, _tuned.FRAME_NGRAMS)]
+                keys = bag.keys[most_common(bag.counts, _tuned.FRAME_NGRAMS)]
                 bags.append(bag._replace(keys=keys, matrix=None))
             header = replace(header, bags=tuple(bags))
         if form != NATURAL:  # some estimators fail on a column that is all gaps
             is_empty = np.asarray(np.isnan(table.values).all(axis=0))
             empty = set(compress(table.names, is_empty & ~is_empty.all()))
-            shown = tuple(column for column in schema.columns if str(column.name) not in empty)
+            shown = tuple(column for column in schema.columns if column.key not in empty)
             schema = replace(schema, columns=shown)
         if form in {NATURAL, CATEGORIES}:
             return cls(schema, header, form, **options)
@@ -140,7 +141,7 @@ class Presentation:
             columns[name] = column
 
         for column in self.schema.columns:
-            if (place := places.get(str(column.name))) is None:
+            if (place := places.get(column.key)) is None:
                 if self.form == NATURAL and column.kind not in {IGNORED, TEXT}:
                     add(column.name, Shown(None, np.full(len(table), np.nan)))
             elif self.form == NATURAL:
@@ -248,7 +249,7 @@ class Presentation:
 
 def titles_of_means(schema: Schema, header: TypedTable) -> dict[MeanColumn, str]:
     """They come in the order of their columns, and name their output if there are several."""
-    turns = {str(column.name): turn for turn, column in enumerate(schema.columns)}
+    turns = {column.key: turn for turn, column in enumerate(schema.columns)}
     means = sorted(MeanColumn.among(header), key=lambda mean: (turns[mean.column], *mean[1:]))
     is_single, titles = len({mean.output for mean in means}) == 1, {}
     for mean in means:

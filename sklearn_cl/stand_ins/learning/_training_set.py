@@ -94,7 +94,7 @@ class Teachers(NamedTuple):
         return cls(optimism, variance, 1 / float(shares @ shares or 1))
 
     def share_kept(self, squared_error: Array | float) -> Array:
-        """Return how much of their chance errors a fit has learned, by how far it is from them."""
+        """Return the share of their chance errors that a fit has, from its error on stand-ins."""
         averaged = squared_error / np.maximum(_tuned.VARIANCE_SHARE * self.variance, 1e-300)
         return np.maximum(1 - averaged, 1 / self.n_effective)
 
@@ -213,7 +213,7 @@ def _blur_task_markers(
     table, sizes = rows.table, list(map(len, batches))
     values, bags = table.values, list(table.bags)
     filled, given = [set(b.filled) for b in batches], [set(b.given) for b in batches]
-    for place, name in enumerate((*table.names, *(bag.name for bag in bags))):
+    for place, name in enumerate(table.all_names):
         is_filled = np.array([name in each for each in filled])
         if is_filled.all():
             continue

@@ -30,6 +30,8 @@ _MOST_EXPLAINED = 0.8
 
 @record("clock")
 class Clock(NamedTuple):
+    """A date among the inputs: the first and the last day learned, and its trend."""
+
     place: int
     first: float
     last: float
@@ -45,7 +47,7 @@ class Clock(NamedTuple):
 def scores_ahead(
     scores_of: Callable[[Inputs], Array], inputs: Inputs, clocks: tuple[Clock, ...]
 ) -> Array:
-    """Return ``scores_of`` the inputs, as (rows, outputs), with their dates treated as above."""
+    """Score as (rows, outputs). A later date gets the recent days' mean and the trend."""
     places, values = [clock.place for clock in clocks], inputs.values.copy()
     firsts, lasts = np.reshape([clock[1:3] for clock in clocks], (-1, 2)).T
     is_ahead = values[:, places] > lasts

@@ -33,6 +33,8 @@ _TINY = np.finfo(float).tiny
 @record("user_fit")
 @dataclass(frozen=True, eq=False)
 class UserFit:
+    """The user's estimator once it is fitted, with the form in which it gets X."""
+
     presentation: Presentation
     estimators: tuple[Any, ...]
     is_whole: bool

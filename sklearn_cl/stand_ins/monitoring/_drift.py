@@ -33,14 +33,14 @@ class Sizes(NamedTuple):
     n_values: Array
 
     @classmethod
-    def of(cls, values: Array, copies: int = 1) -> "Sizes":
+    def of(cls, values: Array, multiplicity: int = 1) -> "Sizes":
         sizes = np.full((3, 2, values.shape[1]), np.nan)
         for place, column in enumerate(np.abs(values.T)):
             logs = np.sort(np.log(column[column > 0]))
             for side, part in enumerate([logs, logs[int(0.9 * len(logs)) :]] if len(logs) else ()):
-                is_enough = len(part) >= _LEAST_VALUES * copies or not side
+                is_enough = len(part) >= _LEAST_VALUES * multiplicity or not side
                 spread = part.std() if is_enough else np.inf
-                sizes[:, side, place] = part.mean(), spread, max(len(part) / copies, 1)
+                sizes[:, side, place] = part.mean(), spread, max(len(part) / multiplicity, 1)
         return cls(*sizes)
 
 
@@ -142,7 +142,7 @@ class Reference:
         held, asked, squares = self._counts.sum(axis=1)
         mean = np.clip(held / np.where(asked > 0, asked, 1), 0, 1)
         n_rows = asked**2 / np.where(squares > 0, squares, 1) / _tuned.STAND_INS_PER_ROW
-        given = {str(column.name): column.name for column in self.schema.columns}
+        given = {column.key: column.name for column in self.schema.columns}
         names = [given.get(name, name) for name in self._questions]
         are_columns = self.schema.container not in {TEXTS, SPARSE}
         return ProbeMeans(names, mean, mean * (1 - mean), n_rows, are_columns)
@@ -170,14 +170,14 @@ class Reference:
                 asked = np.r_[values[0] - room, between[places >= 0], values[-1] + room]
             questions[name] = asked
         for bag in rows.table.bags:
-            shares = np.bincount(bag.matrix.indices, minlength=len(bag.keys)) / len(rows)
+            shares = bag.counts / len(rows)
             questions[bag.name] = np.argsort(np.abs(shares - 1 / 3), kind="stable")[:_N_PROBES]
         return questions
 
     def _probes(self, table: TypedTable) -> Probes:
         """The last probe of a column asks for gaps, unless they only tell that it came late."""
         columns = self.schema.columns if self.schema.container == FRAME else ()
-        late = {str(column.name) for column in columns if not column.is_required}
+        late = {column.key for column in columns if not column.is_required}
         for block in block_slices(len(table), 4 * _N_PROBES):
             for place, (name, asked) in enumerate(self._questions.items()):
                 if place < len(table.names):

@@ -22,6 +22,8 @@ _DIGITS = 3
 
 @record("task_record")
 class TaskRecord(NamedTuple):
+    """One task's entry in ``history_``, as sums that add up over its calls."""
+
     n_rows: int = 0
     sums: Any = 0.0
     """Over the rows that were scored, with a column for each target or one for classes.
@@ -42,7 +44,7 @@ class TaskRecord(NamedTuple):
         return self._replace(n_rows=n_rows, sums=self.sums + moved)
 
     def rounded(self) -> "TaskRecord":
-        """With exact sums, whoever knows all rows but one could work that one out."""
+        """Round the sums, or whoever knows all rows but one could work that one out."""
         if not np.any(self.sums):
             return self
         weight, means = self.sums[0], self.sums / self.sums[0]
@@ -90,11 +92,11 @@ def _error_sums(model: Model, rows: Rows) -> tuple[Array, Array | float]:
     weight = rows.weight
     if rows.classes is None:
         origin = np.average(rows.y, axis=0, weights=weight)
-        y, errors = rows.y - origin, (rows.y - model.values(rows.table)) ** 2
+        y, errors = rows.y - origin, (rows.y - model.predict_values(rows.table)) ** 2
         return weight @ np.array([np.ones_like(y), errors, y, y**2]), origin
     assert model.classes is not None
     classes = np.union1d(model.classes, rows.classes)
-    chances, truth = model.expected(rows.table, classes), rows.as_outputs(classes)
+    chances, truth = model.predict_expected(rows.table, classes), rows.as_outputs(classes)
     if rows.has_one_class_per_row:
         of_truth = np.sum(chances * truth, axis=1, keepdims=True)
         is_right = chances.argmax(axis=1) == truth.argmax(axis=1)

@@ -51,6 +51,8 @@ class FoldBias(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Monitor:
+    """A fitted model beside the stand-ins that it has learned, which stand for the real rows."""
+
     data: TrainingSet
     trainer: Trainer
     choice: Choice | None
@@ -108,7 +110,7 @@ class Monitor:
         classes, rows = self.data.rows.classes, scored.rows
         if not len(learned.rows) or learned.outline != self.data.outline:
             return None
-        outputs = self.trainer.fit(learned, self.choice).expected(rows.table, classes)
+        outputs = self.trainer.fit(learned, self.choice).predict_expected(rows.table, classes)
         return Residuals(rows.table, outputs, rows.as_outputs(classes) - outputs, rows.weight)
 
     @cached_property
@@ -187,7 +189,7 @@ class Monitor:
         if truth is None:
             return self._reference.report(table, None, {}, ())
         classes, usual = self.data.rows.classes, self.held_out.variance
-        outputs = self.model.expected(table, classes)
+        outputs = self.model.predict_expected(table, classes)
         residuals = truth.as_outputs(classes) - outputs
         earlier = [record.squared_errors for record in self.records[-_tuned.DRIFT_PERIODS :]]
         if all(np.isnan(each).all() for each in earlier) and self._is_clock.any():
@@ -218,7 +220,7 @@ class Monitor:
 
 
 def _points(scaling: Scaling, inputs: Inputs) -> Any:
-    """With a column of zeros, as a search needs one, and all others may be constant."""
+    """Scale the inputs, and add a column of zeros, as a search needs at least one."""
     X, zeros = scaling(inputs, np.float64), np.zeros((len(inputs.values), 1))
     return sparse.hstack([X, zeros], "csr") if sparse.issparse(X) else np.hstack([X, zeros])
 
@@ -235,12 +237,12 @@ def contributions(
     table = table.aligned(model.header)
     parts = model.learner.contributions(table)
     if parts is None:
-        ask = model.unclipped if classes is None else lambda rows: model.scores(rows, classes)
+        ask = model.raw_outputs if classes is None else lambda rows: model.scores(rows, classes)
         return _by_sampling(ask, table, background())
     if classes is None:
         return parts
     by_column = parts.transpose(0, 2, 1).reshape(-1, parts.shape[1])
-    by_class = model.in_classes(model.by_own_class(by_column), classes, 0.0)
+    by_class = model.align_classes(model.expand_to_classes(by_column), classes, 0.0)
     return by_class.reshape(len(table), parts.shape[2], len(classes)).transpose(0, 2, 1)
 
 
@@ -261,7 +263,7 @@ def _by_sampling(
         sources = np.where(has_turned, own, np.arange(n_starts)[:, None, None])
         # Take each cell, and each whole text, from the row of the pool that its source names.
         of_cells, of_bags = np.hsplit(sources.reshape(-1, width), [n_cells])
-        bags = (b._replace(matrix=b.matrix[of_bags[:, n]]) for n, b in enumerate(pool.bags))
+        bags = (b.take(of_bags[:, n]) for n, b in enumerate(pool.bags))
         mixed = replace(pool, values=np.take_along_axis(pool.values, of_cells, 0), bags=tuple(bags))
         outputs = np.nan_to_num(ask(mixed), neginf=0).reshape(*sources.shape[:3], -1)
         steps = np.take_along_axis(np.diff(outputs, axis=2), turns[None, :, :, None], axis=2)

@@ -23,6 +23,8 @@ _COMPARED_SHARE = 0.9
 
 
 class Residuals(NamedTuple):
+    """Rows that a fit has not learned. Its predictions and their errors are (rows, outputs)."""
+
     table: TypedTable
     predictions: Array
     values: Array
@@ -36,6 +38,8 @@ class Residuals(NamedTuple):
 @record("noise")
 @dataclass(frozen=True, eq=False)
 class Noise:
+    """A regressor's errors: a factor for each row and target, times one shape for each target."""
+
     variance: Array
     sizes: tuple[Trees | None, ...]
     """For each target, what gives the log of a row's factor on the noise."""
@@ -132,7 +136,7 @@ def _relative_sizes(
 def _fit_size_trees(
     held_out: Residuals, target: int, is_clock: Array, trainer: Trainer
 ) -> Trees | None:
-    """They do without the clock, as one day's noise says nothing of the next's."""
+    """Fit trees to the errors' size. They get no clock, as a day's noise is that day's alone."""
     sizes, weight = np.abs(held_out.values[:, [target]]), held_out.weight / held_out.weight.mean()
     mean, n_rows = np.average(sizes[:, 0], weights=weight), len(weight)
     if not mean or n_rows < 2 * _tuned.NOISE_LEAF:
