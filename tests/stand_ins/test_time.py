@@ -91,8 +91,9 @@ def test_a_call_without_an_id_is_always_the_latest():
 def test_an_expired_month_is_refused_and_its_repeat_skipped():
     model = learned(linear(window=2), [1, 2, 3], SPELLINGS["month"])
     state = model._state
-    with pytest.warns(UserWarning, match="learned already"):
+    with pytest.warns(UserWarning, match="learned already") as caught:
         learned(model, [1], SPELLINGS["month"])
+    assert caught[0].filename == __file__
     with pytest.raises(
         ValueError, match=r"'2025-01' lies before the window.*starts with '2025-02'"
     ):
