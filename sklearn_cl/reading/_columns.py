@@ -96,7 +96,8 @@ class KnownColumns(Generic[C]):
         ]
 
         # Find the kinds that the user has chosen.
-        chosen = _chosen_kinds(choices, columns, self.n_first or len(columns), is_first)
+        chosen = _chosen_kinds(choices, columns, self.n_first or len(columns))
+        _warn_of_misspelt(chosen, columns, is_first)
         check_width(sum(chosen.get(column.key) != IGNORED for column in columns))
 
         # Type the cells. A column that has no kind yet gets the chosen one, or that of its cells.
@@ -299,7 +300,7 @@ class Schema(KnownColumns[Column]):
         # A column that the next call brings is checked then.
         known = {column.key for column in self.columns}
         ids = [each for each in choices[ID] if not isinstance(each, str) or each in known]
-        chosen = _chosen_kinds({**choices, ID: ids}, self.columns, self.n_first, is_first=False)
+        chosen = _chosen_kinds({**choices, ID: ids}, self.columns, self.n_first)
         columns = list(self.columns)
         for place, column in enumerate(columns):
             if (kind := chosen.get(column.key)) == IGNORED:
@@ -313,9 +314,14 @@ class Schema(KnownColumns[Column]):
                 columns[place] = column.as_id()
         return self if tuple(columns) == self.columns else replace(self, columns=tuple(columns))
 
+    def listed_ids(self, choices: Choices) -> set[str]:
+        """Name the columns that the user has listed in ``id_columns``."""
+        return set(_chosen_kinds({ID: choices[ID]}, self.columns, self.n_first))
+
     def check_choices(self, choices: Choices) -> None:
         if self.container not in {TEXTS, SPARSE}:
-            _chosen_kinds(choices, self.columns, self.n_first, is_first=False)
+            chosen = _chosen_kinds(choices, self.columns, self.n_first)
+            _warn_of_misspelt(chosen, self.columns, is_first=False)
 
     def restricted(self, given: Collection[str], filled: Collection[str], kept: TypedTable) -> Self:
         """Keep the columns that are ``given``, and the kinds of those that are ``filled``.
@@ -390,9 +396,7 @@ def described_choices(estimator: Any) -> dict[str, str]:
     return {_PARAMETERS[kind]: describe(names) for kind, names in read_choices(estimator).items()}
 
 
-def _chosen_kinds(
-    choices: Choices, columns: Sequence[Column], n_first: int, is_first: bool
-) -> dict[str, str]:
+def _chosen_kinds(choices: Choices, columns: Sequence[Column], n_first: int) -> dict[str, str]:
     """Return the kind of each listed column, by its key. Positions count among the first call's."""
     names, chosen = [column.key for column in columns], dict[str, str]()
     for kind, entries in choices.items():
@@ -412,12 +416,22 @@ def _chosen_kinds(
             if chosen.get(name, kind) != kind and (kind == TEXT or ID not in choices):
                 raise ValueError(f"Column {name!r} is listed as both {chosen[name]} and {kind}.")
             chosen[name] = kind
-    for name in sorted(chosen.keys() - names) if is_first else ():
-        for nearest in difflib.get_close_matches(name, set(names) - chosen.keys(), 1, cutoff=0.75):
+    return chosen
+
+
+def _warn_of_misspelt(chosen: dict[str, str], columns: Sequence[Column], is_first: bool) -> None:
+    """Warn of a listed name that no column has, if an unlisted column has a name like it.
+
+    A column that was meant to be ignored goes on being kept, so that warning comes at every call.
+    """
+    names = {column.key for column in columns}
+    absent = [name for name in sorted(chosen.keys() - names) if is_first or chosen[name] == IGNORED]
+    for name in absent:
+        unlisted = {each.casefold(): each for each in sorted(names - chosen.keys())}
+        for nearest in difflib.get_close_matches(name.casefold(), unlisted, 1, cutoff=0.75):
             warnings.warn(
                 f"The column {name!r} is listed in {_PARAMETERS[chosen[name]]}, but X has none. "
-                f"Did you mean {nearest!r}? If it is to come later, all is well.",
+                f"Did you mean {unlisted[nearest]!r}? If it is to come later, all is well.",
                 UserWarning,
                 stacklevel=2,
             )
-    return chosen

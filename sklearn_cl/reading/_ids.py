@@ -20,7 +20,7 @@ VALUES_OF_ID = 200
 """A column of categories with so many values holds ids."""
 # A whole number may be an id from the first number of digits on. From the second on, it need not
 # come twice.
-_DIGITS_OF_ID, _DIGITS_OF_LONE_ID = 8, 10
+DIGITS_OF_ID, _DIGITS_OF_LONE_ID = 8, 10
 # The seconds from 1970 to 2004 and to 2033. Clocks also count in thousandths of those, and so on.
 _UNIX_TIMES = (1.1e9, 2e9)
 _MOST_TRIED = 2000
@@ -43,11 +43,11 @@ _AMOUNT_OR_RANGE = re.compile(
 
 def looks_personal(text: str) -> bool:
     """Whether it is written like an e-mail address, a UUID, or a phone, card or account number."""
-    if not _DIGITS_OF_ID - 2 <= len(text) <= 254:
+    if not DIGITS_OF_ID - 2 <= len(text) <= 254:
         return False
     if _NAMED_KINDS.fullmatch(text):
         return True
-    if sum(map(str.isdecimal, text)) < _DIGITS_OF_ID or not _IN_BLOCKS.fullmatch(text):
+    if sum(map(str.isdecimal, text)) < DIGITS_OF_ID or not _IN_BLOCKS.fullmatch(text):
         return False
     return not _AMOUNT_OR_RANGE.fullmatch(text) and forms_of([text]) != [MOMENT]
 
@@ -63,7 +63,7 @@ def look_like_ids(cells: Cells) -> bool:
     """Go by what most of the distinct values look like, be they strings or numbers."""
     if cells.form is not None:
         largest = float(np.nanmax(cells.values, initial=0)) if cells.form == NUMERAL else 0
-        if largest < 10 ** (_DIGITS_OF_ID - 1):
+        if largest < 10 ** (DIGITS_OF_ID - 1):
             return False
         numbers = pd.unique(cells.values[cells.is_present])
         if numbers.dtype.kind == "f" and largest >= 2**53:  # which are all whole, and inexact
@@ -101,7 +101,7 @@ def _are_serial(numbers: Array, has_repeats: bool) -> bool:
     usual = int(np.median(digits))
     # Phone numbers differ in length too, by their country.
     is_alike = np.abs(digits - usual) <= 2 * (usual > _DIGITS_OF_LONE_ID)
-    is_long = usual >= (_DIGITS_OF_ID if has_repeats else _DIGITS_OF_LONE_ID)
+    is_long = usual >= (DIGITS_OF_ID if has_repeats else _DIGITS_OF_LONE_ID)
     if not is_long or is_alike.mean() < 0.8 or np.mean(numbers % 100 == 0) > 0.5:
         return False
     seconds = numbers / 10.0 ** (usual - 10)

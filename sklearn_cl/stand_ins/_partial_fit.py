@@ -10,6 +10,8 @@ from functools import partial, reduce
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+import pandas as pd
+from scipy.stats import spearmanr
 from tqdm.auto import tqdm
 
 from .._core.backend import TaskRows
@@ -19,7 +21,7 @@ from .._core.tables import as_table
 from .._core.task_estimator import unless_repeated
 from .._core.task_ids import find_task
 from .._typing import Array, Table
-from ..reading import ID, Choices, Schema, read_choices
+from ..reading import DIGITS_OF_ID, ID, Choices, Schema, read_choices
 from . import _tuned
 from ._editing import hide_id_columns
 from ._rows import BITS_OF_TARGETS, LARGEST_NUMBER, Batch, Rows, digest_from, fingerprint_of
@@ -68,6 +70,8 @@ def learn_tasks(
         if (noted := unless_repeated(state, state.periods[period], digest, n_rows)) is None:
             continue
         _check_late_rows(state, period, digest, n_rows)
+        found_ids = schema.names_of(ID) - state.schema.names_of(ID) - schema.listed_ids(choices)
+        _warn_of_amounts(found_ids, rows)
         state = hide_id_columns(replace(noted, schema=schema))
 
         # Sum y by id. An id column then shows only its gaps, and its running means are new columns.
@@ -200,6 +204,38 @@ def _check_late_rows(state: StandInState, period: int, digest: int | None, n_row
             UserWarning,
             stacklevel=5,
         )
+
+
+def _warn_of_amounts(found_ids: set[str], rows: Rows) -> None:
+    """Warn of each column that was taken for ids by its look, though y follows its numbers' size.
+
+    Long whole amounts look just like account numbers, and an id's size is not learned.
+    """
+    for place, name in enumerate(rows.table.names):
+        if name not in found_ids:
+            continue
+        levels, codes = rows.table.levels[place] or (), rows.table.codes(place)
+        is_long = [level.isdecimal() and len(level) >= DIGITS_OF_ID for level in levels]
+        is_number = np.array([*is_long, False])[codes]  # a gap's code is -1
+        if 2 * is_number.sum() <= np.sum(codes >= 0):
+            continue
+        # Each value counts once, with its mean y, as the rows of one account are alike anyway.
+        outputs = pd.DataFrame(rows.take(is_number).as_outputs(rows.classes))
+        means = outputs.groupby(codes[is_number]).mean()
+        sizes = [float(levels[code]) for code in means.index]
+        tests = (spearmanr(sizes, y) for _, y in means.items() if len(y) > 2 and y.nunique() > 1)
+        if any(
+            abs(test.statistic) > _tuned.CORRELATION_OF_AMOUNTS
+            and test.pvalue < _tuned.CHANCE_OF_AMOUNTS
+            for test in tests
+        ):
+            warnings.warn(
+                f"The column {name!r} is read as ids, as its values look like account numbers, so "
+                "their size is not learned. But y rises or falls with them. If they are amounts, "
+                "divide them by a million and start anew. Otherwise list it in id_columns.",
+                UserWarning,
+                stacklevel=5,
+            )
 
 
 def _pools_of_periods(state: StandInState, current_period: int) -> list[int | None]:

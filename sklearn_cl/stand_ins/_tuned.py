@@ -308,6 +308,10 @@ FEW_VALUES = 10
 # Set by hand: lone values are summed once this share of them has come back, by a sample so large.
 RETURNING_SHARE = 0.02
 LONE_SAMPLE = 1024
+# Set by hand: supposed ids may be amounts if their ranks correlate with y's by more than this, and
+# chance would give that more rarely than the second number.
+CORRELATION_OF_AMOUNTS = 0.2
+CHANCE_OF_AMOUNTS = 1e-4
 # Budgets: the outputs that have means of their own, and the sums of all columns and tasks.
 MOST_MEANS = 8
 MOST_SUMS = 20_000_000

@@ -167,6 +167,32 @@ def test_hundreds_of_values_over_many_small_calls_are_ids():
     assert model.column_kinds_["shop"] == "id"
 
 
+@pytest.mark.parametrize("has_classes", [False, True])
+def test_amounts_that_look_like_accounts_get_a_warning(has_classes, rng):
+    numbers = rng.integers(12_000_000, 90_000_000, 40)
+    region = rng.integers(40, size=300)
+    X = pd.DataFrame({"people": numbers[region]})
+
+    def fit(y, **settings):
+        if has_classes:
+            return ContinualClassifier(LogisticRegression(), **settings).fit(X, y > np.median(y))
+        return linear(**settings).fit(X, y)
+
+    with pytest.warns(UserWarning, match="'people' is read as ids.*divide them") as caught:
+        fit(X["people"] / 1e6)
+    assert caught[0].filename == __file__
+    # Real accounts differ too, but not by the size of their numbers.
+    assert fit(EFFECTS[region, 0]).column_kinds_ == {"people": "id"}
+    assert fit(X["people"] / 1e6, id_columns=["people"]).column_kinds_ == {"people": "id"}
+
+
+def test_a_misspelt_column_to_erase_gets_a_warning_at_every_call():
+    model = linear().partial_fit(*month(0), 0).set_params(ignore_columns=["SHOP"])
+    for call in model.refit, lambda: model.partial_fit(*month(1), 1):
+        with pytest.warns(UserWarning, match="'SHOP' is listed in ignore_columns.*mean 'shop'"):
+            call()
+
+
 def test_an_unknown_id_column_is_refused():
     with pytest.raises(ValueError, match=r"id_columns lists 'shops'.*Did you mean 'shop'"):
         linear(id_columns=["shops"]).fit(*month(0))
