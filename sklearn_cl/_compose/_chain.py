@@ -2,23 +2,25 @@
 
 from collections.abc import Hashable, Sequence
 from copy import copy, deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from inspect import signature
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn import config_context
 from sklearn.base import clone, is_classifier
+from sklearn.compose import TransformedTargetRegressor
 from sklearn.multiclass import OneVsOneClassifier, OneVsRestClassifier
 from sklearn.multioutput import MultiOutputClassifier, MultiOutputRegressor
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import has_fit_parameter
 
 from .._core.checks import describe
-from .._core.classifier import is_multilabel_learner, score_of_unmet_class
+from .._core.classifier import score_of_unmet_class
 from .._core.labels import in_one_type, read_labels
 from .._core.learner import BaseContinualLearner, for_predicting
 from .._core.state import TaskState
+from .._core.stateful import state_of
 from .._core.tables import check_rows_kept
 from .._core.task_estimator import stages_of
 from .._sklearn_compat import num_samples
@@ -37,6 +39,20 @@ from ..stand_ins import StandInEstimator
 # Teaching any incremental learner: this library's, a foreign one, or a wrapper around either.
 
 _WRAPPERS = (MultiOutputClassifier, MultiOutputRegressor, OneVsOneClassifier, OneVsRestClassifier)
+
+
+def check_incremental(learner: Any) -> None:
+    if isinstance(learner, TransformedTargetRegressor):
+        raise TypeError(
+            "TransformedTargetRegressor has no partial_fit. Give TaskSequence its regressor, "
+            "and transform y yourself, the same way for every task: "
+            "model.partial_fit(X, np.log1p(y), task_id), then np.expm1(model.predict(X))."
+        )
+    if not hasattr(learner, "partial_fit"):
+        raise TypeError(
+            f"{type(learner).__name__} has no partial_fit, so it cannot learn task after "
+            "task. Use an incremental estimator, such as ContinualRidgeClassifier."
+        )
 
 
 def must_be_told_classes(learner: Any) -> bool:
@@ -113,7 +129,8 @@ def ask_stage(learner: Any, method: str, X: Table, classes: Any) -> Array:
     """Call a method of an earlier stage, and give its answer a column for each final class."""
     values, met = getattr(learner, method)(X), classes_of(learner)
     is_decision = method == "decision_function"
-    if is_multilabel_learner(learner):  # late labels come last
+    labels = getattr(state_of(learner), "labels", None)
+    if labels is not None and labels.is_multilabel:  # late labels come last
         missing = [(0, 0), (0, len(classes) - len(met))]
         return np.pad(values, missing, constant_values=-1 if is_decision else 0)
     if method == "predict" or classes is None or len(met) == len(classes):
@@ -261,6 +278,10 @@ class SequenceState(TaskState):
         if not chain.keeps_stand_ins:
             return super().stages
         return tuple(chain.with_learner(stage).estimator for stage in stages_of(chain.learner))
+
+    def with_learner(self, learner: Any, **fields: Any) -> Self:
+        """Return the state with this learner behind the same transformers, and these fields."""
+        return replace(self, model=self.chain.with_learner(learner).estimator, **fields)
 
     def snapshot(self) -> Any:
         """Return the model without what its learner needs only to go on learning."""

@@ -8,10 +8,7 @@ from functools import partial
 from numbers import Integral
 from typing import Any, Self
 
-import numpy as np
 from sklearn.base import MetaEstimatorMixin, clone
-from sklearn.compose import TransformedTargetRegressor
-from sklearn.dummy import DummyClassifier
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.metaestimators import available_if
 
@@ -35,6 +32,7 @@ from ._chain import (
     SequenceState,
     all_classes,
     ask_stage,
+    check_incremental,
     classes_of,
     describe_parameters,
     follow_parameters,
@@ -185,7 +183,10 @@ class TaskSequence(MetaEstimatorMixin, TaskEstimator):
         return self._learn_call(X, y, task_id, sample_weight, classes=classes)
 
     def _learn_tasks(self, state: SequenceState, tasks: list[TaskRows], is_fit: bool) -> Any:
-        """Nothing is skipped as a repeat: our learners notice one, and to others it is a pass."""
+        """Give the learner one ``partial_fit`` for each task, on the transformed rows.
+
+        Nothing is skipped as a repeat: our learners notice one, and to others it is another pass.
+        """
         template = Chain(self.estimator).learner
         keeps_snapshots = is_fit if self.keep_snapshots == "auto" else bool(self.keep_snapshots)
         keeps_snapshots &= not state.chain.keeps_stand_ins
@@ -341,8 +342,7 @@ class TaskSequence(MetaEstimatorMixin, TaskEstimator):
             state, learner = now._state, now._state.chain.copy_learner()
             rows, ids = now._transform(state, X), now._task_ids(as_table(X), task_id)
             learner.unlearn(rows, y, ids, sample_weight=sample_weight)
-            model = state.chain.with_learner(learner).estimator
-            self._state = replace(state, model=model, tasks=tuple(learner.tasks_), snapshots=())
+            self._state = state.with_learner(learner, tasks=tuple(learner.tasks_), snapshots=())
         return self
 
     @_if_learner_has("forget")
@@ -371,11 +371,8 @@ class TaskSequence(MetaEstimatorMixin, TaskEstimator):
             learner = state.chain.copy_learner()
             follow_parameters(learner, template, state.learner_params)
             getattr(learner, method)(*args)
-            self._state = replace(
-                state,
-                model=state.chain.with_learner(learner).estimator,
-                tasks=tuple(learner.tasks_),
-                learner_params=describe_parameters(template),
+            self._state = state.with_learner(
+                learner, tasks=tuple(learner.tasks_), learner_params=describe_parameters(template)
             )
         return self
 
@@ -390,25 +387,14 @@ class TaskSequence(MetaEstimatorMixin, TaskEstimator):
                 stage.with_learner(relabel_stage(stage.learner, learner, mapping)).estimator
                 for stage in map(Chain, state.snapshots)
             )
-            model = state.chain.with_learner(learner).estimator
-            self._state = replace(state, model=model, snapshots=snapshots)
+            self._state = state.with_learner(learner, snapshots=snapshots)
         return self
 
     # Reading the arguments
 
     def _first_state(self, X: Table) -> SequenceState:
         learner = Chain(self.estimator).learner
-        if isinstance(learner, TransformedTargetRegressor):
-            raise TypeError(
-                "TransformedTargetRegressor has no partial_fit. Give TaskSequence its regressor, "
-                "and transform y yourself, the same way for every task: "
-                "model.partial_fit(X, np.log1p(y), task_id), then np.expm1(model.predict(X))."
-            )
-        if not hasattr(learner, "partial_fit"):
-            raise TypeError(
-                f"{type(learner).__name__} has no partial_fit, so it cannot learn task after "
-                "task. Use an incremental estimator, such as ContinualRidgeClassifier."
-            )
+        check_incremental(learner)
         params = describe_parameters(learner)
         return SequenceState(model=clone(self.estimator), learner_params=params)
 
@@ -478,8 +464,7 @@ class TaskSequence(MetaEstimatorMixin, TaskEstimator):
         state = self._as_of_now()._state
         if not state.chain.keeps_stand_ins:
             return super()._for_serving()
-        model = state.chain.with_learner(state.chain.learner._for_serving()).estimator
-        return self._with_state(replace(state, model=model))
+        return self._with_state(state.with_learner(state.chain.learner._for_serving()))
 
     def _takes_new_columns(self) -> bool:
         first = Chain(self.estimator).first_step
@@ -502,28 +487,6 @@ class TaskSequence(MetaEstimatorMixin, TaskEstimator):
             step.input_tags.allow_nan for step in steps
         )
         return tags
-
-
-def freeze_transformers(model: TaskSequence, X: Table, y: Any) -> None:
-    """Fit the transformers of a new model as its first call would, and learn nothing yet."""
-    state, X, y = model._read_pair(None, X, y)
-    chain, _ = state.chain.fit_transformers(model._inputs(X), y, None, is_frozen=False)
-    model._state = replace(state, model=chain.estimator, is_frozen=True)
-
-
-def transformed(model: TaskSequence, X: Table) -> Table:
-    """Return rows as the model's learner takes them."""
-    return model._transform(model._state, X)
-
-
-def fitted_jointly(model: TaskSequence, X: Table, y: Any) -> TaskSequence:
-    """Return a clone whose estimator has had an ordinary ``fit`` on all these rows."""
-    joint = clone(model)
-    state, X, y = joint._read_pair(None, X, y)
-    # Most classifiers refuse a single class, for which there is only one answer.
-    is_trivial = Chain(model.estimator).must_be_told_classes and len(np.unique(y)) == 1
-    estimator = DummyClassifier() if is_trivial else state.model
-    return joint._with_state(replace(state, model=estimator.fit(joint._inputs(X), y)))
 
 
 def _rows_by_task(task_id: Any, X: Table) -> list[tuple[Any, list[int]]]:

@@ -19,7 +19,10 @@ _ABSENT_SHARE = 0.05
 
 
 class TaskRows(NamedTuple):
-    """One task's share of the arguments. X, y and ``weight`` are those of the whole call."""
+    """One task's share of the arguments, as every family gets it.
+
+    X, y and ``weight`` are those of the whole call. A ridge or a net makes a ``Call`` of it.
+    """
 
     X: Table
     y: Any
@@ -72,7 +75,10 @@ SAME_CLASSES = ClassMix()
 
 @dataclass(frozen=True, eq=False)
 class Call:
-    """The rows of one task that one call brings a learner, validated, all of positive weight."""
+    """One call of ``Backend.learn``: one task's rows of positive weight, with encoded targets.
+
+    A ``fit`` or ``partial_fit`` of several tasks makes one for each.
+    """
 
     X: Table
     rows: Array
@@ -82,11 +88,14 @@ class Call:
     weight: Array
     task: Hashable
     position: int
+    """The task's place in ``tasks_``."""
     is_first: bool
+    """Whether nothing has been learned before."""
     decay: float
     """The factor on the old rows' weight: 1 unless a task starts."""
     call_size: CallSize
     seed: tuple[int, int]
+    """The estimator's seed, and the number of this call."""
     starts_named_task: bool = False
     joins_calls: bool = False
     """Whether it is several small calls that have waited."""
@@ -98,7 +107,10 @@ class Call:
     mix: ClassMix = SAME_CLASSES
     read_rows: Callable[[Table], Table] = NotImplemented
     read_targets: Callable[[Any], Array | None] = NotImplemented
-    """These two prepare other rows, such as a callback's. Unknown classes give None."""
+    """These two give other rows, such as a callback's, the form of ``X`` and ``targets``.
+
+    Unknown classes give None. A call that is kept for later has neither function.
+    """
 
     @property
     def is_multilabel(self) -> bool:
@@ -118,12 +130,10 @@ class Call:
         return np.random.default_rng([*self.seed, *purpose.encode()])
 
     def select(self, positions: Array, weight: Array) -> Self:
+        """Keep the rows at these positions in ``rows``, in that order, with these new weights."""
         return replace(
             self, rows=self.rows[positions], targets=self.targets[positions], weight=weight
         )
-
-
-# What a family of learners supplies.
 
 
 class Backend(ABC):
@@ -134,7 +144,10 @@ class Backend(ABC):
 
     @property
     def margin_scale(self) -> float:
-        """What turns the difference of two classes' outputs, coded ±1, into one coded ±1."""
+        """The factor from the difference of two classes' outputs to their ``decision_function``.
+
+        That is to aim at ±1, while the difference of two outputs that do so aims at ±2.
+        """
         return 0.5
 
     @abstractmethod

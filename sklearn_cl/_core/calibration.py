@@ -132,8 +132,8 @@ def temperature_losses(
     return losses
 
 
-def agreeing(logits: Array, scores: Array, is_multilabel: bool) -> Array:
-    """Keep the class that is predicted the likeliest, by the least change."""
+def keep_prediction_likeliest(logits: Array, scores: Array, is_multilabel: bool) -> Array:
+    """Change the logits as little as makes them agree with what the ``scores`` predict."""
     if is_multilabel:
         return np.where((logits > 0) == (scores > 0), logits, _SLIVER * scores)
     if scores.shape[1] < 2:

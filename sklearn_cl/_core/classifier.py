@@ -14,7 +14,7 @@ from sklearn.utils.metaestimators import available_if
 from .._sklearn_compat import StrOptions
 from .._typing import Array, Table
 from .backend import Call, ClassMix
-from .calibration import agreeing
+from .calibration import keep_prediction_likeliest
 from .docstrings import documented
 from .labels import (
     Labels,
@@ -28,7 +28,6 @@ from .labels import (
 from .learner import ROWS_TO_LEARN, BaseContinualLearner
 from .rows import gather_arguments
 from .state import LearnerState, fitted
-from .stateful import state_of
 
 # A budget: a task's rows times the classes take 4 GB.
 _MAX_TARGETS = 500_000_000
@@ -198,7 +197,7 @@ class BaseContinualClassifier(ClassifierMixin, BaseContinualLearner):
             if model.calibration is not None:
                 slope, offsets = model.calibration
                 shifted = labels.by_class(slope * outputs + offsets, 1.0)
-                logits = agreeing(shifted, logits, labels.is_multilabel)
+                logits = keep_prediction_likeliest(shifted, logits, labels.is_multilabel)
             parts.append(labels.probabilities(logits))
         return np.vstack(parts)
 
@@ -212,10 +211,8 @@ class BaseContinualClassifier(ClassifierMixin, BaseContinualLearner):
         state, X = self._read_rows(state, X)
         return replace(state, labels=state.labels or Labels()), X, read_labels(y)
 
-    def _read_targets(self, state: LearnerState, y: Any) -> Array:
-        return read_labels(y)
-
     def _encode(self, state: LearnerState, call: Call) -> tuple[LearnerState, Call]:
+        """Return the state with the call's classes counted, and the call with output numbers."""
         # Give each new class an output, and turn the labels into the numbers of their outputs.
         labels, outputs, weight = state.labels, call.targets, call.weight
         assert labels is not None
@@ -230,12 +227,12 @@ class BaseContinualClassifier(ClassifierMixin, BaseContinualLearner):
             )
 
         # Apply class_weight. "balanced" goes by the classes' shares of the whole stream.
-        old, unbalanced = call.decay * padded(state.class_totals, n_outputs), None
+        old_totals, unbalanced = call.decay * padded(state.class_totals, n_outputs), None
         if isinstance(self.class_weight, dict) and self.class_weight:
             weight = weight * labels.weights(self.class_weight)[outputs]
         elif self.class_weight == "balanced" and self._backend().balances_by_weight:
             before = state.unbalanced_totals
-            unbalanced = old if before is None else call.decay * padded(before, n_outputs)
+            unbalanced = old_totals if before is None else call.decay * padded(before, n_outputs)
             unbalanced = unbalanced + class_sums(outputs, weight, n_outputs)
             if not labels.is_multilabel:
                 totals = labels.pooled(unbalanced)
@@ -243,13 +240,20 @@ class BaseContinualClassifier(ClassifierMixin, BaseContinualLearner):
                 weight = weight * unbalanced.sum() / n_classes / totals[outputs]
 
         # Compare the call's mix of classes with the old rows', and add it to the totals.
-        new = class_sums(outputs, weight, n_outputs)
+        new_totals = class_sums(outputs, weight, n_outputs)
         counts = class_sums(outputs, 1.0 * (weight > 0), n_outputs)
-        mix, shift = ClassMix.of(labels.by_role(old), labels.by_role(counts)), 0.0
-        if old.any() and new.any():
-            shift = float(np.abs(old / old.sum() - new / new.sum()).sum() / 2)
-        state = replace(state, labels=labels, class_totals=old + new, unbalanced_totals=unbalanced)
-        state = replace(state, total_weight=call.decay * state.total_weight + weight.sum())
+        mix = ClassMix.of(labels.totals_by_class(old_totals), labels.totals_by_class(counts))
+        shift = 0.0
+        if old_totals.any() and new_totals.any():
+            gaps = old_totals / old_totals.sum() - new_totals / new_totals.sum()
+            shift = float(np.abs(gaps).sum() / 2)
+        state = replace(
+            state,
+            labels=labels,
+            class_totals=old_totals + new_totals,
+            unbalanced_totals=unbalanced,
+            total_weight=call.decay * state.total_weight + weight.sum(),
+        )
         call = replace(call, targets=outputs, weight=weight, n_outputs=n_outputs, labels=labels)
         return state, replace(call, mix=mix, label_shift=shift)
 
@@ -261,25 +265,10 @@ class BaseContinualClassifier(ClassifierMixin, BaseContinualLearner):
         y = state.labels.respelled(read_labels(y))
         return state.labels.encode(y) if state.labels.holds(y) else None
 
-    def _as_indicators(self, y: Any) -> tuple[Array, list[Any]]:
-        """Return a column for each output and then for each unknown label, and all their names."""
-        labels = replace(self._state.labels, is_declared=False)
-        if is_multilabel(labels, y):
-            labels, indicators = read_indicators(labels, y)
-        else:
-            labels = labels.admit(y := labels.respelled(read_labels(y)))
-            indicators = labels.encode(y)[:, None] == np.arange(len(labels.by_output))
-        return indicators, labels.by_output.tolist()
-
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_label = True
         return tags
-
-
-def is_multilabel_learner(learner: Any) -> bool:
-    labels = getattr(state_of(learner), "labels", None)
-    return labels is not None and labels.is_multilabel
 
 
 def relabel_stage(

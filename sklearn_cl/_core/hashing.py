@@ -81,11 +81,10 @@ _CACHE_FACTOR = 64
 
 
 class DistinctRows(NamedTuple):
-    """Where each distinct (row, target) first stands, its summed weight, and a digest of all."""
+    """Where each distinct (row, target) first stands, and its summed weight."""
 
     first: Array
     weight: Array
-    digest: int
 
 
 def distinct_rows(X: Table, rows: Array, targets: Array, weight: Array) -> DistinctRows:
@@ -111,18 +110,12 @@ def distinct_rows(X: Table, rows: Array, targets: Array, weight: Array) -> Disti
             is_other = np.ravel((X[rows[this]] != X[rows[previous]]).sum(axis=1)) > 0
         is_first[suspects[block]] = is_other | (targets[this] != targets[previous]).any(axis=1)
     starts = np.flatnonzero(is_first)
-    summed = np.add.reduceat(weight[order], starts)
-    return DistinctRows(order[starts], summed, digest=int(mixed(hashes[starts]).sum()))
+    return DistinctRows(order[starts], np.add.reduceat(weight[order], starts))
 
 
 def hash_values(values: Array, salt: int) -> Array:
     """Hash each row of a dense array. Columns of zeros may be appended without changing it."""
     return _hash_rows(values, np.arange(len(values)), salt, _single_bits)[0]
-
-
-def hash_rows(X: Table, rows: Array) -> Array:
-    """Hash these rows as if they were float32."""
-    return _hash_rows(X, rows, 1, _single_bits)[0]
 
 
 def _hash_rows(X: Table, rows: Array, salt: int, *digits: Callable[[Array], Array]) -> Array:
@@ -167,25 +160,31 @@ Digests = tuple[tuple[int, int], ...]
 
 
 def digest_of(X: Table, rows: Array, y: Array, weight: Array) -> int | None:
-    """The order of the rows and of a frame's columns, and the width of numbers, have no say."""
+    """Return one hash of these rows with their targets and weights, or None if they are few.
+
+    The order of the rows and of a frame's columns, and the width of numbers, have no say.
+    """
     if len(rows) < LEAST_ROWS:
         return None
     of_targets = mixed(_row_hashes(y[rows]) + mixed(weight[rows].view(np.uint64)))
     if isinstance(X, RemoteRows):
-        return X.reduce(rows, _summed, add, of_targets) % 2**64
-    return _summed(X, rows, of_targets) % 2**64
+        return X.reduce(rows, _sum_row_hashes, add, of_targets) % 2**64
+    return _sum_row_hashes(X, rows, of_targets) % 2**64
 
 
 def noted(digests: Digests, task: Hashable, digest: int | None) -> Digests:
+    """Append a call's digest, and drop the oldest if there are too many."""
     return digests if digest is None else (*digests[1 - _MAX_DIGESTS :], (_key(task), digest))
 
 
 def tasks_with(digests: Digests, digest: int | None, tasks: Sequence[Hashable]) -> list[Hashable]:
+    """Return those of the tasks that have had a call with this digest."""
     keys = {key for key, each in digests if each == digest}
     return [task for task in tasks if _key(task) in keys] if keys else []
 
 
 def of_tasks(digests: Digests, tasks: Iterable[Hashable]) -> Digests:
+    """Return the digests of these tasks alone."""
     keys = set(map(_key, tasks))
     return tuple(each for each in digests if each[0] in keys)
 
@@ -204,9 +203,9 @@ def _key(task: Hashable) -> int:
     return key_of(str(task))
 
 
-def _summed(X: Table, rows: Array, of_targets: Array) -> int:
+def _sum_row_hashes(X: Table, rows: Array, of_targets: Array) -> int:
     if sparse.issparse(X) or (isinstance(X, np.ndarray) and X.ndim == 2 and X.dtype.kind in "biuf"):
-        return int(mixed(hash_rows(X, rows) + of_targets).sum())
+        return int(mixed(_hash_rows(X, rows, 1, _single_bits)[0] + of_targets).sum())
     blocks = block_slices(len(rows), int(np.prod(X.shape[1:])))
     return sum(int(mixed(_row_hashes(take_rows(X, rows[b])) + of_targets[b]).sum()) for b in blocks)
 
@@ -217,7 +216,7 @@ def _row_hashes(X: Any) -> Array:
     else:
         values = X if (series := as_series(X)) is None else series.to_numpy()
         if values.dtype.kind in "biuf":
-            return hash_rows(values.reshape(len(values), -1), np.arange(len(values)))
+            return hash_values(values.reshape(len(values), -1), salt=1)
         columns = {str(place): each for place, each in enumerate(values.reshape(len(X), -1).T)}
     return reduce(add, (mixed(_cell_hashes(c) + np.uint64(key_of(n))) for n, c in columns.items()))
 

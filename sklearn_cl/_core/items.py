@@ -103,7 +103,7 @@ def tensor_as_array(tensor: Any) -> Array:
     return (tensor.float() if is_half else tensor).numpy(force=True)
 
 
-def lazily(X: Any) -> Any:
+def wrap_dataset(X: Any) -> Any:
     """Return a Dataset, or a list of its (x, y) items, as ``ItemRows``, and all else as it is."""
     if isinstance(X, imported_class("torch.utils.data.DataLoader")):
         raise TypeError(
@@ -122,9 +122,9 @@ def lazily(X: Any) -> Any:
     return ItemRows.of(X) if is_dataset or is_list else X
 
 
-def with_targets(X: Any, y: Any) -> tuple[Any, Any]:
-    """Return X ``lazily``, and y, which is taken from the items of a Dataset if it is None."""
-    X = lazily(X)
+def take_item_targets(X: Any, y: Any) -> tuple[Any, Any]:
+    """Return X, with a Dataset wrapped, and y. If y is None, a Dataset's items give it."""
+    X = wrap_dataset(X)
     if y is not None or not isinstance(X, ItemRows):
         return X, y
     targets, names = [], dict[int, str]()

@@ -208,6 +208,7 @@ class Labels:
 
     @property
     def output_roles(self) -> Array:
+        """``roles``, which without ``relabel`` are the outputs' own numbers."""
         return np.arange(len(self.by_output)) if self.roles is None else self.roles
 
     @property
@@ -230,7 +231,7 @@ class Labels:
         shifted = self.output_roles - RETIRED
         return np.r_[0, np.bincount(shifted, totals)[1:]][shifted]
 
-    def by_role(self, totals: Array) -> Array:
+    def totals_by_class(self, totals: Array) -> Array:
         """Return the total of each class, in order of arrival."""
         return self.pooled(totals)[self.first_outputs]
 

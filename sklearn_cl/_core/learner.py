@@ -19,7 +19,7 @@ from .backend import Backend, Call, CallSize, TaskRows
 from .checks import draw_seed
 from .docstrings import documented
 from .hashing import digest_of
-from .items import ItemRows, lazily
+from .items import ItemRows, wrap_dataset
 from .rows import gather_arguments
 from .state import LearnerState, fitted
 from .tables import DATE, DURATION, ZONED_DATE, as_table, column_kinds
@@ -51,10 +51,6 @@ class BaseContinualLearner(TaskEstimator):
     @abstractmethod
     def _backend(self) -> Backend:
         """Return what does the learning, set up by the parameters as they are now."""
-
-    @abstractmethod
-    def _read_targets(self, state: LearnerState, y: Any) -> Array:
-        """Validate y."""
 
     @abstractmethod
     def _encode(self, state: LearnerState, call: Call) -> tuple[LearnerState, Call]:
@@ -92,7 +88,7 @@ class BaseContinualLearner(TaskEstimator):
         n_new = sum(find_task(state.tasks, task.id) == len(state.tasks) for task in tasks)
         size = CallSize(len(state.tasks) + n_new, int(np.count_nonzero(weight)), n_classes)
 
-        learned = None
+        learned = None  # the state after the last task that was not skipped
         for task in tasks:
             started, task = self._start_task(learned or state, task, keeps_snapshots)
 
@@ -148,12 +144,13 @@ class BaseContinualLearner(TaskEstimator):
         return replace(self._backend().first_state(X), seed=draw_seed(self.random_state))
 
     def _read_rows(self, state: LearnerState, X: Table) -> tuple[LearnerState, Table]:
+        """Have the backend check X's values, and check or note its columns."""
         return self._read_columns(state, X, partial(self._backend().read_rows, self, state))
 
     def _read_query(self, X: Table, *, only_predicts: bool = False) -> tuple[Self, Table]:
         """Return the estimator as it is at this moment, and X validated."""
         now = self._as_of_now(only_predicts=only_predicts)
-        return now, now._read_rows(now._state, lazily(X))[1]
+        return now, now._read_rows(now._state, wrap_dataset(X))[1]
 
     def __getattr__(self, name: str) -> Any:
         if reason := self._why_not(name):
@@ -234,17 +231,14 @@ class BaseContinualRegressor(RegressorMixin, BaseContinualLearner):
 
     def _read(self, state: LearnerState, X: Table, y: Any) -> tuple[LearnerState, Table, Array]:
         state, X = self._read_rows(state, X)
-        return state, X, self._read_targets(state, y)
-
-    def _read_targets(self, state: LearnerState, y: Any) -> Array:
-        return read_targets(y, state.n_targets, self)
+        return state, X, read_targets(y, state.n_targets, self)
 
     def _encode(self, state: LearnerState, call: Call) -> tuple[LearnerState, Call]:
         n_targets = call.targets.shape[1]
         return replace(state, n_targets=n_targets), replace(call, n_outputs=n_targets)
 
     def _encode_known(self, state: LearnerState, y: Any) -> Array:
-        return self._read_targets(state, y)
+        return read_targets(y, state.n_targets, self)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -13,7 +13,7 @@ from .checks import describe
 
 @dataclass(frozen=True, eq=False)
 class Memory:
-    """It is immutable: each method that changes it returns a new one.
+    """One that a state holds is never changed: each method returns a new one.
 
     A learner holds a tuple of memories. The first is the one that ``penalty`` names. The others
     are its companions, such as damping, which parameters of their own switch on.

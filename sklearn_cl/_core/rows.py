@@ -18,7 +18,42 @@ from sklearn.utils import check_array
 
 from .._sklearn_compat import safe_indexing
 from .._typing import Array, Table
-from .items import ItemRows, is_tensor, tensor_as_array, with_targets
+from .items import ItemRows, is_tensor, take_item_targets, tensor_as_array
+
+# Large enough for BLAS to run at full speed, small enough not to show in peak memory.
+_BLOCK_VALUES = 2**24
+_MAX_BLOCK_ROWS = 8192
+
+
+def block_slices(n_rows: int, width: int) -> Iterator[slice]:
+    """Cut rows of the given width into blocks of bounded size."""
+    step = min(max(_BLOCK_VALUES // max(width, 1), 1), _MAX_BLOCK_ROWS)
+    return (slice(start, min(start + step, n_rows)) for start in range(0, n_rows, step))
+
+
+def spaced(n_rows: int, most: int) -> Array:
+    """Sample at even steps. Unlike the first rows, that is fair where like rows lie together."""
+    return np.arange(count := min(n_rows, most)) * n_rows // max(count, 1)
+
+
+def take_rows(X: Table, rows: Array | slice) -> Table:
+    """Select rows by position."""
+    is_plain = isinstance(X, np.ndarray | RemoteRows | ItemRows) or sparse.issparse(X)
+    return X[rows] if is_plain else safe_indexing(X, rows)
+
+
+def to_dense(block: Any, dtype: DTypeLike) -> Array:
+    """Return a block of rows as a C-ordered array, which may be the caller's own."""
+    return np.ascontiguousarray(block.toarray() if sparse.issparse(block) else block, dtype=dtype)
+
+
+def turns_within(groups: Array) -> Array:
+    """Return for each row how many earlier ones are of its group."""
+    order = np.argsort(groups, kind="stable")
+    turns = np.empty(len(order), np.intp)
+    turns[order] = np.arange(len(order)) - np.searchsorted(groups[order], groups[order])
+    return turns
+
 
 # Dask arrays and frames as rows that stay on the workers. Dask is imported only if X is one.
 
@@ -36,14 +71,15 @@ def gathered(values: Any) -> Any:
 
 def gather_arguments(X: Any, y: Any, *by_row: Any) -> tuple[Any, ...]:
     """Like ``together``, but X may be a Dataset, whose items give the targets if y is None."""
-    return together(*with_targets(X, y), *by_row)
+    return together(*take_item_targets(X, y), *by_row)
 
 
 def together(X: Any, *by_row: Any) -> tuple[Any, ...]:
     """Return X, and its rows' targets, ids and weights in memory, all in one order of the rows.
 
-    After a join or a shuffle, each computation of a Dask collection gives its rows in another
-    order. Such an X is computed once, with the others, and then stays in Dask's memory.
+    Arrays and frames in memory pass through as they are. But after a join or a shuffle, each
+    computation of a Dask collection gives its rows in another order. Such an X is computed once,
+    with the others, and then stays in Dask's memory.
     """
     given = [each for each in by_row if is_dask(X) and (is_dask(each) or np.ndim(each))]
     shuffles = _shuffles(X) if given else set()
@@ -229,40 +265,3 @@ def _by_row(chunk: Any) -> Any:
 
 def _checked(chunk: Any) -> Any:
     return check_array(chunk, accept_sparse="csr", ensure_min_samples=0, input_name="X")
-
-
-# Reading rows of X in blocks.
-
-# Large enough for BLAS to run at full speed, small enough not to show in peak memory.
-_BLOCK_VALUES = 2**24
-_MAX_BLOCK_ROWS = 8192
-
-
-def block_slices(n_rows: int, width: int) -> Iterator[slice]:
-    """Cut rows of the given width into blocks of bounded size."""
-    step = min(max(_BLOCK_VALUES // max(width, 1), 1), _MAX_BLOCK_ROWS)
-    return (slice(start, min(start + step, n_rows)) for start in range(0, n_rows, step))
-
-
-def spaced(n_rows: int, most: int) -> Array:
-    """Sample at even steps. Unlike the first rows, that is fair where like rows lie together."""
-    return np.arange(count := min(n_rows, most)) * n_rows // max(count, 1)
-
-
-def take_rows(X: Table, rows: Array | slice) -> Table:
-    """Select rows by position."""
-    is_plain = isinstance(X, np.ndarray | RemoteRows | ItemRows) or sparse.issparse(X)
-    return X[rows] if is_plain else safe_indexing(X, rows)
-
-
-def to_dense(block: Any, dtype: DTypeLike) -> Array:
-    """Return a block of rows as a C-ordered array, which may be the caller's own."""
-    return np.ascontiguousarray(block.toarray() if sparse.issparse(block) else block, dtype=dtype)
-
-
-def turns_within(groups: Array) -> Array:
-    """Return for each row how many earlier ones are of its group."""
-    order = np.argsort(groups, kind="stable")
-    turns = np.empty(len(order), np.intp)
-    turns[order] = np.arange(len(order)) - np.searchsorted(groups[order], groups[order])
-    return turns

@@ -89,7 +89,7 @@ class StatefulEstimator(BaseEstimator):
         return False
 
     def _as_frame_if_records(self, state: State | None, X: Table) -> Table:
-        """Another library's transformer, such as a DictVectorizer, may want them as they are."""
+        """Turn dicts into a frame, unless a foreign step such as a DictVectorizer may want them."""
         if not (isinstance(X, list | tuple | dict | np.ndarray) and self._takes_new_columns()):
             return X
         return records_as_frame(X, (state and state.columns and state.columns.labels) or ())
@@ -97,7 +97,11 @@ class StatefulEstimator(BaseEstimator):
     def _read_columns(
         self, state: AnyState, X: Table, validate: Callable[[Table], Table]
     ) -> tuple[AnyState, Table]:
-        """Validate X. Note its columns if it is the first, and otherwise check them."""
+        """Return the state with X's columns noted or checked, and ``validate(X)``.
+
+        Only the columns' number, names and types are looked at here. The values are left to
+        ``validate``.
+        """
         X = self._as_frame_if_records(state, X)
         columns, header = state.columns, header_of(X)
         if columns is None:  # the first call

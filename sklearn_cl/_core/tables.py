@@ -14,7 +14,7 @@ from sklearn.utils import check_consistent_length
 
 from .._sklearn_compat import num_samples, safe_indexing
 from .._typing import Array, Pair, Table
-from .items import ItemRows, lazily
+from .items import ItemRows, wrap_dataset
 from .rows import gather_arguments, gathered, take_rows
 
 # Data frames and series of any library, through narwhals.
@@ -129,7 +129,7 @@ def as_table(X: Any) -> Table:
     """Return X in a form whose rows and columns can be indexed, without copying an array."""
     if type(X) is np.ndarray:  # the commonest case, for which the checks below are slow
         return X
-    X = gathered(lazily(X))
+    X = gathered(wrap_dataset(X))
     if isinstance(nw.from_native(X, pass_through=True), nw.LazyFrame):
         raise TypeError("X is a lazy frame. Call its collect method, or pass a Dask frame.")
     if sparse.issparse(X):
@@ -150,7 +150,7 @@ def as_table(X: Any) -> Table:
 
 def as_lazy_table(X: Any) -> Table:
     """Like ``as_table``, but leave the items of a Dataset unread."""
-    return X if isinstance(X := lazily(X), ItemRows) else as_table(X)
+    return X if isinstance(X := wrap_dataset(X), ItemRows) else as_table(X)
 
 
 def records_as_frame(X: Any, known: Sequence[Any] = ()) -> Any:

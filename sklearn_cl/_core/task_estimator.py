@@ -50,9 +50,12 @@ class TaskEstimator(StatefulEstimator, metaclass=ABCMeta):
         classes: Any = None,
         is_fit: bool = False,
     ) -> Self:
-        """Do the work of ``fit`` and ``partial_fit``, for every family."""
+        """Do the work of ``fit`` and ``partial_fit``, for every family.
+
+        X is validated here, and not encoded: a raw frame reaches the family as it came.
+        """
         with self._writers_turn():
-            now = copy(self)  # its parameters stay as they are for the length of the call
+            now = copy(self)  # so that another thread's set_params cannot change this call
 
             # Bring all but X into memory. A Dask collection or a Dataset is read later, in blocks.
             X, y, task_id, sample_weight = gather_arguments(X, y, task_id, sample_weight)
@@ -61,24 +64,24 @@ class TaskEstimator(StatefulEstimator, metaclass=ABCMeta):
                 return self
 
             # Check the arguments against what has been learned.
-            is_categorical = has_categorical_type(y)
+            y_is_categorical = has_categorical_type(y)  # which validation would lose
             state = None if is_fit or now._state is None else now._resume(now._state)
-            state, X, y = now._read_pair(state, X, y)
+            state, X, y = now._validate_call(state, X, y)
             weight = read_weights(sample_weight, num_samples(y))
             may_be_classes = not is_fit and classes is None and is_classifier(now)
-            groups = _split(now._task_ids(X, task_id), y, may_be_classes)
+            rows_by_task = _split(now._task_ids(X, task_id), y, may_be_classes)
 
             # Give a classifier's labels the spelling that they have had so far.
-            labels = getattr(state, "labels", None)
+            labels = getattr(state, "labels", None)  # a TaskSequence leaves them to its learner
             if labels is not None and not labels.is_multilabel:  # whose columns are its classes
                 if classes is not None:
                     state = replace(state, labels=labels.declare(classes))
-                y = state.labels.respelled(y, is_declared=is_categorical)
+                y = state.labels.respelled(y, is_declared=y_is_categorical)
 
             # Let the family learn each task's rows of positive weight.
             tasks = [
                 TaskRows(X, y, weight, sample_weight is not None, classes, counted, task)
-                for task, rows in groups
+                for task, rows in rows_by_task
                 if len(counted := rows[weight[rows] > 0])
             ]
             learned = now._learn_tasks(state, tasks, is_fit) if tasks else None
@@ -105,7 +108,11 @@ class TaskEstimator(StatefulEstimator, metaclass=ABCMeta):
 
     @abstractmethod
     def _read(self, state: Any, X: Table, y: Any) -> tuple[Any, Table, Any]:
-        """Validate X and y, and note in the state what the first call fixes about them."""
+        """Validate X and y, and return the state, X and y.
+
+        The state has noted X's columns. A family's ``_read_rows`` does the part about X, as
+        predictions need that too, and hands its own check of the values to ``_read_columns``.
+        """
 
     @abstractmethod
     def _learn_tasks(self, state: Any, tasks: list[TaskRows], is_fit: bool, /) -> Any:
@@ -129,8 +136,8 @@ class TaskEstimator(StatefulEstimator, metaclass=ABCMeta):
 
     # Steps that the families share
 
-    def _read_pair(self, state: Any, X: Table, y: Any) -> tuple[Any, Table, Any]:
-        """Validate the parameters, X and y. If ``state`` is None, start a new one."""
+    def _validate_call(self, state: Any, X: Table, y: Any) -> tuple[Any, Table, Any]:
+        """Check the parameters, X and y. Return the state, a new one if it was None, X and y."""
         self._check_parameters(state)
         if y is None:
             raise ValueError(
@@ -174,7 +181,10 @@ class TaskEstimator(StatefulEstimator, metaclass=ABCMeta):
 
 
 def unless_repeated(state: Any, position: int, digest: int | None, n_rows: int) -> Any:
-    """Note a call's digest under its task, or warn and return None if the task has had it."""
+    """Return the state with the digest of these rows noted under the task at ``position``.
+
+    If that task has had the same rows before, warn and return None: they are to be skipped.
+    """
     if digest is None:
         return state
     task = state.tasks[position]
@@ -201,7 +211,7 @@ def stages_of(estimator: TaskEstimator) -> list[Any]:
 def check_mergeable(
     learners: Sequence[TaskEstimator], free: Collection[str], *, are_ordered: bool = False
 ) -> None:
-    """The ``free`` parameters may differ, as they have no bearing on what was learned."""
+    """Raise unless the learners have equal parameters, but for the ``free`` ones."""
     first, *others = learners
     settings = first.get_params(deep=False)
     for other in others:

@@ -161,11 +161,6 @@ class ScaledColumn(Column):
             return ("day number",)
         return ("value",) * (self.kind in {NUMBER, BOOLEAN})
 
-    @property
-    def lacks_units(self) -> bool:
-        """Whether it has been empty or one number, so that no value of it can show yet."""
-        return self.kind == EMPTY or (self.kind in {NUMBER, BOOLEAN} and not self.spread)
-
     def learn(self, reading: Reading, weight: Array, mix: ClassMix, *, is_first: bool) -> Self:
         """Fix whatever these cells are the first to show, and widen the range to cover them."""
         # Its first values give it a kind, unless they could be taken for a sign of some classes.

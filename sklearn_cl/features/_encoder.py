@@ -13,7 +13,7 @@ from .._core.hashing import mixed
 from .._core.tables import as_frame, as_table
 from .._storage import record
 from .._typing import Array, Table
-from ..reading import EMPTY, IGNORED, NUMBER, TEXT, Choices, KnownColumns, Learning
+from ..reading import BOOLEAN, EMPTY, IGNORED, NUMBER, TEXT, Choices, KnownColumns, Learning
 from ._columns import Inputs, ScaledColumn, WordCounts, is_day_of_month
 
 _THAWING = (
@@ -25,13 +25,16 @@ _THAWING = (
 @record("column_encoder")
 @dataclass(frozen=True, eq=False, kw_only=True)
 class ColumnEncoder(KnownColumns[ScaledColumn]):
-    """Its one rule: whatever it learns later is zero on all earlier rows."""
+    """Holds a ``ScaledColumn`` for each column, and turns a raw table into their ``Inputs``.
+
+    Whatever it learns later is zero on all earlier rows, so their inputs never change.
+    """
 
     has_names: bool = True
 
     @property
-    def n_moving(self) -> int:
-        """How many columns can move the features: not those so far empty or constant."""
+    def n_varying(self) -> int:
+        """How many columns have a say in the features: not those so far empty or constant."""
         columns = self.columns
         return sum(bool(c.spread) if c.parts else c.kind not in {EMPTY, IGNORED} for c in columns)
 
@@ -93,7 +96,11 @@ class ColumnEncoder(KnownColumns[ScaledColumn]):
 
     def warn_of_unmeasured(self, tables: Iterable[Table]) -> None:
         """Warn of columns that have no units yet, and that these rows would give some."""
-        blank = [column for column in self.columns if column.lacks_units]
+        blank = [
+            column
+            for column in self.columns
+            if column.kind == EMPTY or (column.kind in {NUMBER, BOOLEAN} and not column.spread)
+        ]
         kinds = {column.key: column.kind for column in blank}
         moved: dict[str | int, None] = {}
         for X in map(as_table, tables) if blank else ():

@@ -53,7 +53,7 @@ _TAME = 10.0
 @record("net_inputs")
 @dataclass(frozen=True, eq=False)
 class NetInputs:
-    """Whatever it learns later is zero on all earlier rows, and comes last in z."""
+    """The entries of z. Those that it adds later come last, and are zero on all earlier rows."""
 
     encoder: ColumnEncoder = field(default_factory=ColumnEncoder)
     entries: tuple[Entry, ...] = ()
@@ -85,6 +85,7 @@ class NetInputs:
 
         # List the entries that each column needs for its numbers, its gaps and its words.
         sharing, sightings = dict(self.sharing), list(self.sightings)
+        n_levels = Counter(name for name, role, _ in self.entries if role == _LEVEL)
         wanted: list[Entry] = []
         for column, (numbers, words, is_marked) in encoder.inputs(X):
             name, n_values = column.key, _numbers(column, numbers[:0]).shape[1]
@@ -97,7 +98,7 @@ class NetInputs:
                 # New categories get an entry each while there is room, and then share some.
                 admitted, sightings = self._admit_categories(name, words, weight, sightings)
                 is_full = (name, _SHARED, 0) in self._places
-                room = 0 if is_full else _tuned.MAX_LEVELS - self._n_levels[name]
+                room = 0 if is_full else _tuned.MAX_LEVELS - n_levels[name]
                 wanted += [(name, _LEVEL, key) for key in admitted[:room].tolist()]
                 shared = sharing.get(name, _NO_HASHES)
                 if len(others := admitted[room:][: _tuned.MAX_KNOWN_WORDS - len(shared)]):
@@ -200,10 +201,6 @@ class NetInputs:
     @cached_property
     def _places(self) -> dict[Entry, int]:
         return {entry: place for place, entry in enumerate(self.entries)}
-
-    @cached_property
-    def _n_levels(self) -> Counter[str]:
-        return Counter(name for name, role, _ in self.entries if role == _LEVEL)
 
 
 def _numbers(column: ScaledColumn, numbers: Array, *, is_softened: bool = True) -> Array:

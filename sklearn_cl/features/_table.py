@@ -12,6 +12,7 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils import Tags, check_array
 
+from .._core.backend import SAME_CLASSES, ClassMix
 from .._core.checks import check_structure_kept, describe, draw_seed, read_weights
 from .._core.docstrings import documented
 from .._core.rows import block_slices, take_rows
@@ -165,7 +166,7 @@ class TableFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StatefulE
     def _next_state(
         self, state: TableState | None, X: Table, sample_weight: Any, **options: Any
     ) -> TableState:
-        """``options`` go to ``ColumnEncoder.learn``."""
+        """Return the state once its encoder has learned X, under ``options`` of its ``learn``."""
         validate_params(self)
         structure = {"n_components": describe(self.n_components)} | described_choices(self)
         if state is None:
@@ -241,9 +242,21 @@ def _changed(transformer: Any, **fields: Any) -> Any:
     return result if features is transformer else FrozenEstimator(result)
 
 
-def grow_features(features: TableFeatures, X: Table, weight: Array | None, **options: Any) -> Any:
-    """Return a copy that has met these rows. The first call fits it."""
-    state = features._next_state(features._state, X, weight, counts_words=True, **options)
+def grow_features(
+    features: TableFeatures,
+    X: Table,
+    weight: Array | None,
+    mix: ClassMix = SAME_CLASSES,
+    *,
+    is_preview: bool = False,
+) -> Any:
+    """Return a copy that knows these rows' columns, words and ranges. The first call fits it.
+
+    Under ``is_preview`` the rows will come again, and so their words are not counted yet.
+    """
+    state = features._next_state(
+        features._state, X, weight, mix=mix, counts_words=True, is_preview=is_preview
+    )
     return features._with_state(replace(state, is_owned=True))
 
 

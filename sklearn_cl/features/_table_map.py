@@ -1,4 +1,10 @@
-"""The random map from a table's inputs to its features.
+"""The random map from a table's inputs z to its features g(W·z + b).
+
+- A *source* is one input, or one group of them: a number, a part of a date, a category or a text.
+- A *line* is a linear feature, for which g changes nothing.
+- A *wave* is the cosine of a sum of some sources. Its *reach* is the frequency of each in that sum.
+  A *vacant* wave is kept for *late* sources, which the first call did not have.
+- A *family* is a group of features that each multiply so many waves. ``_tuned.py`` lists them.
 
 Chance events, such as the weather, hit all rows of a day alike, and a flexible curve through them
 would swing wildly in the next month. So a clock's trend, months, season and single days each add a
@@ -162,7 +168,7 @@ def _totals(values: Array) -> Array:
     return np.where(totals > 0, totals, 1)
 
 
-# Computing the table features g(W·z + b), with each row of W drawn from a hash of its name.
+# Computing the features, with each row of W drawn from a hash of its name.
 
 # Small enough for the waves of a block, and the rows of W that it needs, to take tens of MB.
 _BLOCK_ROWS = 512

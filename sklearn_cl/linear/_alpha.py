@@ -47,7 +47,10 @@ class NormalEquations:
 
     @classmethod
     def of(cls, state: RidgeState, problem: Problem) -> Self:
-        """The RSS is quadratic, so it follows from its value and gradient at the start."""
+        """Restate a problem about the step as one about the weights themselves.
+
+        The RSS is quadratic, so YᵀZ and YᵀY follow from its value and gradient at the start.
+        """
         start, hessian = problem.start.coef, problem.summed or problem.hessian
         descent = problem.descent + problem.old_pull
         cross = descent + hessian.dot(start)
@@ -81,7 +84,7 @@ class NormalEquations:
         return max(residual, _ROUNDING_SHARE * self.squares)
 
     def inverse(self, alphas: Array, *, is_needed_again: bool = False) -> Inverse:
-        """``alphas`` are positive, one for each feature."""
+        """Factorise H + diag(alphas), which are positive. H is kept if it ``is_needed_again``."""
         if self.rows is not None:
             return Inverse.of_rows(self.rows, alphas)
         is_kept = is_needed_again or "gram" in vars(self)
@@ -106,7 +109,9 @@ _VANISHED = 1e-100
 
 
 def choose_alpha(equations: NormalEquations) -> float:
-    """The evidence is greatest where (m − 1)·log(U + Σ eᵢ·α/(λᵢ + α)) + Σ log(1 + λᵢ/α) is least.
+    """Return the α of least GCV, among those near the one of greatest evidence.
+
+    The evidence is greatest where (m − 1)·log(U + Σ eᵢ·α/(λᵢ + α)) + Σ log(1 + λᵢ/α) is least.
 
     λᵢ are the eigenvalues of the rows' scatter, eᵢ is the sum of squares that each direction can
     explain, U is what none can, and m is the number of independent rows. GCV is RSS / (n − df)².

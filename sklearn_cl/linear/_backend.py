@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -24,12 +25,12 @@ from ..features import (
 )
 from ._design import Design, LinearJacobian, count_probes, fit_features, update_features
 from ._editing import relabel_outputs
-from ._learning import add_sums, solve_weights, sum_rows
+from ._learning import add_rows_to_sums, solve_weights
 from ._memory import RidgeSettings, memories_for, penalty_name, smaller_settings
 from ._model import LinearModel
 from ._small_calls import has_room, hold_call, may_wait, solve_waiting_calls
 from ._state import RidgeState
-from ._uncertainty import calibrate, forecast_later_days, sample_to_score, score_left_out
+from ._uncertainty import calibrate, forecast_later_days, score_left_out
 
 # A classifier makes a few copies of a block of outputs.
 _OUTPUT_COPIES = 8
@@ -59,17 +60,18 @@ class RidgeBackend(Backend):
         _check_alpha(state, call, settings)
 
         # 2. From here on X is read through the design, which makes its features block by block.
+        # A sketch draws random numbers for each row, so it first gets them in a fixed order.
         is_exact, ranks = state.memories[0].is_exact, None
         if state.memories[0].depends_on_row_order:
             call, ranks = _sort_by_content(call)
         label = f"task {call.task}" if settings.verbose else None
-        design = Design(call.X, call.rows, features, width, label).encode_once()
+        design = Design(call.X, call.rows, features, width, label).cache_foreign_features()
 
         # 3. Earlier small calls may be waiting. Solve them, unless this one is to join them.
         waits, inverse = may_wait(state, call, features, settings), None
         if not (waits and has_room(state, call, settings)):
             state, inverse = solve_waiting_calls(state)
-        before = state
+        before = state  # whose model has yet to meet this call's rows
 
         # 4. Note what drift_report, merge and unlearn will need to know of the call.
         counts = state.probe_counts.scaled(call.decay)
@@ -77,6 +79,7 @@ class RidgeBackend(Backend):
             counts += count_probes(features, call.X, call.rows, call.weight)
         ledger = state.ledger.add_call(call, is_pooled=call.is_first or settings.pools_rows)
         if count_admitted(features) > count_admitted(state.features):
+            # Old rows were summed without a column that now counts, so they cannot be unlearned.
             ledger = replace(ledger, n_unrepeatable=len(state.tasks) - call.starts_named_task)
         state = replace(state, features=features, ledger=ledger, probe_counts=counts)
 
@@ -88,18 +91,15 @@ class RidgeBackend(Backend):
 
         # 6. Sum up the rows, add those sums to the old ones, and solve for the weights.
         state = replace(state, memories=memories_for(state.memories, width, settings))
-        new = sum_rows(state, call, design, settings)
-        state, problem = add_sums(state, call, design, new, settings, ranks)
+        state, problem = add_rows_to_sums(state, call, design, settings, ranks)
         state, inverse = solve_weights(state, problem, settings)
 
         # 7. Score some of the rows as if each had been left out, for intervals and probabilities.
         if is_exact:
-            sample = sample_to_score(state, call)
-            scored = replace(design, rows=design.rows[sample])
-            forecasts = forecast_later_days(before, scored)
-            state, _ = score_left_out(state, call, sample, scored, forecasts, inverse, settings)
+            forecast = partial(forecast_later_days, before)
+            state, _ = score_left_out(state, call, design, forecast, inverse, settings)
 
-        # 8. Fit a classifier's temperature to those scores.
+        # 8. Attach the features to the model, and fit a classifier's probabilities to those scores.
         return calibrate(state, settings)
 
     def structure(self) -> dict[str, str]:
@@ -155,6 +155,7 @@ class RidgeBackend(Backend):
 
 
 def _check_budget(state: RidgeState, call: Call, settings: RidgeSettings) -> None:
+    """Raise if the memories would outgrow ``max_memory_bytes`` by the end of the call."""
     width = state.model.coef.shape[1]
 
     def project(tried: RidgeSettings) -> int:
@@ -169,6 +170,7 @@ def _check_budget(state: RidgeState, call: Call, settings: RidgeSettings) -> Non
 
 
 def _check_alpha(state: RidgeState, call: Call, settings: RidgeSettings) -> None:
+    """Raise if α is "auto", and the exact sums that it is chosen from are not kept."""
     is_exact, damping = state.memories[0].is_exact, settings.damping
     if settings.alpha != "auto" or (is_exact and damping in {0, "auto"}):
         return

@@ -1,4 +1,7 @@
-"""The design matrix features(X), which only ever exists a block at a time."""
+"""How X becomes features: fitting the transformer, and the design matrix features(X).
+
+That matrix only ever exists a block at a time, so each reader of a ``Design`` transforms X again.
+"""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -82,8 +85,8 @@ class Design:
 
         return self.X.reduce(self.rows, of_chunk, join, *values)
 
-    def encode_once(self) -> Self:
-        """Hold the features if they are few enough and may be costly, as an encoder's are."""
+    def cache_foreign_features(self) -> Self:
+        """Hold a foreign transformer's features, which may be costly, if they are few enough."""
         is_own = self.features is None or isinstance(unfrozen(self.features), _OWN_FEATURES)
         is_large = len(self.rows) * self.width > _MAX_HELD_FEATURES
         if is_own or is_large or isinstance(self.X, RemoteRows):
@@ -230,9 +233,9 @@ def update_features(features: Any, call: Call) -> Any:
     if (n_blocks := ceil(len(call.rows) / _rows_per_table(call.X))) > 1:
         # An even sample comes first, as the first rows that a column has fix its units.
         sample, weight = _gather(call.X, call.rows[::n_blocks]), call.weight[::n_blocks]
-        features = grow_features(features, sample, weight, mix=call.mix, is_preview=True)
+        features = grow_features(features, sample, weight, call.mix, is_preview=True)
     for block, X in tables:
-        features = grow_features(features, X, call.weight[block], mix=call.mix, is_preview=False)
+        features = grow_features(features, X, call.weight[block], call.mix)
     return features
 
 

@@ -22,7 +22,7 @@ from ._memory import PENALTIES, Quadratic, RidgeSettings
 from ._model import LinearModel
 from ._solvers import Problem
 from ._state import Ledger, ResidualCounts, RidgeState, TemperatureLosses, add_errors
-from ._sums import Summary, add_summaries, subtract_summary, summarise
+from ._sums import Sums, join_sums, subtract_sums, sum_rows
 from ._uncertainty import noise_variance
 
 
@@ -48,7 +48,7 @@ def _check_size(n_rows: int, width: int, settings: RidgeSettings, method: str) -
     check_budget(settings, lambda _: 8 * width * (min(n_rows, width) + 1), subject, [])
 
 
-def _all_sums(state: RidgeState, start: LinearModel) -> Summary:
+def _all_sums(state: RidgeState, start: LinearModel) -> Sums:
     """Return the sums of all rows, with the residuals of ``start``.
 
     The targets' sums were never kept. They follow from the weights, at which the residuals pull
@@ -57,7 +57,7 @@ def _all_sums(state: RidgeState, start: LinearModel) -> Summary:
     memory = state.memories[0]
     step, pull = state.model.coef - start.coef, state.ridge * state.model.coef
     spread = memory.curvature.dot(step)
-    return Summary(
+    return Sums(
         memory.weight,
         memory.mean,
         step @ memory.mean + state.model.intercept - start.intercept,
@@ -67,7 +67,7 @@ def _all_sums(state: RidgeState, start: LinearModel) -> Summary:
     )
 
 
-def _solve_from_sums(state: RidgeState, everything: Summary, settings: RidgeSettings) -> RidgeState:
+def _solve_from_sums(state: RidgeState, everything: Sums, settings: RidgeSettings) -> RidgeState:
     """Install sums that were taken with the residuals of ``state.model``, and solve.
 
     No earlier α has a say.
@@ -135,21 +135,17 @@ def merge_states(states: Sequence[RidgeState], settings: RidgeSettings) -> Ridge
                 "another's, and one of these has let its rows decay."
             )
     if states[0].labels is not None:
-        labels = reduce(Labels.joined, (state.labels for state in states if state.labels))
-        states = [_with_outputs_of(labels, state) for state in states]
+        # Give each model all the outputs. A class that it has not met is one that no row of it had.
+        of_each = [state.labels for state in states if state.labels]
+        labels = reduce(Labels.joined, of_each)
+        members = (np.eye(len(labels.by_output))[labels.encode(own.by_output)] for own in of_each)
+        states = [replace(each, labels=labels) for each in map(_pool_outputs, states, members)]
     joint = reduce(_join_notes, states)
     n_rows = sum(len(state.memories[0].curvature.matrix) + 1 for state in states)
     _check_size(n_rows, joint.model.coef.shape[1], settings, "merge")
-    everything = reduce(add_summaries, (_all_sums(state, joint.model) for state in states))
+    everything = reduce(join_sums, (_all_sums(state, joint.model) for state in states))
     joint = replace(joint, snapshots=(), estimated_forgetting=np.nan)
     return _solve_from_sums(joint, everything, settings)
-
-
-def _with_outputs_of(labels: Labels, state: RidgeState) -> RidgeState:
-    """A class that a model has not met is one that none of its rows had."""
-    assert state.labels is not None
-    members = np.eye(len(labels.by_output))[labels.encode(state.labels.by_output)]
-    return replace(_pool_outputs(state, members), labels=labels)
 
 
 def _join_notes(a: RidgeState, b: RidgeState) -> RidgeState:
@@ -234,8 +230,8 @@ def unlearn_rows(
         raise ValueError("That would leave no rows. To start from none, use sklearn.base.clone.")
 
     is_counted = bool(state.row_count.weight)
-    part = summarise(design, targets, weight, state.model, counts_rows=is_counted)
-    rest = subtract_summary(whole, part)
+    part = sum_rows(design, targets, weight, state.model, counts_rows=is_counted)
+    rest = subtract_sums(whole, part)
     _check_spread(whole, rest)
     counts = state.probe_counts + count_probes(state.features, design.X, rows, weight).scaled(-1)
     tables = (table for _, table in read_tables(design.X, rows))
@@ -309,8 +305,8 @@ def _remove_from_tasks(
 
 
 def _remove_from_classes(
-    state: RidgeState, rest: Summary, is_own: Array, weight: Array
-) -> tuple[RidgeState, Summary]:
+    state: RidgeState, rest: Sums, is_own: Array, weight: Array
+) -> tuple[RidgeState, Sums]:
     """A class that has lost all its rows is dropped, unless it was declared."""
     labels: Any = state.labels
     before = np.asarray(state.class_totals)
@@ -352,7 +348,7 @@ def _replace_stale_errors(before: RidgeState, state: RidgeState, fit_intercept: 
     return replace(state, held_out=gaussian, forecast_errors=None)
 
 
-def _check_spread(whole: Summary, rest: Summary) -> None:
+def _check_spread(whole: Sums, rest: Sums) -> None:
     """The scatter of real rows is negative in no direction."""
     squares = whole.scatter.diagonal() + _ROUNDING * whole.weight * whole.mean**2
     # Earlier subtractions have left rounding error in the features that no row has any more.

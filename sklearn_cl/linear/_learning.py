@@ -18,56 +18,54 @@ from ._memory import Context, Quadratic, RidgeSettings
 from ._model import NO_ROWS, Readout, one_hot_covariance, targets_of
 from ._solvers import Inverse, Problem, hold_stale_columns, solve_step
 from ._state import RidgeState
-from ._sums import Summary, summarise
+from ._sums import sum_rows
 
 
-def sum_rows(state: RidgeState, call: Call, design: Design, settings: RidgeSettings) -> Summary:
-    """Return the sums of the call's features, and of the residuals of the model so far."""
-    penalty, max_error = state.memories[0], 0.0
+def add_rows_to_sums(
+    state: RidgeState,
+    call: Call,
+    design: Design,
+    settings: RidgeSettings,
+    ranks: Array | None = None,
+) -> tuple[RidgeState, Problem]:
+    """Return the state whose memories hold the call's rows, and the problem left to solve.
+
+    ``ranks`` are the rows' turns to draw random numbers, if that is not their order.
+    """
+    # Sum up the call's features, and the residuals of the model so far.
+    start, max_error = state.model.add_outputs(call.n_outputs), 0.0
     if settings.alpha != "auto":
         # The ridge hides rounding errors far below α. All calls share that margin, by weight.
-        share = call.weight.sum() / (call.weight.sum() + call.decay * penalty.old_weight)
+        share = call.weight.sum() / (call.weight.sum() + call.decay * state.memories[0].old_weight)
         max_error = _tuned.ROUNDING_SHARE_OF_ALPHA * settings.alpha * share
     with np.errstate(over="ignore", invalid="ignore"):
-        new = summarise(
+        new = sum_rows(
             design,
             targets_of(call),
             call.weight,
-            state.model.add_outputs(call.n_outputs),
-            must_be_exact=penalty.is_exact,
+            start,
+            must_be_exact=state.memories[0].is_exact,
             counts_rows=settings.alpha == "auto",
             max_error=max_error,
         )
         check_no_overflow(new.scatter.diagonal().sum() + new.residual_squares)
-    return new
 
-
-def add_sums(
-    state: RidgeState,
-    call: Call,
-    design: Design,
-    new: Summary,
-    settings: RidgeSettings,
-    ranks: Array | None = None,
-) -> tuple[RidgeState, Problem]:
-    """Let the memories take in the ``new`` sums, and return the problem that is left to solve.
-
-    ``ranks`` are the rows' turns to draw random numbers, if that is not their order.
-    """
+    # Ask the memories for the old rows' loss, and then let them take in the new sums.
     old = state.memories
     if call.decay != 1:
         old = tuple(memory.decayed(call.decay) for memory in old)
     if isinstance(new.scatter, LinearJacobian):  # which has made the rows quick to read again
         design = new.scatter.design
-    penalty = old[0]
+    penalty = old[0]  # the memory that the parameter of that name chose
     context = Context(call, settings, penalty, LinearJacobian(design, call.weight, new.mean, ranks))
     old_loss = reduce(add, (memory.quadratic(context) for memory in old))
     memories = tuple(memory.with_rows(new, context) for memory in old)
 
     # The objective is the loss on the new rows, plus λ times the rise in that on the old ones.
-    start, lam = state.model.add_outputs(call.n_outputs), settings.strength(call, penalty)
-    carried = lam * call.decay
+    lam = settings.strength(call, penalty)
+    carried = lam * call.decay  # what an old row's weight is multiplied by
     protected = old_loss.scaled(lam) if lam else Quadratic()
+    # If old rows count as new ones do, the exact memory now holds the problem's Hessian.
     is_summed = penalty.is_exact and settings.fit_intercept and settings.pools_rows
     # At θ*, the old rows pulled exactly as hard as the ridge of their own call. Only the
     # exact H can balance that against another α.
@@ -80,6 +78,7 @@ def add_sums(
         is_fading=0 < carried < 1,
     )
 
+    # Bring up to date the totals by which α is chosen.
     row_count = state.row_count
     if new.buckets is not None or row_count.weight:
         row_count = row_count.add(new.buckets, new.weight, carried)
@@ -102,14 +101,14 @@ def solve_weights(
 ) -> tuple[RidgeState, Inverse | None]:
     """Choose α if it is "auto", and move the model to the problem's minimum.
 
-    ``state.squares`` must be those of all rows at ``problem.start``. Return also the inverse that
-    gave the weights, if one was formed.
+    ``state.squares`` must be those of all rows at ``problem.start``. Under ``keeps_alpha``, "auto"
+    stays at its last choice. Return also the inverse that gave the weights, if one was formed.
     """
     start, is_table = problem.start, reads_tables(state.features)
     is_text = isinstance(unfrozen(state.features), TextFeatures)
     inverse: Inverse | None
     if settings.alpha == "auto" and (is_table or is_text):
-        # The library knows how these features are made, and so can choose more than one α.
+        # These features have their own choosers of α, which solve for all rows so far at once.
         equations = NormalEquations.of(state, problem)
         shares = _class_shares(state, problem)
         if is_table and not keeps_alpha:
@@ -122,13 +121,16 @@ def solve_weights(
             state = replace(state, alpha=float(inverse.alphas[0]), alphas=None)
             state = replace(state, noise_ratio=ratio, weight_since_choice=0.0)
         model = problem.model_after(coef - start.coef)
+
+        # Prepare a classifier's outputs to be read as a linear discriminant.
         if shares is not None and (not is_table or len(coef) <= _tuned.MAX_DISCRIMINANT_CLASSES):
             fitted = equations.cross @ coef.T / (4 * equations.weight)
-            # A discriminant takes such a class's skewed outputs for Gaussian, and overrates it.
+            # That overrates a rare, badly fitted class, whose skewed outputs it takes for Gaussian.
             is_elusive = fitted.diagonal() < _tuned.ELUSIVE_FIT * shares * (1 - shares)
             is_passed_over = is_table and bool(np.any(is_elusive & (shares < _tuned.RARE_SHARE)))
             model = replace(model, readout=Readout(shares, fitted, is_passed_over=is_passed_over))
     else:
+        # Otherwise there is one α, and the solve is for the step from the old weights.
         if settings.alpha != "auto":  # a later "auto" has all rows to choose for
             state = replace(state, alpha=float(settings.alpha), weight_since_choice=problem.weight)
         elif not keeps_alpha:
@@ -162,8 +164,11 @@ def _class_shares(state: RidgeState, problem: Problem) -> Array | None:
 def _choose_table_alphas(
     state: RidgeState, equations: NormalEquations, shares: Array | None
 ) -> RidgeState:
-    """Choosing costs several solves, so it waits for more than a few new rows, or a new column."""
-    n_inputs = table_state(state.features).encoder.n_moving
+    """Return the state with an α for each table feature, chosen anew if that is due.
+
+    Choosing costs several solves, so it waits for more than a few new rows, or a new column.
+    """
+    n_inputs = table_state(state.features).encoder.n_varying
     is_recent = state.weight_since_choice < _tuned.SHARE_BETWEEN_CHOICES * equations.weight
     if state.alphas is not None and is_recent and n_inputs == state.n_inputs_at_choice:
         return state

@@ -19,7 +19,7 @@ from .._typing import Array
 from ..curvature import Diagonal, Exact, Identity, Layerwise, LowRank, Sketch, StoredCurvature, Sum
 from ._design import LinearJacobian
 from ._model import LinearModel
-from ._sums import Summary, link_row
+from ._sums import Sums, link_row
 from ._tuned import (
     DEFAULT_FACTOR_VALUES,
     DEFAULT_SKETCH_SIZE,
@@ -116,7 +116,7 @@ class LinearMemory(Memory):
         """Return its part of the objective, before that is multiplied by λ."""
         return Quadratic()
 
-    def with_rows(self, new: Summary, context: Context) -> Self:
+    def with_rows(self, new: Sums, context: Context) -> Self:
         """Remember the rows that have just been learned."""
         return self
 
@@ -160,19 +160,19 @@ class ScatterMemory(LinearMemory, Generic[Form]):
     def quadratic(self, context: Context) -> Quadratic:
         return Quadratic((self.curvature,), self.mean, self.weight)
 
-    def with_rows(self, new: Summary, context: Context) -> Self:
+    def with_rows(self, new: Sums, context: Context) -> Self:
         scatter, link = new.scatter, Exact(self._link_row(new))
         if isinstance(scatter, Exact) and self.mean is not None:
             return self._pool(new, self.curvature.plus(link.plus(scatter)))
         return self._pool(new, self.curvature.plus(Sum((scatter, link))))
 
-    def _link_row(self, new: Summary) -> Array:
+    def _link_row(self, new: Sums) -> Array:
         """Return the row by which the new rows add more to C than their own scatter."""
         if self.mean is None:
             return np.sqrt(new.weight) * new.mean[None]
         return link_row(self.weight, new.weight, new.mean - self.mean)
 
-    def _pool(self, new: Summary, curvature: Form) -> Self:
+    def _pool(self, new: Sums, curvature: Form) -> Self:
         """Take the new C, and add the new rows to W and μ."""
         weight, mean = self.weight + new.weight, self.mean
         if mean is not None:
@@ -250,7 +250,7 @@ class SketchMemory(ScatterMemory[Sketch]):
     def start(cls, width: int, settings: RidgeSettings) -> Self:
         return cls(Sketch(), np.zeros(width))
 
-    def with_rows(self, new: Summary, context: Context) -> Self:
+    def with_rows(self, new: Sums, context: Context) -> Self:
         call, settings = context.call, context.settings
         size, link = settings.factor_rows(context.width), self._link_row(new)
         block = context.jacobian.sketch(size, settings.sketch, call.rng("sketch"), link)
@@ -281,12 +281,12 @@ class ExactMemory(ScatterMemory[Exact]):
     def start(cls, width: int, settings: RidgeSettings) -> Self:
         return cls(Exact.empty(width), np.zeros(width))
 
-    def with_rows(self, new: Summary, context: Context) -> Self:
+    def with_rows(self, new: Sums, context: Context) -> Self:
         old, scatter = self.curvature, new.scatter
         n_rows = len(old.matrix) + len(scatter.matrix) + 1
         parts = [old, scatter, Exact(self._link_row(new))]
         rows = np.vstack([part.matrix for part in parts if part.is_factor])
-        if n_rows < _most_rows(context.width, context.settings):
+        if n_rows < _most_factor_rows(context.width, context.settings):
             return self._pool(new, Exact(rows).rotated())
         gram = rows.T @ rows
         for part in (part for part in parts if not part.is_factor):
@@ -295,11 +295,14 @@ class ExactMemory(ScatterMemory[Exact]):
 
     def projected_bytes(self, call_size: CallSize, width: int, settings: RidgeSettings) -> int:
         n_rows = len(self.curvature.matrix) + call_size.n_rows + call_size.n_tasks
-        return 8 * width * ((n_rows if n_rows < _most_rows(width, settings) else width) + 1)
+        return 8 * width * ((n_rows if n_rows < _most_factor_rows(width, settings) else width) + 1)
 
 
-def _most_rows(width: int, settings: RidgeSettings) -> float:
-    """From this many rows on, their products are kept, which choosing α would otherwise redo."""
+def _most_factor_rows(width: int, settings: RidgeSettings) -> float:
+    """From this many rows on, the scatter is kept as a D × D matrix, and no longer as a factor.
+
+    That comes sooner if α is "auto", as choosing it would otherwise form the matrix at each call.
+    """
     share = ROWS_PER_COLUMN if settings.alpha == "auto" else 1
     return min(max(share * width, FEW_ROWS + 1), width)
 

@@ -18,7 +18,7 @@ NO_ROWS = 1e-10
 _RANK_TOLERANCE = 1e-8
 
 
-def coded(classes: Array, n_outputs: int) -> Array:
+def code_classes(classes: Array, n_outputs: int) -> Array:
     """Return a classifier's targets, given an output number per row or multilabel booleans."""
     is_own = classes if classes.ndim == 2 else classes[:, None] == np.arange(n_outputs)
     return np.where(is_own, 1.0, NOT_THIS_CLASS)
@@ -26,7 +26,7 @@ def coded(classes: Array, n_outputs: int) -> Array:
 
 def targets_of(call: Call) -> Array:
     """Return what the outputs aim at, of shape (n, K)."""
-    return call.targets if call.labels is None else coded(call.targets, call.n_outputs)
+    return call.targets if call.labels is None else code_classes(call.targets, call.n_outputs)
 
 
 def one_hot_covariance(shares: Array) -> Array:

@@ -1,6 +1,11 @@
-"""The closed-form estimators. ``_backend.py`` has what they do with a call."""
+"""The closed-form estimators.
+
+They inherit ``fit`` and ``partial_fit`` from ``_core/learner.py`` and ``_core/classifier.py``,
+which hand each task to ``RidgeBackend.learn``, in ``_backend.py``.
+"""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -12,7 +17,7 @@ from .._core.classifier import BaseContinualClassifier
 from .._core.docstrings import documented, shared_docs
 from .._core.drift import DriftReport
 from .._core.hashing import digest_of
-from .._core.labels import plain_label
+from .._core.labels import is_multilabel, plain_label, read_indicators, read_labels
 from .._core.learner import BaseContinualLearner, BaseContinualRegressor, check_coverage, of_targets
 from .._core.memory import DEFAULT_MAX_MEMORY_BYTES, MEMORY_CONSTRAINTS
 from .._core.rows import together
@@ -27,8 +32,8 @@ from ._backend import RidgeBackend
 from ._design import Design
 from ._editing import GivenTask, check_exact, merge_states, unlearn_rows
 from ._memory import PENALTIES, RidgeSettings
-from ._model import coded
-from ._state import N_FEATURES, RidgeState
+from ._model import code_classes
+from ._state import N_NOISE_FEATURES, RidgeState
 from ._uncertainty import Posterior, calibrate, noise_variance, report_drift
 
 _CONSTRAINTS = MEMORY_CONSTRAINTS | {
@@ -97,6 +102,7 @@ def _scales(state: RidgeState) -> Any:
 
 
 def _shown_features(state: RidgeState) -> Any:
+    """Return ``features_``: the transformer, with those factors on its features."""
     return state.features if state.alphas is None else with_scales(state.features, _scales(state))
 
 
@@ -120,6 +126,7 @@ def _by_class(state: Any, by_output: Array) -> Array:
     return np.diff(values, axis=0) / 2 if is_binary else values
 
 
+# Only the type checker is told the base, which the estimators get through their other parent.
 _Learner: Any = BaseContinualLearner if TYPE_CHECKING else object
 
 
@@ -193,7 +200,7 @@ class RidgeMixin(_Learner):
                 if (labels := now._state.labels) is None or labels.is_multilabel:
                     y = targets if labels is None else targets > 0
                 else:
-                    y = labels.respelled(now._read_targets(now._state, y))
+                    y = labels.respelled(read_labels(y))
                 for task, rows in split_by_task(task_id, len(targets), sort_strings=True):
                     tasks.append(GivenTask(task, rows, digest_of(X, rows, y, weight)))
             weight, settings = weight * class_weight, RidgeSettings.of(now)
@@ -222,8 +229,8 @@ class RidgeMixin(_Learner):
         check_consistent_length(np.empty(num_samples(X)), targets)
         return targets, weight
 
-    def _code_targets(self, y: Any, must_be_known: bool) -> tuple[Array, Any]:
-        return self._read_targets(self._state, y), 1.0
+    def _code_targets(self, y: Any, must_be_known: bool) -> tuple[Any, Any]:
+        return self._encode_known(self._state, y), 1.0
 
     def _why_not(self, method: str) -> str | None:
         return None
@@ -355,7 +362,7 @@ class ContinualRidge(RidgeMixin, BaseContinualRegressor):
         state: Any = now._state
         design, usual = now._design(X), state.held_out.quantile(coverage)
         blocks = []
-        for outputs, leverage, features in posterior.blocks(design, N_FEATURES):
+        for outputs, leverage, features in posterior.blocks(design, N_NOISE_FEATURES):
             scales = state.noise.scales(features) if state.noise else np.ones_like(outputs)
             blocks.append((outputs, leverage, scales))
         outputs, leverage, reach = map(np.concatenate, zip(*blocks, strict=True))
@@ -453,16 +460,22 @@ class ContinualRidgeClassifier(RidgeMixin, BaseContinualClassifier):
     def _novelty(self, outputs: Array, leverage: Array) -> Array:
         """The expected squared distance from the outputs to the nearest that a row can have."""
         if self._state.has_one_class_per_row:
-            nearest = coded(outputs.argmax(axis=1), outputs.shape[1])
+            nearest = code_classes(outputs.argmax(axis=1), outputs.shape[1])
         else:
-            nearest = coded(outputs > 0, outputs.shape[1])
+            nearest = code_classes(outputs > 0, outputs.shape[1])
         noise = noise_variance(self._state, self.fit_intercept).sum()
         return np.sum((outputs - nearest) ** 2, axis=1) + noise * leverage
 
     def _code_targets(self, y: Any, must_be_known: bool) -> tuple[Array, Any]:
         state: Any = self._state
-        is_own, names = self._as_indicators(y)
-        known = state.labels.by_output.tolist()
+        # Get a column of booleans for each output, and then for each label that is unknown.
+        labels = replace(state.labels, is_declared=False)
+        if is_multilabel(labels, y):
+            labels, is_own = read_indicators(labels, y)
+        else:
+            labels = labels.admit(y := labels.respelled(read_labels(y)))
+            is_own = labels.encode(y)[:, None] == np.arange(len(labels.by_output))
+        names, known = labels.by_output.tolist(), state.labels.by_output.tolist()
         met = [names[column] for column in np.flatnonzero(is_own.any(axis=0))]
         if must_be_known and (unknown := set(met) - {*known, *state.retired}):
             raise ValueError(
@@ -478,7 +491,7 @@ class ContinualRidgeClassifier(RidgeMixin, BaseContinualClassifier):
         weights = self.class_weight if isinstance(self.class_weight, dict) else {}
         weights = {plain_label(label): weight for label, weight in weights.items()}
         weight = is_own @ [weights.get(name, 1.0) for name in names] if weights else 1.0
-        return coded(is_own[:, : len(known)], len(known)), weight
+        return code_classes(is_own[:, : len(known)], len(known)), weight
 
 
 def merged_learners(learners: Sequence[Any]) -> Any:

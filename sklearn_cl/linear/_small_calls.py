@@ -20,12 +20,12 @@ from .._typing import Array
 from ..features import reads_tables, table_state
 from . import _tuned
 from ._design import Design
-from ._learning import add_sums, solve_weights, sum_rows
+from ._learning import add_rows_to_sums, solve_weights
 from ._memory import Quadratic, RidgeSettings
 from ._model import LinearModel, one_hot_covariance, targets_of
 from ._solvers import Inverse
 from ._state import RidgeState
-from ._uncertainty import Posterior, calibrate, sample_to_score, score_left_out
+from ._uncertainty import Posterior, calibrate, score_left_out
 
 # A row that outweighs all that is known of its direction by more than this costs too many digits.
 _MAX_LEVERAGE = 1e5
@@ -96,13 +96,12 @@ class PendingCalls:
         call = replace(call, starts_named_task=False, joins_calls=True)
         design = Design(X, rows, None, X.shape[1])
 
-        new = sum_rows(self.state, call, design, settings)
-        state, problem = add_sums(self.state, call, design, new, settings)
+        def forecast(scored: Design) -> Array:
+            return np.vstack(self.forecasts[:count])[scored.rows]
+
+        state, problem = add_rows_to_sums(self.state, call, design, settings)
         state, inverse = solve_weights(state, problem, settings, keeps_alpha=True)
-        sample = sample_to_score(state, call)
-        scored = replace(design, rows=rows[sample])
-        forecasts = np.vstack(self.forecasts[:count])[scored.rows]
-        state, inverse = score_left_out(state, call, sample, scored, forecasts, inverse, settings)
+        state, inverse = score_left_out(state, call, design, forecast, inverse, settings)
         return calibrate(state, settings), inverse
 
     def update(self, count: int) -> Update | None:
@@ -188,7 +187,7 @@ def may_wait(state: RidgeState, call: Call, features: Any, settings: RidgeSettin
     if not (state.is_ridge_on_all_rows and settings.pools_rows and state.held_out):
         return False
     shape, readout = state.memories[0].curvature.matrix.shape, state.model.readout
-    is_few = len(call.rows) <= _tuned.MAX_SHARE_OF_WAITING_ROWS * _most_rows(state)
+    is_few = len(call.rows) <= _tuned.MAX_SHARE_OF_WAITING_ROWS * _most_waiting_rows(state)
     is_small = is_few and call.weight.sum() < state.memories[0].old_weight
     if min(shape) < _tuned.MIN_ORDER_TO_WAIT or not is_small or isinstance(call.X, RemoteRows):
         return False
@@ -199,7 +198,7 @@ def may_wait(state: RidgeState, call: Call, features: Any, settings: RidgeSettin
         return state.alphas is None and state.alpha == settings.alpha
     if (
         reads_tables(features)
-        and table_state(features).encoder.n_moving != state.n_inputs_at_choice
+        and table_state(features).encoder.n_varying != state.n_inputs_at_choice
     ):
         return False
     return _share_of_new_rows(state, call, state.weight_since_choice) < _tuned.SHARE_BETWEEN_CHOICES
@@ -213,7 +212,7 @@ def has_room(state: RidgeState, call: Call, settings: RidgeSettings) -> bool:
     is_same = vars(pending.settings) == vars(settings)
     is_recent = _share_of_new_rows(state, call, 0.0) < _tuned.SHARE_BETWEEN_CHOICES
     n_rows = sum(len(each.rows) for each in (*pending.calls, call))
-    return is_same and is_recent and n_rows <= _most_rows(state)
+    return is_same and is_recent and n_rows <= _most_waiting_rows(state)
 
 
 def solve_waiting_calls(state: RidgeState) -> tuple[RidgeState, Inverse | None]:
@@ -259,7 +258,7 @@ def hold_call(
     return WaitingState(**noted, pending=pending)
 
 
-def _most_rows(state: RidgeState) -> int:
+def _most_waiting_rows(state: RidgeState) -> int:
     """Past this, an update costs about as much as solving afresh."""
     return min(_tuned.MAX_WAITING_ROWS, state.model.coef.shape[1] // 2)
 

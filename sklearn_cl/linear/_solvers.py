@@ -1,8 +1,9 @@
 """A call's least-squares problem, and the ways to solve it.
 
-Cholesky solves it in the rows or in the columns, whichever are fewer, and an eigendecomposition if
-that is ill-conditioned. Past ``MAX_DENSE_ORDER`` columns, rows that are too many to hold are read
-again at each step of conjugate gradients, except under the exact penalty.
+``solve_step`` uses Cholesky in the rows or in the columns, whichever are fewer, and an
+eigendecomposition if that is ill-conditioned. Past ``MAX_DENSE_ORDER`` columns, rows that are too
+many to hold are read again at each step of conjugate gradients, except under the exact penalty.
+Table and text features under ``alpha="auto"`` need only ``Inverse``: see ``_alpha.py``.
 """
 
 import warnings
@@ -20,7 +21,7 @@ from .._typing import Array
 from ..curvature import Curvature, Diagonal, Exact, Parts, Sum, column_squares
 from ._memory import Quadratic
 from ._model import LinearModel
-from ._sums import Summary
+from ._sums import Sums
 from ._tuned import MAX_DENSE_ORDER, ROWS_PER_COLUMN
 
 _EPS = float(np.finfo(np.float64).eps)
@@ -43,7 +44,7 @@ class Problem:
     """
 
     start: LinearModel
-    new: Summary
+    new: Sums
     old: tuple[Curvature, ...]
     old_mean: Array
     old_weight: float
@@ -60,7 +61,7 @@ class Problem:
     """Whether the old rows count for less at each call."""
 
     @classmethod
-    def of(cls, start: LinearModel, new: Summary, old: Quadratic, fit_intercept: bool) -> Self:
+    def of(cls, start: LinearModel, new: Sums, old: Quadratic, fit_intercept: bool) -> Self:
         """``old`` has been multiplied by λ already."""
         old_mean = np.zeros(len(new.mean)) if old.mean is None else old.mean
         old_weight = old.intercept_curvature
@@ -113,6 +114,7 @@ def few_rows(parts: Parts) -> Any:
 
 
 def diagonal_of(parts: Parts) -> Array:
+    """Return the diagonal of the factors' and the Gram matrices' part of H."""
     of_factors = map(column_squares, parts.factors)
     return np.maximum(np.sum([*of_factors, *map(np.diagonal, parts.grams)], axis=0), 0)
 
@@ -140,7 +142,7 @@ class Inverse:
 
     @classmethod
     def of(cls, parts: Parts, alphas: Array | float) -> Self:
-        """This takes an α of 0 too."""
+        """Factorise H + diag(α). Where α is 0, a tiny ridge takes its place."""
         diagonal = diagonal_of(parts)
         least = _LEAST_RIDGE * np.where(diagonal > 0, diagonal, diagonal.max() or 1)
         ridge = np.maximum(alphas + parts.diagonal, np.maximum(least, np.finfo(float).tiny ** 0.5))
@@ -160,7 +162,7 @@ class Inverse:
 
     def times(self, vectors: Array, *, is_short_call: bool = False) -> Array:
         """Return v·(H + diag(α))⁻¹ for each row v."""
-        solve = self._solve_by_numpy if is_short_call else self._solve
+        solve = self._solve_by_numpy if is_short_call else self._solve_by_scipy
         if self.rows is None:
             return solve(vectors)
         root = np.sqrt(self.alphas)
@@ -184,7 +186,7 @@ class Inverse:
         )
         return np.einsum("ij,ij->i", whitened, whitened)
 
-    def _solve(self, vectors: Array) -> Array:
+    def _solve_by_scipy(self, vectors: Array) -> Array:
         return linalg.cho_solve((self.factor, True), vectors.T, check_finite=False).T
 
     def _solve_by_numpy(self, vectors: Array) -> Array:

@@ -1,4 +1,7 @@
-"""What a ridge has learned, with its summaries of leave-one-out errors, which add up and decay."""
+"""What a ridge has learned: ``RidgeState``, and then its summaries of leave-one-out errors.
+
+Those add up and decay. ``score_left_out``, in ``_uncertainty.py``, fills them.
+"""
 
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
@@ -28,7 +31,7 @@ class Ledger:
     is_pooled: bool = True
     """Whether the weights are those of one ridge on all rows: always λ = 1, and no damping."""
     n_unrepeatable: int = 0
-    """So many of the first tasks may have had other features, as a column was withheld."""
+    """How many of the first tasks cannot be unlearned, as a withheld column has been let in."""
 
     @property
     def has_decayed(self) -> bool:
@@ -154,7 +157,7 @@ class ResidualCounts:
         return cls(top, np.array(counted), n_rows)
 
 
-N_FEATURES = 384
+N_NOISE_FEATURES = 384
 """The noise model reads so many features. A table's first ones each depend on a single column."""
 # Set by hand. It is fitted again when this share of its rows is new, and needs so many. No row's
 # noise is taken to be under this share of the mean, nor counts as over this multiple of it.
@@ -188,7 +191,7 @@ class NoiseModel:
 
     @classmethod
     def start(cls, width: int, n_targets: int) -> Self:
-        coef = np.zeros((1 + min(width, N_FEATURES), n_targets))
+        coef = np.zeros((1 + min(width, N_NOISE_FEATURES), n_targets))
         coef[0] = 1
         return cls(np.zeros((len(coef) + n_targets,) * 2), 0.0, 0.0, coef)
 
@@ -206,7 +209,7 @@ class NoiseModel:
         return type(self)(products, n_rows, 0.0, self.coef, residuals)._fit()[0]
 
     def add_rows(self, features: Array, residuals: Array, weight: Array) -> Self:
-        """Take in rows' first features (n, N_FEATURES) and residuals (n, K), and refit if due."""
+        """Take in rows' first ``N_NOISE_FEATURES`` and residuals, (n, K), and refit if due."""
         sizes = np.abs(residuals)
         sizes = np.minimum(sizes, _CEILING * np.average(sizes, axis=0, weights=weight))
         rows = np.column_stack([np.ones(len(sizes)), features, sizes])

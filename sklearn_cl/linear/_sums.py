@@ -27,7 +27,7 @@ _SINGLE_ROUNDOFF = 2.0**-24
 
 
 @dataclass(frozen=True, eq=False)
-class Summary:
+class Sums:
     """Weighted moments of the features Z, (n, D), and of some model's residuals R, (n, K).
 
     Both are centred, which keeps the digits that a large mean would swamp.
@@ -37,7 +37,7 @@ class Summary:
     mean: Array
     residual_mean: Array
     scatter: Any
-    """ZᵀZ: ``Exact``, or a ``LinearJacobian`` if the rows were left to be read again."""
+    """ZᵀZ: an ``Exact``, which holds Z itself while n < D, or a ``LinearJacobian``."""
     cross: Array
     """RᵀZ."""
     residual_squares: Array
@@ -48,7 +48,7 @@ class Summary:
     """Whether each of the ``row_buckets`` has had a row, if that was asked for."""
 
 
-def summarise(
+def sum_rows(
     design: Design,
     targets: Array,
     weight: Array,
@@ -57,9 +57,10 @@ def summarise(
     counts_rows: bool,
     must_be_exact: bool = True,
     max_error: float = 0.0,
-) -> Summary:
-    """Sum the rows up if that fits in memory, and otherwise leave them to be read again.
+) -> Sums:
+    """Return the sums of the design's rows, and of the model's residuals on ``targets``, (n, K).
 
+    If their scatter would not fit in memory, the rows are left to be read again in its place.
     ``max_error`` is how far rounding may move an eigenvalue of the scatter.
     """
     fits = design.width <= MAX_DENSE_ORDER or len(weight) * design.width <= _MAX_HELD_VALUES
@@ -67,20 +68,20 @@ def summarise(
         return _sum_all_but_scatter(design, targets, weight, model)
     if isinstance(design.X, RemoteRows):
 
-        def sum_chunk(chunk: Design, targets: Array, weight: Array) -> Summary:
+        def sum_chunk(chunk: Design, targets: Array, weight: Array) -> Sums:
             with np.errstate(over="ignore", invalid="ignore"):  # the caller checks the result
                 return _sum_in_float64(chunk, targets, weight, model, counts_rows)
 
-        return design.map_reduce(sum_chunk, add_summaries, targets, weight)
-    summary = None
+        return design.map_reduce(sum_chunk, join_sums, targets, weight)
+    sums = None
     if _MIN_SINGLE_WIDTH <= design.width < len(weight) and max_error:
-        summary = _sum_in_float32(design, targets, weight, model, max_error)
-    return summary or _sum_in_float64(design, targets, weight, model, counts_rows)
+        sums = _sum_in_float32(design, targets, weight, model, max_error)
+    return sums or _sum_in_float64(design, targets, weight, model, counts_rows)
 
 
 def _sum_in_float64(
     design: Design, targets: Array, weight: Array, model: LinearModel, counts_rows: bool
-) -> Summary:
+) -> Sums:
     """Sum the products of the rows √w·[features, residuals], less an origin, and then centre."""
     width, accumulator = design.width, RowAccumulator()
     origin, buckets = None, np.zeros(2 * _N_BUCKETS, bool) if counts_rows else None
@@ -108,13 +109,13 @@ def _sum_in_float64(
         matrix -= np.outer(np.sqrt(weight), offset)
         Z, R = matrix[:, :width], matrix[:, width:]
         squares = np.sum(R**2, axis=0)
-        return Summary(total, mean, residual_mean, Exact(Z), R.T @ Z, squares, R, buckets)
+        return Sums(total, mean, residual_mean, Exact(Z), R.T @ Z, squares, R, buckets)
     return replace(_centre_gram(matrix, totals, total, origin + offset, width), buckets=buckets)
 
 
 def _sum_in_float32(
     design: Design, targets: Array, weight: Array, model: LinearModel, max_error: float
-) -> Summary | None:
+) -> Sums | None:
     """Multiply float32 features in float32, at twice the speed, or return None if that is unsafe.
 
     Each entry is off by a rounding error of about the largest, and such noise has a spectral
@@ -146,19 +147,17 @@ def _sum_in_float32(
     return _centre_gram(matrix.astype(np.float64), totals, total, means, width)
 
 
-def _centre_gram(matrix: Array, totals: Array, total: float, means: Array, width: int) -> Summary:
+def _centre_gram(matrix: Array, totals: Array, total: float, means: Array, width: int) -> Sums:
     """Centre, in place, the Gram matrix of rows whose weighted sum is ``totals``."""
     for block in block_slices(len(matrix), 64 * len(matrix)):
         matrix[block] -= np.outer(totals[block], totals / total)
     mean, residual_mean = np.split(means, [width])
     scatter = Exact(matrix[:width, :width], is_factor=False)
     squares = matrix.diagonal()[width:].copy()
-    return Summary(total, mean, residual_mean, scatter, matrix[width:, :width], squares)
+    return Sums(total, mean, residual_mean, scatter, matrix[width:, :width], squares)
 
 
-def _sum_all_but_scatter(
-    design: Design, targets: Array, weight: Array, model: LinearModel
-) -> Summary:
+def _sum_all_but_scatter(design: Design, targets: Array, weight: Array, model: LinearModel) -> Sums:
     if isinstance(design.X, RemoteRows):  # the iterative solver makes many passes
         design = replace(design, X=design.X.persisted())
     jacobian, total = LinearJacobian.centred(design, weight), weight.sum()
@@ -168,7 +167,7 @@ def _sum_all_but_scatter(
         residuals = targets[block] - model(features) - residual_mean
         cross += (residuals.T * weight[block]) @ features
         squares += weight[block] @ residuals**2
-    return Summary(total, jacobian.mean, residual_mean, jacobian, cross, squares)
+    return Sums(total, jacobian.mean, residual_mean, jacobian, cross, squares)
 
 
 def link_row(weight: float, other_weight: float, gap: Array) -> Array:
@@ -176,8 +175,8 @@ def link_row(weight: float, other_weight: float, gap: Array) -> Array:
     return np.sqrt(weight * other_weight / (weight + other_weight)) * gap[None]
 
 
-def add_summaries(a: Summary, b: Summary) -> Summary:
-    """Summarise the rows of both."""
+def join_sums(a: Sums, b: Sums) -> Sums:
+    """Return the sums of the rows of both."""
     total = a.weight + b.weight
     gap, residual_gap = b.mean - a.mean, b.residual_mean - a.residual_mean
     share = b.weight / total
@@ -189,7 +188,7 @@ def add_summaries(a: Summary, b: Summary) -> Summary:
         scatter = Exact(np.vstack([a.scatter.matrix, b.scatter.matrix, row]))
         if a.residuals is not None and b.residuals is not None:
             residuals = np.vstack([a.residuals, b.residuals, residual_row])
-    return Summary(
+    return Sums(
         total,
         a.mean + share * gap,
         a.residual_mean + share * residual_gap,
@@ -201,14 +200,14 @@ def add_summaries(a: Summary, b: Summary) -> Summary:
     )
 
 
-def subtract_summary(whole: Summary, part: Summary) -> Summary:
-    """Summarise the other rows. This undoes ``add_summaries``."""
+def subtract_sums(whole: Sums, part: Sums) -> Sums:
+    """Return the sums of the other rows. This undoes ``join_sums``."""
     weight = whole.weight - part.weight
     gap, residual_gap = whole.mean - part.mean, whole.residual_mean - part.residual_mean
     link = whole.weight * part.weight / weight
     scatter = whole.scatter.gram() - part.scatter.gram()
     scatter -= link * np.outer(gap, gap)
-    return Summary(
+    return Sums(
         weight,
         whole.mean + gap * (part.weight / weight),
         whole.residual_mean + residual_gap * (part.weight / weight),

@@ -1,6 +1,6 @@
 """What the exact sums tell of how sure a prediction is, and of how strange new rows are."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Self
 from weakref import WeakKeyDictionary
@@ -20,7 +20,7 @@ from ._memory import RidgeSettings
 from ._model import LinearModel, Readout, targets_of
 from ._solvers import Inverse
 from ._state import (
-    N_FEATURES,
+    N_NOISE_FEATURES,
     NoiseModel,
     ResidualCounts,
     RidgeState,
@@ -96,13 +96,6 @@ def noise_variance(state: RidgeState, fit_intercept: bool) -> Array:
 # Scoring a call's rows as if each had been left out, which takes no refitting.
 
 
-def sample_to_score(state: RidgeState, call: Call) -> Array:
-    """Return ascending positions among the rows of a call that ``state`` has just learned."""
-    share = call.weight.sum() / state.memories[0].old_weight
-    size = max(int(_tuned.MOST_HELD_OUT * share), _tuned.LEAST_HELD_OUT)
-    return np.sort(call.rng("held out").permutation(len(call.rows))[:size])
-
-
 def forecast_later_days(before: RidgeState, design: Design) -> Array:
     """Predict a regressor's rows that lie ahead of a table's clock. All others get NaN."""
     outputs = np.full((len(design.rows), len(before.model.coef)), np.nan)
@@ -118,21 +111,28 @@ def forecast_later_days(before: RidgeState, design: Design) -> Array:
 def score_left_out(
     state: RidgeState,
     call: Call,
-    sample: Array,
     design: Design,
-    forecasts: Array,
+    forecast: Callable[[Design], Array],
     inverse: Inverse | None,
     settings: RidgeSettings,
 ) -> tuple[RidgeState, Inverse | None]:
-    """Add leave-one-out errors to the state's summaries. Return also the inverse of the sums.
+    """Add leave-one-out errors to the state, which has just learned the call's rows.
 
-    ``design`` and ``forecasts`` are those of the rows at the positions ``sample`` in the call.
+    ``forecast`` gives what ``forecast_later_days`` made of some of them before that. Return also
+    the inverse of the sums.
     """
     try:
         posterior = Posterior.of(state, settings.fit_intercept, inverse)
     except np.linalg.LinAlgError:  # with next to no ridge, which must not stop the learning
         return state, None
-    outputs, leverage, features = posterior.predict(design, N_FEATURES * (state.labels is None))
+
+    # Predict a sample of the rows. Left out, a row's residual would be 1 / (1 − leverage) as large.
+    share = call.weight.sum() / state.memories[0].old_weight
+    size = max(int(_tuned.MOST_HELD_OUT * share), _tuned.LEAST_HELD_OUT)
+    sample = np.sort(call.rng("held out").permutation(len(call.rows))[:size])
+    design = replace(design, rows=design.rows[sample])
+    n_kept = N_NOISE_FEATURES if state.labels is None else 0
+    outputs, leverage, features = posterior.predict(design, n_kept)
     weight, targets = call.weight[sample], targets_of(call)[sample]
     # A row of weight 2 is two rows, of which one is left out.
     left = 1 - np.minimum(weight, 1) * leverage / posterior.row_weight
@@ -142,14 +142,16 @@ def score_left_out(
     targets, left, features = targets[is_scored], left[is_scored], features[is_scored]
     residuals = (targets - outputs[is_scored]) / left[:, None]
 
-    # Rows that came a few at a time were scored by a model that had yet to meet their like.
+    # Let the earlier errors decay. They fade further at a small call, as rows that come a few at a
+    # time were scored by a model that had yet to meet their like.
     still_true = 1.0
     is_piecemeal = len(call.rows) <= _tuned.LEAST_HELD_OUT or call.joins_calls
     if is_piecemeal and not call.starts_named_task:
-        still_true = max(1 - call.weight.sum() / state.memories[0].old_weight, 0) ** _tuned.FADING
+        still_true = max(1 - share, 0) ** _tuned.FADING
     margins, noise = _fade(state.margins, call.decay * still_true), _fade(state.noise, call.decay)
     forecast_errors = _fade(state.forecast_errors, call.decay)
 
+    # Count the new errors: a classifier's losses and margins, or a regressor's residuals.
     new: Any = None
     if state.labels is not None:
         readout, is_own = _readout(state, settings), targets > 0
@@ -169,7 +171,7 @@ def score_left_out(
         noise = noise.add_rows(features, residuals / spread, weight)
         # A row left out still has the others of its day, which a forecast has not. Measured on the
         # next task of hotel rates and bike hires, 90% intervals hold 89%, and else 71 to 76%.
-        misses = (targets - forecasts[is_scored]) / spread
+        misses = (targets - forecast(design)[is_scored]) / spread
         if (ahead := ~np.isnan(misses[:, 0])).any():
             errors = ResidualCounts.of(misses[ahead], weight[ahead], float(ahead.sum()))
             forecast_errors = add_errors(forecast_errors, errors)
@@ -190,7 +192,10 @@ def _temperature_losses(
     weight: Array,
     n_rows: float,
 ) -> TemperatureLosses:
-    """``scores`` and ``is_own`` have the shape (n, K). Balanced classes weigh the same."""
+    """Sum the log loss of ``scores``, (n, K), at each temperature. ``is_own`` marks the labels.
+
+    Balanced classes weigh the same.
+    """
     if not state.has_one_class_per_row:  # each label is a choice between no and yes
         pairs, is_own = np.outer(scores, [0, 1]), np.column_stack([~is_own.ravel(), is_own.ravel()])
         weights = np.broadcast_to(weight[:, None], scores.shape).ravel()
@@ -208,7 +213,7 @@ def _temperature_losses(
 
 
 def calibrate(state: RidgeState, settings: RidgeSettings) -> RidgeState:
-    """Give a solved model what it needs beside its weights in order to predict."""
+    """Give a solved model its table features, and a classifier's its read-out and temperature."""
     features = state.features if isinstance(state.features, TableFeatures) else None
     readout = None if state.labels is None else _readout(state, settings)
     model = replace(state.model, features=features, readout=readout)
@@ -229,7 +234,10 @@ def calibrate(state: RidgeState, settings: RidgeSettings) -> RidgeState:
 
 
 def _readout(state: RidgeState, settings: RidgeSettings) -> Readout | None:
-    """Old rows cannot be weighed anew, so balanced classes are a matter of reading the outputs."""
+    """Return how a classifier's outputs become scores, or None if they are the scores.
+
+    Old rows cannot be weighed anew, so this is also where classes are balanced.
+    """
     readout, coef = state.model.readout, state.model.coef
     if readout and readout.fitted is not None:
         return replace(readout, is_balanced=settings.is_balanced)

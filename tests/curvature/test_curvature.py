@@ -15,10 +15,10 @@ from sklearn_cl.curvature import (
     LowRank,
     RowAccumulator,
     Sketch,
+    _exact,
     count_buckets,
     sketch_matrix,
 )
-from sklearn_cl.curvature import _exact as _lowrank
 from sklearn_cl.linear._design import Design, LinearJacobian
 
 SIZE = 12
@@ -81,7 +81,7 @@ def test_exact_keeps_everything_in_the_smaller_form(rng, n_rows, block_rows):
 def test_lowrank_is_the_top_of_all_tasks_plus_the_diagonal_of_the_rest(
     rng, monkeypatch, max_direct_order, atol, n_rows
 ):
-    monkeypatch.setattr(_lowrank, "_MAX_DIRECT_ORDER", max_direct_order)
+    monkeypatch.setattr(_exact, "_MAX_DIRECT_ORDER", max_direct_order)
     first, second = decaying_rows(rng, 3, 40), decaying_rows(rng, n_rows, 40)
     H = first.T @ first + second.T @ second
     values, vectors = np.linalg.eigh(H)

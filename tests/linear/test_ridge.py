@@ -10,9 +10,7 @@ from sklearn.preprocessing import FunctionTransformer
 from sklearn_cl import ContinualRidge, ContinualRidgeClassifier, RandomReLUFeatures
 from sklearn_cl._core import rows as row_blocks
 from sklearn_cl.datasets import make_split_tasks
-from sklearn_cl.linear import _memory as _auto
-from sklearn_cl.linear import _solvers as _solve
-from sklearn_cl.linear import _sums as _summing
+from sklearn_cl.linear import _memory, _solvers, _sums
 
 PENALTIES = ["none", "l2", "layerwise", "ewc", "sketch", "lowrank", "exact"]
 TIGHT = {"rtol": 0, "atol": 1e-8}
@@ -176,11 +174,13 @@ def test_very_wide_data_is_solved_iteratively_to_the_same_result(
     X[X < 1] = 0
     model = ContinualRidge(penalty=penalty, sketch_size=5, random_state=0)
     direct = model.fit(X, y, task_id=np.arange(60) // 20).predict(X)
-    for module in (_auto, _solve, _summing):
+    for module in (_memory, _solvers, _sums):
         monkeypatch.setattr(module, "MAX_DENSE_ORDER", 4)
-    monkeypatch.setattr(_summing, "_MAX_HELD_VALUES", 0)
-    systems, cg = [], _solve.cg
-    monkeypatch.setattr(_solve, "cg", lambda A, *a, **k: systems.append(A.shape) or cg(A, *a, **k))
+    monkeypatch.setattr(_sums, "_MAX_HELD_VALUES", 0)
+    systems, cg = [], _solvers.cg
+    monkeypatch.setattr(
+        _solvers, "cg", lambda A, *a, **k: systems.append(A.shape) or cg(A, *a, **k)
+    )
     model.fit(container(X), y, task_id=np.arange(60) // 20)
     assert systems == [(model.coef_.size,) * 2] * 3
     assert_allclose(model.predict(X), direct, atol=1e-5)
