@@ -27,13 +27,13 @@ from .._core.task_ids import split_by_task
 from .._sklearn_compat import HasMethods, StrOptions, num_samples
 from .._storage import stored_estimator
 from .._typing import Array, Seed, Table
-from ..features import rows_ahead, with_scales
+from ..features import rows_ahead
 from ._backend import RidgeBackend
 from ._design import Design
 from ._editing import GivenTask, check_exact, merge_states, unlearn_rows
 from ._memory import PENALTIES, RidgeSettings
 from ._model import code_classes
-from ._state import N_NOISE_FEATURES, RidgeState
+from ._state import N_NOISE_FEATURES, shown_coef, shown_features, shown_intercept
 from ._uncertainty import Posterior, calibrate, noise_variance, report_drift
 
 _CONSTRAINTS = MEMORY_CONSTRAINTS | {
@@ -96,36 +96,6 @@ _ATTRIBUTES = """
 _with_docs = shared_docs(parameters=_PARAMETERS, attributes=_ATTRIBUTES)
 
 
-def _scales(state: RidgeState) -> Any:
-    """Return the factors on the features under which one ridge weight, ``alpha_``, serves all."""
-    return 1.0 if state.alphas is None else (state.alpha / state.alphas) ** 0.5
-
-
-def _shown_features(state: RidgeState) -> Any:
-    """Return ``features_``: the transformer, with those factors on its features."""
-    return state.features if state.alphas is None else with_scales(state.features, _scales(state))
-
-
-def _shown_coef(state: RidgeState) -> Array:
-    """Return the weights that give the scores from ``features_``."""
-    coef = state.snapshot().for_scores().coef / _scales(state)
-    rows = coef if state.labels is None else _by_class(state, coef)
-    is_single = len(coef) == 1 if state.labels is None else len(rows) < len(coef)
-    return rows[0] if is_single else rows
-
-
-def _shown_intercept(state: RidgeState) -> Any:
-    intercept = state.snapshot().for_scores().intercept
-    return of_targets(intercept[None])[0] if state.labels is None else _by_class(state, intercept)
-
-
-def _by_class(state: Any, by_output: Array) -> Array:
-    """Sort as ``classes_``. Two classes have one entry, for the second against the first."""
-    values = by_output[state.labels.sorted_outputs]
-    is_binary = len(values) == 2 and state.has_one_class_per_row
-    return np.diff(values, axis=0) / 2 if is_binary else values
-
-
 # Only the type checker is told the base, which the estimators get through their other parent.
 _Learner: Any = BaseContinualLearner if TYPE_CHECKING else object
 
@@ -133,11 +103,11 @@ _Learner: Any = BaseContinualLearner if TYPE_CHECKING else object
 class RidgeMixin(_Learner):
     """What the regressor and the classifier share."""
 
-    coef_ = fitted(_shown_coef)
-    intercept_ = fitted(_shown_intercept)
+    coef_ = fitted(shown_coef)
+    intercept_ = fitted(shown_intercept)
     penalty_ = fitted(lambda state: state.penalty)
     alpha_ = fitted(lambda state: state.alpha)
-    features_ = fitted(_shown_features, may_be_none=True)
+    features_ = fitted(shown_features, may_be_none=True)
 
     @documented("novelty")
     def novelty_score(self, X: Table) -> Array:

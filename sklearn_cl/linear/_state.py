@@ -10,11 +10,12 @@ import numpy as np
 
 from .._core.backend import Call
 from .._core.calibration import temperature_losses
+from .._core.learner import of_targets
 from .._core.rows import block_slices
 from .._core.state import LearnerState
 from .._storage import record
 from .._typing import Array
-from ..features import ProbeCounts
+from ..features import ProbeCounts, with_scales
 from ._sums import RowCount
 from ._tuned import FIRST_TEMPERATURE, STRAY_LABELS, TEMPERATURE_PRIOR
 
@@ -99,6 +100,42 @@ class RidgeState(LearnerState):
     def penalised_squares(self) -> Array:
         """The residual sum of squares plus the ridge's part of the loss, for each output."""
         return self.squares + np.sum(self.ridge * self.model.coef**2, axis=1)
+
+
+# The fitted attributes that take more than reading a field.
+
+
+def _scales(state: RidgeState) -> Any:
+    """Return the factors on the features under which one ridge weight, ``alpha_``, serves all."""
+    return 1.0 if state.alphas is None else (state.alpha / state.alphas) ** 0.5
+
+
+def shown_features(state: RidgeState) -> Any:
+    """Return ``features_``: the transformer, with those factors on its features."""
+    return state.features if state.alphas is None else with_scales(state.features, _scales(state))
+
+
+def shown_coef(state: RidgeState) -> Array:
+    """Return the weights that give the scores from ``features_``."""
+    coef = state.snapshot().for_scores().coef / _scales(state)
+    rows = coef if state.labels is None else _by_class(state, coef)
+    is_single = len(coef) == 1 if state.labels is None else len(rows) < len(coef)
+    return rows[0] if is_single else rows
+
+
+def shown_intercept(state: RidgeState) -> Any:
+    intercept = state.snapshot().for_scores().intercept
+    return of_targets(intercept[None])[0] if state.labels is None else _by_class(state, intercept)
+
+
+def _by_class(state: Any, by_output: Array) -> Array:
+    """Sort as ``classes_``. Two classes have one entry, for the second against the first."""
+    values = by_output[state.labels.sorted_outputs]
+    is_binary = len(values) == 2 and state.has_one_class_per_row
+    return np.diff(values, axis=0) / 2 if is_binary else values
+
+
+# The summaries of leave-one-out errors.
 
 
 def add_errors(a: Any, b: Any) -> Any:
