@@ -19,7 +19,7 @@ from ._columns import check_width as check_width
 from ._columns import described_choices as described_choices
 from ._columns import holds_texts as holds_texts
 from ._columns import read_choices as read_choices
-from ._ids import DIGITS_OF_ID
+from ._ids import DIGITS_OF_ID as DIGITS_OF_ID
 from ._ids import VALUES_OF_ID as VALUES_OF_ID
 from ._ids import ids_in as ids_in
 from ._ids import looks_personal as looks_personal
