@@ -2,6 +2,7 @@
 
 import doctest
 import os
+import re
 import sys
 from importlib.util import find_spec
 from pathlib import Path
@@ -12,6 +13,8 @@ import generated_photos
 import matplotlib
 import pytest
 from matplotlib import pyplot
+
+import sklearn_cl
 
 ROOT = Path(__file__).parents[1]
 DATA = os.environ.get("SKLEARN_CL_DATA")
@@ -46,3 +49,8 @@ def test_code_in_the_docs(path, monkeypatch):
             monkeypatch.setitem(sys.modules, "torchvision.datasets", generated_photos)
     test = doctest.DocTestParser().get_doctest(text, {}, path.name, str(path), 0)
     assert doctest.DocTestRunner(optionflags=doctest.ELLIPSIS).run(test).failed == 0
+
+
+def test_the_changelog_starts_with_this_version():
+    versions = re.findall(r"^## (\d.*)$", (ROOT / "CHANGELOG.md").read_text("utf-8"), re.MULTILINE)
+    assert versions[0] == sklearn_cl.__version__
