@@ -67,6 +67,8 @@ def renewed_requests(attributes: dict[str, Any]) -> dict[str, Any]:
     """Give unpickled requests the methods that have been added since, as imbalanced-learn does."""
     if not isinstance(old := attributes.get("_metadata_request"), MetadataRequest):
         return attributes
+    if not vars(old):  # it refers back to its estimator, and is filled only after that
+        return attributes
     new = MetadataRequest(owner=old.owner)
     vars(new).update(vars(old))
     return attributes | {"_metadata_request": new}

@@ -78,6 +78,8 @@ TELLING_Z = 2.0
 # A class of so many rows keeps its mean, and spreads of at most this factor times its own.
 ROWS_FOR_MEAN = 3
 WIDENING = 1.5
+# The facts' other cells may move a task's sum of y by this share of the summed sizes of y.
+SLACK_OF_TOTAL = 0.005
 # A budget: the rows from which anyone's cells are drawn.
 ROWS_FOR_ANYONE = 5000
 

@@ -172,7 +172,7 @@ def test_a_text_column_has_one_contribution(estimator, rng):
 
 
 def test_a_wide_sparse_matrix_says_why_it_has_no_reasons(rng):
-    X = sparse.random_array((60, 300), density=0.1, rng=rng).tocsr().ceil()
+    X = sparse.csr_array(1.0 * (rng.random((60, 300)) < 0.1))
     model = clone(QUICK).fit(X, X[:, [0]].toarray()[:, 0])
     assert not hasattr(model, "feature_importances_")
     with pytest.raises(ValueError, match="read as one whole"):

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from arrays import arrays_in
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
@@ -88,6 +88,7 @@ def assert_no_lone_cell_is_kept(model, path, tasks):
     is_weighted=st.booleans(),
     gap_share=st.sampled_from([0, 0.02, 0.4]),
 )
+@example(seed=362, sizes=[40], target="normal", is_weighted=False, gap_share=0)
 def test_the_rules_hold(tmp_path_factory, seed, sizes, target, is_weighted, gap_share):
     rng, path = np.random.default_rng(seed), tmp_path_factory.mktemp("rules") / "model"
     tasks = [task(rng, n_rows, target, is_weighted, gap_share) for n_rows in sizes]

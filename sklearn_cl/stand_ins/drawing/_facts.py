@@ -169,8 +169,14 @@ def draw_facts(
     expected = rounded(effect, step_below(size / _tuned.STEPS_OF_MEAN))
     stand_ins = replace(real, table=table, weight=weight / plan.n_rounds)
     if teacher is not None:  # their other cells are anyone's, and so is what those add to y
-        expected = expected + teacher.predict(plan.layout.teacher_inputs(stand_ins))
-        expected -= mean_of_fact(teacher.predict(plan.layout.teacher_inputs(real)), real.weight)
+        as_anyone = teacher.predict(plan.layout.teacher_inputs(stand_ins))
+        as_real = mean_of_fact(teacher.predict(plan.layout.teacher_inputs(real)), real.weight)
+        expected = expected + as_anyone - as_real
+        # In a small task, that could move the sum of y. The facts then go back towards their means.
+        moves = mean_of_fact(as_anyone - as_real, weight)
+        moved = np.abs(stand_ins.weight @ moves)
+        allowed = _tuned.SLACK_OF_TOTAL * (rows.weight @ np.abs(rows.y))
+        expected -= moves * np.maximum(moved - allowed, 0) / np.maximum(moved, 1e-300)
     y = np.empty(expected.shape)
     for target, column in enumerate(expected.T):
         domain = Domain.of(rows.y[:, target], plan.min_shared)

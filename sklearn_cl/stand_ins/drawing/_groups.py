@@ -390,8 +390,8 @@ def _shuffle_entries(matrix: Any, groups: Array, strata: Array, rng: np.random.G
     orders = np.empty((len(first), len(places)), np.min_scalar_type(len(places)))
     for block in block_slices(len(first), len(places)):
         row, column = entries.row[first[block], None], entries.col[first[block], None]
-        rivals, columns = np.broadcast_arrays(np.minimum(start[row] + places, n_rows - 1), column)
-        claims = patterns[rivals.ravel(), columns.ravel()].reshape(rivals.shape)
+        rivals = np.minimum(start[row] + places, n_rows - 1)
+        claims = patterns[rivals.ravel(), np.repeat(column, len(places))].reshape(rivals.shape)
         claims += _tuned.PATTERN_NOISE * rng.standard_normal(claims.shape)
         orders[block] = np.argsort(np.where(places < size[row], -claims, np.inf), axis=1)
     # Which of its group's entries a row gets must not follow from the order of the real rows.
