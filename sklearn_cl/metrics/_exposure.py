@@ -242,7 +242,10 @@ class _Store(NamedTuple):
         clues += [*_cells_nearby(places, is_category, nearest).T]
         clues += [clue for text in texts for clue in _ngrams_nearby(text, nearest).T]
         inputs = places[:, : -targets.shape[1]]
-        inputs = sparse.hstack([inputs, *texts], "csr") if texts else inputs
+        if texts:
+            inputs = sparse.hstack([inputs, *texts], "csr")
+            # Forests take no wider indices.
+            inputs.indices, inputs.indptr = sparse.safely_cast_index_arrays(inputs, np.int32)
         forest = ExtraTreesRegressor(30, max_features="sqrt" if texts else 0.4, random_state=seed)
         is_single = self.expected.shape[1] == 1
         forest.fit(inputs[n_asked:], self.expected[:, 0] if is_single else self.expected)

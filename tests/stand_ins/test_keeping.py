@@ -42,6 +42,8 @@ def slope_of(model):
 def by_task(model):
     stand_ins = model.set_params(estimator=None).refit().stand_ins()
     table = stand_ins.X.assign(**{key: stand_ins[key] for key in stand_ins if key != "X"})
+    # pandas 2.2 retypes sparse columns when it sorts them.
+    table = table.apply(lambda c: c.sparse.to_dense() if hasattr(c, "sparse") else c)
     return table.sort_values("task_id", kind="stable", ignore_index=True).sort_index(axis=1)
 
 

@@ -23,7 +23,7 @@ def one_core(monkeypatch):
     [(name, v) for name, first in stored.FIRST_FORMAT.items() for v in range(first, FORMAT + 1)],
 )
 def test_it_predicts_as_it_did(name, version, suffix):
-    if (name, version) == ("forest", 4) and sklearn.__version__.startswith("1.8."):
+    if name == "forest" and sklearn.__version__.startswith("1.8."):
         pytest.skip("It is refitted, and the scikit-learn that stored it grows other forests.")
     with np.load(stored.FOLDER / f"format-{version}" / "stand-ins" / "expected.npz") as expected:
         for what, found in stored.answers(name, stored.opened(name, version, suffix)).items():
