@@ -47,6 +47,13 @@ def to_dense(block: Any, dtype: DTypeLike) -> Array:
     return np.ascontiguousarray(block.toarray() if sparse.issparse(block) else block, dtype=dtype)
 
 
+def with_small_indices(matrix: Any) -> Any:
+    """Several of scikit-learn's estimators take only 32-bit indices."""
+    matrix = sparse.csr_array(matrix)
+    parts = matrix.data, matrix.indices.astype(np.int32), matrix.indptr.astype(np.int32)
+    return sparse.csr_matrix(parts, shape=matrix.shape)
+
+
 def turns_within(groups: Array) -> Array:
     """Return for each row how many earlier ones are of its group."""
     order = np.argsort(groups, kind="stable")

@@ -29,7 +29,7 @@ from sklearn.utils import check_consistent_length
 from .._compose import Chain, TaskSequence
 from .._core.checks import check_targets_present, draw_seed
 from .._core.labels import read_labels
-from .._core.rows import take_rows, together
+from .._core.rows import take_rows, together, with_small_indices
 from .._core.tables import as_table, column_names
 from .._typing import Array, Seed, Table
 from ..reading import Schema, TypedTable, read_choices, stacked
@@ -243,9 +243,7 @@ class _Store(NamedTuple):
         clues += [clue for text in texts for clue in _ngrams_nearby(text, nearest).T]
         inputs = places[:, : -targets.shape[1]]
         if texts:
-            inputs = sparse.hstack([inputs, *texts], "csr")
-            # Forests take no wider indices.
-            inputs.indices, inputs.indptr = sparse.safely_cast_index_arrays(inputs, np.int32)
+            inputs = with_small_indices(sparse.hstack([inputs, *texts], "csr"))
         forest = ExtraTreesRegressor(30, max_features="sqrt" if texts else 0.4, random_state=seed)
         is_single = self.expected.shape[1] == 1
         forest.fit(inputs[n_asked:], self.expected[:, 0] if is_single else self.expected)

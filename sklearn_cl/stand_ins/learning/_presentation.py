@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from ..._core.rows import with_small_indices
 from ..._storage import record
 from ..._typing import Array
 from ...reading import (
@@ -111,12 +112,12 @@ class Presentation:
                 places = table.bags[0].keys.astype(np.int64)[matrix.indices]
                 shape = len(table), self.schema.n_first
                 matrix = sparse.csr_array((matrix.data, places, matrix.indptr), shape=shape)
-            return _with_small_indices(matrix) if self.takes_sparse else matrix.toarray()
+            return with_small_indices(matrix) if self.takes_sparse else matrix.toarray()
         columns, bags = self.columns(table), table.bags
         is_numeric = self.form in {NUMBERS, COMPLETE_NUMBERS}
         if bags and is_numeric and self.takes_sparse:
             blocks = [sparse.csr_array(each.values[:, None]) for each in columns.values()]
-            return _with_small_indices(sparse.hstack([*blocks, *(b.matrix for b in table.bags)]))
+            return with_small_indices(sparse.hstack([*blocks, *(b.matrix for b in table.bags)]))
         by_name = {name: each.values for name, each in columns.items()}
         frame = pd.DataFrame(by_name, range(len(table)))
         for bag in bags:
@@ -277,10 +278,3 @@ def _commonest_codes(codes: Array) -> Array:
 
 def _unused_name(name: str, levels: Any) -> str:
     return _unused_name(name + "_", levels) if name in levels else name
-
-
-def _with_small_indices(matrix: Any) -> Any:
-    """Several of scikit-learn's estimators take only 32-bit indices."""
-    matrix = sparse.csr_array(matrix)
-    parts = matrix.data, matrix.indices.astype(np.int32), matrix.indptr.astype(np.int32)
-    return sparse.csr_matrix(parts, shape=matrix.shape)
